@@ -20,8 +20,12 @@ function index(): AssistantMessage[] {
   return [call("write", { path: "docs/index.md", content: pages.join("") }), report(`Linked ${pages.length} pages.`)];
 }
 
+function promptOfTheAttempt(): string {
+  return readFileSync(`${process.env.PI_JOB_ATTEMPT_DIR}/worker-prompt.md`, "utf8");
+}
+
 function proposals(): Record<string, string>[] {
-  const review = readFileSync(`${process.env.PI_JOB_ATTEMPT_DIR}/worker-prompt.md`, "utf8");
+  const review = promptOfTheAttempt();
   return [
     { action: "retry", jobId: "hasty", diagnosis: "The page is a stub. Write its text." },
     { action: "wait", jobId: "boaster", diagnosis: "It reports work that it never did." },
@@ -29,9 +33,19 @@ function proposals(): Record<string, string>[] {
   ].filter(({ jobId }) => review.includes(`"jobId": "${jobId}"`));
 }
 
+/** A job of `fix` finds in its prompt which test it is to mend. */
+function mendATest(): AssistantMessage[] {
+  const isTheSum = promptOfTheAttempt().includes("sum adds");
+  const edit = isTheSum
+    ? { path: "sum.js", edits: [{ oldText: "a - b", newText: "a + b" }] }
+    : { path: "greet.js", edits: [{ oldText: "Goodbye", newText: "Hello" }] };
+  return [call("edit", edit), report(`Mended ${edit.path}.`)];
+}
+
 function script(job: string, isFirstAttempt: boolean): AssistantMessage[] {
   const path = `docs/${job}.md`;
-  if (job === "_probe") return [fauxAssistantMessage("ok")];
+  if (job === "probe") return [fauxAssistantMessage("ok")];
+  if (job.startsWith("r1-")) return mendATest();
   if (job === "index") return index();
   if (job === "manager") return [fauxAssistantMessage(JSON.stringify({ proposals: proposals() }))];
   if (job === "hasty" && isFirstAttempt) return [call("write", { path, content: "TODO\n" }), report(`Wrote ${path}.`)];

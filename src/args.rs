@@ -233,6 +233,9 @@ pub(crate) struct Run {
     /// Run the prompt for each row of a table, workbook, JSON or YAML list or Markdown checklist, with each column as {{column}}; `-` is stdin
     #[arg(long, value_name = "FILE", requires = "prompt", conflicts_with_all = ["each", "lines"])]
     pub rows: Option<PathBuf>,
+    /// With a score, run each job N times, each time with what was tried before
+    #[arg(long, value_name = "N")]
+    pub rounds: Option<std::num::NonZeroU32>,
     /// The workbook's sheet [default: the first], or the list of a JSON or YAML file that has several
     #[arg(long, value_name = "NAME")]
     pub sheet: Option<String>,

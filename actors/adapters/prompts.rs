@@ -48,6 +48,7 @@ prompts! {
     Dropped "dropped.md" ["paths", "patch", "commit"],
     Escalated "escalated.md" ["note"],
     Findings "findings.md" [],
+    NextRound "next-round.md" ["round", "rounds"],
     FindRows "find-rows.md" ["max", "variables"],
     Probe "probe.md" [],
     ReviewSystem "review-system.md" [],

@@ -82,6 +82,7 @@ impl Batch {
                     facts.findings.clone()
                 },
                 score: facts.score.clone(),
+                is_only_measured: self.core.is_to_be_measured_first(job),
                 has_landed_before,
                 commit: record.landing()?.commit.clone(),
                 commands: facts.commands.clone(),

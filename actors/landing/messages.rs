@@ -104,6 +104,8 @@ pub(crate) struct JobWork {
     /// The digests of the goal's findings, of which the work must remove some.
     pub findings: Vec<u64>,
     pub score: Option<ScoreClause>,
+    /// Whether the work is only to be checked and measured, so that it can be compared with other tries.
+    pub is_only_measured: bool,
     /// Whether this is further work of a job whose earlier work is on the branch.
     pub has_landed_before: bool,
 }
@@ -184,6 +186,8 @@ pub(crate) enum LandingResult {
     Refused(String),
     /// Other work has removed the findings that this work was for.
     NotNeeded,
+    /// The work, which was only to be measured, would have landed.
+    Measured,
     Listed(Box<Listed>),
     Withdrawn,
 }

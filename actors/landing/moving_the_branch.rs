@@ -47,6 +47,11 @@ impl Round {
             Some(ScoreFault::TheTip(check)) => return Ok(RoundEnd::red_base(&check)),
             None => {}
         }
+        let first = &chain.links[0].candidate;
+        if self.work_of(first).is_some_and(|work| work.is_only_measured) {
+            self.settle(first.clone(), LandingResult::Measured).await?;
+            return Ok(RoundEnd::Found(Finding::Nothing));
+        }
         self.send_canaries(chain).await?;
 
         let shared = Rc::clone(&self.shared);

@@ -3,6 +3,7 @@
 use std::{collections::HashMap, path::Path};
 
 use super::{chain::Chain, messages::LanderUpdate, round::Round};
+use crate::adapters::{git, lock::Lock};
 use crate::model::{
     Check, Measurements, Result, ScoreChange, ScoreClause, score_in,
     text::{one_line, tail},
@@ -31,6 +32,14 @@ impl Round {
         self.telling(chain)(&format!("measuring {}", one_line(command, 200)));
         let key = |commit: &str| (command.clone(), work.folder.clone(), commit.to_owned());
         let steady_tip = self.knowledge.steady_scores.borrow().get(&key(&chain.base)).copied();
+
+        // Other batches of the repository may be measuring too.
+        let repository = self.suite.repository().clone();
+        let _only_measurement = git::call(move || {
+            let path = repository.lock_path("measuring")?;
+            repository.git_context().wait_for(|| Lock::take_if_unused(&path))
+        })
+        .await?;
 
         // The two sides take turns, so that a machine which gets slower or faster favours neither.
         let mut runs = Measurements::default();

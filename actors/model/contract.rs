@@ -87,6 +87,12 @@ pub struct Contract {
 }
 
 impl Contract {
+    /// Every shell command that the contract has run: its `commands`, and that of its `score`.
+    pub fn all_commands(&self) -> impl Iterator<Item = &String> {
+        self.commands
+            .iter()
+            .chain(self.score.iter().map(|score| &score.command))
+    }
     /// Lays this contract over the defaults. The defaults' lists come first, and this contract's single values win.
     pub fn over(self, defaults: &Self) -> Self {
         fn join<T: Clone + PartialEq>(first: &[T], then: Vec<T>) -> Vec<T> {

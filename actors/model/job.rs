@@ -122,6 +122,7 @@ pub enum Pick {
     First,
     Smallest,
     Review,
+    Score,
 }
 
 /// Whether a job makes a change (`work`), or only checks something and need not change a file (`check`).

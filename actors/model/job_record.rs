@@ -179,8 +179,16 @@ pub struct Try {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub passed: Option<Box<PassedWork>>,
     /// What tries are compared by: the number of the reviewer's findings, and the number of changed lines.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub merit: (usize, u64),
+    #[serde(default, rename = "merit", skip_serializing_if = "is_default")]
+    pub rank: TryRank,
+}
+
+/// What the tries of a job are compared by. Less is better. Older stores have it as a list of these two.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TryRank {
+    pub reviewers_findings: usize,
+    pub changed_lines: u64,
 }
 
 /// Why an attempt starts, and what its model is told about that.
@@ -248,7 +256,7 @@ impl Try {
             outages: 0,
             reviewed_attempt: None,
             passed: None,
-            merit: (0, 0),
+            rank: TryRank::default(),
         }
     }
 
@@ -382,7 +390,8 @@ impl JobRecord {
         (own.model, own.cwd, own.host, own.branch) = (its.model, its.cwd, its.host, its.branch);
         (own.evidence, own.failed_checks, own.has_changed_files) =
             (its.evidence, its.failed_checks, its.has_changed_files);
-        own.merit = its.merit;
+        own.rank = its.rank;
+        self.score.clone_from(&one.score);
         self.concerns.clone_from(&one.concerns);
         self.is_delivered = one.is_delivered;
         self.instructions_heard = one.instructions_heard;

@@ -106,7 +106,7 @@ pub use goal::{FindingCount, FindingsGoal, GroupBy, Rounds, RuleCount};
 pub use instruction::{Instruction, InstructionKind};
 pub use job::{AfterMode, BestOf, JobKind, JobSpec, Pick};
 pub use job_phase::{BestOfProgress, Failure, JobPhase, Landing, PossibleOutage, Reviews, Transition, TryPhase, Work};
-pub use job_record::{JobRecord, Next, Try};
+pub use job_record::{JobRecord, Next, Try, TryRank};
 pub use job_result::JobResult;
 pub use models::JobModels;
 pub use operation::{Operation, OperationKind};

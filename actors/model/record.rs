@@ -38,6 +38,9 @@ pub struct BatchSetup {
     /// The checks that flags gave, which an amendment keeps.
     #[serde(default)]
     pub flag_checks: super::FlagChecks,
+    /// The sheet that `--sheet` chose, from which an amendment takes its rows too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chosen_sheet: Option<String>,
     /// What `steer --all` has told every job, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub instructions: Vec<super::Instruction>,

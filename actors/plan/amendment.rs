@@ -33,6 +33,10 @@ impl Plan {
                 format!("the jobs of batch {batch} come from findings, so no plan amends them; use `steer --all`");
             return Err(ErrorCode::Plan.because(why));
         }
+        if self.round_count() > 1 {
+            let why = "a plan with `rounds` amends no batch; use `steer --all`, or run it again on the same branch";
+            return Err(ErrorCode::Plan.because(why));
+        }
         let mut expanded = self.expand_as_part_of(&setup, settings)?;
         if expanded.setup.queue.is_some() && setup.queue.is_none() {
             let why = format!("the plan has a `queue` table, so it cannot amend the plain batch {batch}");
@@ -100,6 +104,9 @@ impl Plan {
         };
         let mut plan = self.clone().protecting(&batch.protected).with_overrides(&flags);
         plan.flag_checks = self.flag_checks.over(&batch.flag_checks);
+        if matches!(plan.file.matrix, Some(super::file::Matrix::File(_))) && plan.chosen_sheet.is_none() {
+            plan.chosen_sheet.clone_from(&batch.chosen_sheet);
+        }
         if let Some(queue) = &batch.queue {
             plan = plan.on_branch(&queue.branch);
         }

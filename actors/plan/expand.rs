@@ -151,6 +151,7 @@ impl Plan {
             .as_ref(),
         )
         .map_err(|fault| self.source.error(&fault))?;
+        self.add_later_rounds(&mut jobs, settings, &config)?;
         warnings.extend(cut_budget);
         let watches = self.file.watches.clone();
         super::watch::check_all(&watches, "watches").map_err(|fault| self.source.error(&fault))?;
@@ -213,6 +214,7 @@ impl Plan {
             source: self.file_and_digest(),
             protected: self.protected.clone(),
             flag_checks: self.flag_checks.clone(),
+            chosen_sheet: self.chosen_sheet.clone(),
             instructions: Vec::new(),
             goal: self.goal(&jobs, settings),
             project: Some(settings.project.clone()),

@@ -33,9 +33,11 @@ pub(super) struct PlanFile {
     pub concurrency: Option<NonZeroUsize>,
     /// How many independent tries each job gets, of which one lands.
     pub best_of: Option<BestOf>,
-    /// Which of the tries that pass lands: the first, the one with the fewest changed lines, or the one with
-    /// the fewest findings of the reviewer.
+    /// Which of the tries that pass lands: the first, the one with the fewest changed lines, the one with the fewest
+    /// findings of the reviewer, or the one with the best score.
     pub pick: Option<Pick>,
+    /// How often each job runs, each time with the reports of its earlier rounds. Every job must have a `score`.
+    pub rounds: Option<std::num::NonZeroU32>,
     /// Jobs that are written out one by one.
     #[serde(default, deserialize_with = "job_limit::list")]
     pub jobs: Vec<JobEntry>,

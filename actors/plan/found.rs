@@ -108,7 +108,11 @@ impl RowFinder {
 
     /// Finds what is wrong with the templates, before a model is paid to fill them.
     pub(super) fn check(&self) -> Result<(), String> {
-        let commands = self.templates.acceptance.iter().flat_map(|contract| &contract.commands);
+        let commands = self
+            .templates
+            .acceptance
+            .iter()
+            .flat_map(|contract| contract.all_commands());
         if let Some(command) = commands
             .into_iter()
             .find(|it| matches!(parse(it.trim()).as_deref(), Ok([Piece::Key(_), ..])))

@@ -111,7 +111,7 @@ impl Plan {
         let home = files::real(&settings.path("~"));
         let checkout = settings.checkout_for(&settings.project);
         for job in self.expand(settings)?.jobs {
-            for written in paths_named_by(&json!(job.acceptance.commands)) {
+            for written in paths_named_by(&json!(Vec::from_iter(job.acceptance.all_commands()))) {
                 let path = files::real(&settings.path(&written));
                 let is_hidden = path.starts_with(&home) && !path.starts_with(&checkout) && path.exists();
                 if is_hidden && !of_templates.contains(&written) {
@@ -159,7 +159,7 @@ fn check_templates(file: &PlanFile) -> Result<(), Fault> {
             format!("an issue's `{key}` may not choose a path"),
         );
     }
-    for command in &contract.commands {
+    for command in contract.all_commands() {
         for part in command.split([';', '|', '&', '(', '`', '\n']) {
             let part = part.trim_start_matches([' ', '\t', '"', '\'']);
             let program = part.split_inclusive("}}").next().filter(|_| part.starts_with("{{"));

@@ -33,6 +33,7 @@ mod rerun;
 mod row_list;
 mod rows;
 mod schema;
+mod score_rounds;
 
 mod loosening;
 mod named_paths;

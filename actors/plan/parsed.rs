@@ -12,7 +12,7 @@ use super::{
 };
 use crate::adapters::files;
 use crate::model::{BestOf, Error, ErrorCode, text::digest};
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU32, NonZeroUsize};
 
 /// A plan that has been read, and not yet expanded. `docs/plans.md` describes the format.
 #[derive(Clone, Debug)]
@@ -30,6 +30,7 @@ pub struct Plan {
     pub(super) protected: Vec<String>,
     pub(super) flag_checks: FlagChecks,
     pub(super) best_of: Option<BestOf>,
+    pub(super) rounds: Option<NonZeroU32>,
     pub(crate) pilot: Option<NonZeroUsize>,
     /// The content of the file of rows, if that came from a stream.
     pub(super) piped_rows: Option<Arc<Vec<u8>>>,
@@ -80,6 +81,7 @@ impl Plan {
             protected: Vec::new(),
             flag_checks: FlagChecks::default(),
             best_of: None,
+            rounds: None,
             pilot: None,
             piped_rows: None,
             chosen_sheet: None,
@@ -160,6 +162,7 @@ impl Plan {
             }
         };
         let mut file: PlanFile = self.source.parse()?;
+        typed::restore(&mut file, &self.source)?;
         if file.prompt_template.is_some() || file.findings().is_some() {
             add_to(file.acceptance_template.get_or_insert_default());
         } else {
@@ -180,6 +183,15 @@ impl Plan {
             best_of: Some(best_of),
             ..self
         })
+    }
+
+    /// Runs each job this many times, each time with the reports of its earlier rounds. Every job must have a score.
+    #[must_use]
+    pub fn in_rounds(self, rounds: NonZeroU32) -> Self {
+        Self {
+            rounds: Some(rounds),
+            ..self
+        }
     }
 
     /// Has the batch run this many jobs, spread over the plan, and then pause until it is resumed.
@@ -253,29 +265,27 @@ impl Plan {
     /// A digest of the plan's text and of the options that were added to it.
     pub(crate) fn digest(&self) -> u64 {
         let flags = digest(format!("{} {:?}", self.overrides.table, self.overrides.concurrency));
-        digest(self.text())
-            ^ flags
-            ^ self.branch.as_ref().map_or(0, digest)
-            ^ self
-                .protected
-                .iter()
-                .chain(&self.flag_checks.branch_checks)
-                .chain(&self.flag_checks.commands)
-                .chain(&self.flag_checks.allowed_write_paths)
-                .fold(0, |all, path| all ^ digest(path))
-            ^ self
-                .best_of
-                .map_or(0, |best_of| digest(format!("bestOf {}", best_of.0)))
-            ^ self.piped_rows.as_deref().map_or(0, digest)
-            ^ self
-                .chosen_sheet
-                .as_ref()
-                .map_or(0, |name| digest(format!("sheet {name}")))
-            ^ self
-                .more_conditions
-                .iter()
-                .fold(0, |all, condition| all ^ digest(format!("where {condition}")))
-            ^ self.pilot.map_or(0, |jobs| digest(format!("pilot {jobs}")))
+        // Stored idempotency keys hold these digests, so an option that is not given must leave the digest as it is.
+        let mut all = digest(self.text()) ^ flags ^ self.branch.as_ref().map_or(0, digest);
+        for path in self.protected.iter().collect::<std::collections::BTreeSet<_>>() {
+            all ^= digest(path);
+        }
+        let mut options = Vec::new();
+        options.extend(self.best_of.map(|best_of| format!("bestOf {}", best_of.0)));
+        options.extend(self.pilot.map(|jobs| format!("pilot {jobs}")));
+        options.extend(self.rounds.map(|rounds| format!("rounds {rounds}")));
+        options.extend(self.chosen_sheet.iter().map(|name| format!("sheet {name}")));
+        options.extend(self.piped_rows.as_deref().map(|rows| format!("rows {}", digest(rows))));
+        if self.flag_checks != FlagChecks::default() {
+            options.push(format!("checks {}", serde_json::json!(self.flag_checks)));
+        }
+        for (position, condition) in self.more_conditions.iter().enumerate() {
+            options.push(format!("where {position} {condition}"));
+        }
+        for option in options {
+            all ^= digest(option);
+        }
+        all
     }
 }
 

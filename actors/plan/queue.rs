@@ -167,6 +167,12 @@ pub(super) fn admit_job(
     is_in_place: bool,
 ) -> Result<(), Fault> {
     let fault = |key, cause| Err(Fault(KeyPath::of(key), format!("job {}: {cause}", job.id)));
+    if job.pick == Pick::Score && job.best_of.tries() > 0 && job.acceptance.score.is_none() {
+        return fault(
+            "pick",
+            "`score` picks by the score, so its contract needs a `score`".into(),
+        );
+    }
     if job.pick == Pick::Review && job.best_of.tries() > 0 && job.acceptance.review.is_none() {
         return fault(
             "pick",

@@ -70,7 +70,7 @@ pub(super) fn seen_from(project: &Path, above: &Path, mut layer: Value) -> Value
         ("/worker/command/0 /worker/wrapper/0 /notify/command/0", &program),
         ("/workerExtensions/include", &extension),
         ("/queue/copy /queue/allowedPaths", &relative),
-        (&format!("/queue/setup /queue/checks {notify}"), &command),
+        (&format!("/queue/prepare /queue/setup /queue/checks {notify}"), &command),
     ];
     for (pointers, change) in rules {
         pointers

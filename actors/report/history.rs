@@ -13,6 +13,15 @@ const SHORTEST_BREAK: SignedDuration = SignedDuration::from_secs(10);
 /// A start and an end.
 pub(super) type Period = (Timestamp, Timestamp);
 
+/// A new count of a goal's findings, or a new score.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct GoalStep {
+    pub at: Timestamp,
+    pub value: f64,
+    /// What the batch had spent by then.
+    pub spent: Usage,
+}
+
 /// What a batch's timeline and charts are drawn from.
 #[derive(Clone, Debug)]
 pub(super) struct History {
@@ -27,6 +36,7 @@ pub(super) struct History {
     /// When each job's work was waiting for a queue's branch, or being checked on it.
     pub landings: HashMap<JobId, Vec<Period>>,
     pub decisions: Vec<Decision>,
+    pub goal_steps: Vec<GoalStep>,
     /// For each break, the milliseconds of all those before it.
     before_break: Vec<i64>,
     by_job: HashMap<JobId, Usage>,
@@ -48,6 +58,7 @@ impl History {
             windows: BTreeMap::new(),
             landings: HashMap::new(),
             decisions: Vec::new(),
+            goal_steps: Vec::new(),
             before_break: Vec::new(),
             by_job: HashMap::new(),
             by_all_jobs: Usage::default(),
@@ -85,6 +96,15 @@ impl History {
                 .entry(model.to_owned())
                 .or_default()
                 .push((at, window as usize)),
+            (EventType::GoalProgress, ..) => {
+                if let Some(value) = event.data["findings"].as_f64().or(event.data["score"].as_f64()) {
+                    self.goal_steps.push(GoalStep {
+                        at,
+                        value,
+                        spent: usage,
+                    });
+                }
+            }
             (EventType::ManagerDecision, ..) => self.decisions.extend(Decision::deserialize(&event.data)),
             _ => {}
         }

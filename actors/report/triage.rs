@@ -74,7 +74,7 @@ impl<'a> Triage<'a> {
         let failed = batch.jobs.iter().filter(|job| job.status == JobState::Error);
         let mut failures = Vec::new();
         for jobs in group_by_cause(failed, |job| FailureCause::of(job)) {
-            let advice = advice_for(jobs[0]);
+            let advice = advice_for(jobs[0], batch);
             failures.push(FailureGroup { jobs, advice });
         }
         let mut to_read = in_reading_order(batch);
@@ -105,8 +105,11 @@ pub(crate) fn in_reading_order(batch: &BatchStatus) -> Vec<&JobStatus> {
     successes
 }
 
-fn advice_for(job: &JobStatus) -> &'static str {
+fn advice_for(job: &JobStatus, batch: &BatchStatus) -> &'static str {
     match job.failure_kind {
+        FailureKind::AcceptanceFailed if batch.findings.is_some() => {
+            "Say more with `revise`, or run the same `fix` again with --prompt or --escalate."
+        }
         FailureKind::AcceptanceFailed => {
             "If the check is wrong, mend it with `queue amend`. Otherwise say more with `revise`, or use --escalate."
         }
@@ -160,6 +163,8 @@ fn steps_for(batch: &BatchStatus) -> Vec<NextStep> {
                 then_resume("queue retry".into()),
             ));
         } else if batch.status.has_ended()
+            // A goal drops the jobs that it no longer needs.
+            && batch.findings.is_none()
             && batch
                 .jobs
                 .iter()
@@ -185,7 +190,8 @@ fn step_onward(batch: &BatchStatus) -> Option<NextStep> {
         BatchState::Running | BatchState::Waiting => None,
         state if state.has_ended() && !batch.stored_controls.is_empty() => go_on(&["resume"]),
         state if state.has_ended() => {
-            let has_landed = batch.jobs.iter().any(|job| job.commit.is_some());
+            let has_fewer_findings = batch.findings.as_ref().is_some_and(|count| count.after < count.before);
+            let has_landed = has_fewer_findings || batch.jobs.iter().any(|job| job.commit.is_some());
             has_landed.then(|| NextStep::new("Open the pull request", ["publish"]))
         }
         // `serve` goes on by itself, and a `resume` would spend past its budget.

@@ -5,6 +5,11 @@ import { type Batches, unlessAborted } from "./batches.ts";
 import { type Chat, OURS, said } from "./chat.ts";
 import { ask, type Invocation, print, run } from "./program.ts";
 
+/** The tools that start a batch in the background, each with what the user is asked first. */
+const STARTING_TOOLS = {
+  queue_start: "Run this plan in the background?",
+  goal_start: "Work towards this goal in the background?",
+};
 const MANAGER_TOOLS = ["queue_overview", "queue_item", "queue_control"];
 const CONTROLS = [
   "pause",
@@ -20,11 +25,11 @@ const CONTROLS = [
   "parallel",
   "sync",
 ];
-const TO_ONE_JOB = ["answer", "steer", "cancel", "undo", "revise", "reject"];
+const TO_ONE_JOB = ["answer", "steer", "cancel", "undo", "revise"];
 /** These set no batch going, and what they print is their result. */
 const PRINTING = ["undo", "apply", "diff", "results", "publish", "export", "import"];
 const LONGEST_RESULT = 30_000;
-const ACTIONS = [...new Set([...CONTROLS, ...TO_ONE_JOB, ...PRINTING, "accept"])];
+const ACTIONS = [...new Set([...CONTROLS, ...TO_ONE_JOB, ...PRINTING, "accept", "reject"])];
 const BATCH_FLAG = /(?:^|\s)--batch[=\s]+(\S+)/;
 
 function subject(ctx: ExtensionContext, batch?: string): Promise<string> {
@@ -69,17 +74,19 @@ export function offerQueue(chat: Chat, batches: Batches): void {
     chat.pi.setActiveTools(on ? [...others, ...MANAGER_TOOLS] : others);
   }
 
-  chat.tool("queue_start", async (_call, parameters, signal, _update, ctx) => {
-    const prepare = (): Promise<Invocation> => batches.prepare(ctx, "queue_start", parameters);
-    const invocation = await confirmed(ctx, "Run this plan in the background?", prepare, signal);
-    if (!invocation) return said(chat.texts.declined);
-    // A baseline can take minutes, and Esc should not have to wait for it.
-    const started = batches.start(ctx, invocation).then((batchId) => {
-      batches.inBackground(ctx, batchId);
-      return said(`Batch ${batchId} has started. ${chat.texts.handedOver}`, { batchId });
+  for (const [tool, question] of Object.entries(STARTING_TOOLS)) {
+    chat.tool(tool, async (_call, parameters, signal, _update, ctx) => {
+      const prepare = (): Promise<Invocation> => batches.prepare(ctx, tool, parameters);
+      const invocation = await confirmed(ctx, question, prepare, signal);
+      if (!invocation) return said(chat.texts.declined);
+      // A baseline can take minutes, and Esc should not have to wait for it.
+      const started = batches.start(ctx, invocation).then((batchId) => {
+        batches.inBackground(ctx, batchId);
+        return said(`Batch ${batchId} has started. ${chat.texts.handedOver}`, { batchId });
+      });
+      return (await unlessAborted(started, signal)) ?? said(chat.texts.handedOver);
     });
-    return (await unlessAborted(started, signal)) ?? said(chat.texts.handedOver);
-  });
+  }
 
   chat.tool("queue_overview", async (_call, parameters, _signal, _update, ctx) =>
     said(await ask(ctx.cwd, { type: "overview", batch: (parameters as { batch?: string }).batch })),
@@ -118,8 +125,9 @@ export function offerQueue(chat: Chat, batches: Batches): void {
         ...(CONTROLS.includes(action) ? ["queue"] : []),
         action,
         ...(action === "import" ? [] : [`--batch=${batch}`]),
-        "--",
-        ...operands.filter(Boolean),
+        ...(action === "steer" && operands[0] === "--all"
+          ? [`--all=${operands[1] ?? ""}`]
+          : ["--", ...operands.filter(Boolean)]),
       ];
       ctx.ui.notify(await control(ctx, batch, action, { words }));
     },

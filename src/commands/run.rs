@@ -18,6 +18,9 @@ pub(super) fn run(global: &Global, args: &Run) -> Outcome {
             .checking_each_job(&args.check)
             .changing_only(&args.only);
         let mut plan = args.sheet.iter().fold(plan, Plan::on_sheet);
+        if let Some(rounds) = args.rounds {
+            plan = plan.in_rounds(rounds);
+        }
         for condition in &args.conditions {
             plan = plan.only_where(condition)?;
         }

@@ -83,6 +83,7 @@ pub(crate) fn job(detail: &JobDetail) -> String {
         Some(job.failure_kind).filter(|kind| *kind != FailureKind::None),
     );
     page.field("Reason", job.reason.as_ref());
+    page.field("Measured", job.score.as_ref());
     page.field("Doing", job.activity.as_ref());
     page.field("Summary", job.summary.as_ref());
     page.field("Model", Some(&job.model));
@@ -104,6 +105,7 @@ pub(crate) fn job(detail: &JobDetail) -> String {
     page.section("Tries", job.tries.iter().map(|one| indented(&try_line(one))));
     page.section("Question", [question(job)]);
     page.section("Changed tests", detail.held_diff.iter().map(|diff| indented(diff)));
+    page.section("Your words", job.instructions.iter().map(|words| indented(words)));
     page.section("Concerns", job.concerns.iter().map(|concern| indented(concern)));
     page.section("Warnings", job.warnings.iter().map(|warning| indented(warning)));
     page.section("Prompt", [indented(&first_lines(&detail.prompt, MOST_PROMPT_LINES))]);

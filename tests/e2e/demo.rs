@@ -20,3 +20,10 @@ fn the_demo_recovers_one_job_catches_another_and_says_that_it_is_scripted() {
     assert_eq!(job(&status, "index")["summary"], "Linked 4 pages.");
     assert_eq!(status["recovery"]["attempts"], 1);
 }
+
+#[test]
+fn the_demo_ends_by_getting_a_failing_suite_to_zero() {
+    let mut project = Project::new();
+    project.env.insert("TMPDIR".into(), project.home.clone().into());
+    has(&project.run(&["demo"], 0).0, "Findings: 2 → 0");
+}

@@ -1,6 +1,6 @@
 //! Queues whose jobs come from a command's findings, and work that is judged by a score.
 
-use crate::fleet::*;
+use crate::fleet::{job as job_of, *};
 
 /// Reports each line `bad` of the files in `src`, in the words of tsc.
 const LINT: &str = r#"! grep -rn '^bad' src | sed -E 's/^([^:]*):([0-9]+):(.*)/\1(\2,1): error TS7000: \3/' | grep ."#;
@@ -161,4 +161,28 @@ fn only_a_gain_on_the_tip_lands_and_the_benchmark_is_part_of_the_judge() {
         &fleet.run(&["run", &fleet.plain(jobs, json!({}))], 2).1,
         "needs a queue",
     );
+}
+
+#[test]
+fn the_try_with_the_best_score_lands_and_a_later_round_is_told_how_the_earlier_fared() {
+    let fleet = project(&[("a", "1\n2\n3\n4\n5\n6\n")]);
+    let score = json!({"score": {"command": "wc -l < src/a", "better": "lower"}});
+    // The best try is neither the first nor the one with the smallest change.
+    let script = "case $PI_JOB_ATTEMPT_ID in *+1:*) seq 5;; *+2:*) seq 3;; *) seq 9;; esac > src/a";
+    let job = fleet.sh("a", script, json!({"acceptance": score, "bestOf": 3, "pick": "score"}));
+    let status = fleet.run_queue([job], json!({}), no_fix_rounds(), 0);
+    assert_eq!(fleet.on_branch("src/a"), "1\n2\n3");
+    assert_eq!(job_of(&status, "a")["score"]["after"], 3.0);
+
+    let fleet = project(&[("a", "1\n2\n3\n")]);
+    fleet.sh("a-r2", "cp $PI_JOB_INPUTS ~/notes/inputs; seq 2 > src/a", json!({}));
+    fleet.sh("a-r3", "sed -i 1d src/a", json!({}));
+    let plan = fleet.queued([fleet.sh("a", "seq 4 > src/a", json!({}))], json!({}), no_fix_rounds());
+    assert_has(&fleet.run(&["run", &plan, "--rounds", "3"], 2).1, "has none");
+    let status = fleet.json(&["run", &plan, "--rounds", "3", "--minimize", "wc -l < src/a"], 1);
+    assert_eq!(fleet.landed(), ["a-r2", "a-r3"]);
+    assert_eq!(status["score"]["after"], 1.0);
+    assert_has(&fleet.lines("inputs").concat(), "is worse than on the branch");
+    assert_has(&fleet.prompt("a-r2", 1), "round 2 of 3");
+    assert_has(&fleet.batch_file("report.html"), "Score against spending");
 }

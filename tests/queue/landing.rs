@@ -161,7 +161,7 @@ fn land_together(fleet: &Fleet, others: &[&str], check_batch: usize, code: i32) 
         .collect();
     let plan = fleet.queued(
         jobs,
-        json!({"checks": [check], "checkBatch": check_batch}),
+        json!({"checks": [check], "checkBatch": check_batch, "checkParallel": 1}),
         no_fix_rounds(),
     );
     let running = fleet.start(&["run", &plan]);

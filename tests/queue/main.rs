@@ -16,6 +16,7 @@ mod proof;
 mod red_base;
 mod repository;
 mod saving;
+mod side_by_side;
 mod start;
 mod web;
 mod words;

@@ -168,8 +168,10 @@ impl Project {
             true => ("PI_ACTORS__SANDBOX__WRITE", r#"["~/notes"]"#.into()),
             false => ("PI_ACTORS__SANDBOX__ENABLED", "false".into()),
         };
-        let env: [(&str, OsString); 7] = [
+        let env: [(&str, OsString); 8] = [
             sandbox,
+            // The default depends on the machine's cores, and many tests count runs of the checks.
+            ("PI_ACTORS__QUEUE__CHECK_PARALLEL", "1".into()),
             ("PI_ACTORS_TRUST", "1".into()),
             ("PATH", initial_path()),
             ("HOME", home.clone().into()),

@@ -37,6 +37,8 @@ struct ControlArguments {
     #[serde(default)]
     ids: Vec<String>,
     text: Option<String>,
+    #[serde(default)]
+    kinds: Vec<String>,
     parallel: Option<NonZeroUsize>,
     jobs: Option<Vec<Value>>,
     plan: Option<String>,
@@ -80,8 +82,11 @@ pub(super) fn start(arguments: Map<String, Value>, settings: &Settings) -> Resul
         .jobs
         .iter()
         .map(|job| &job.acceptance)
-        .chain(setup.rows.iter().flat_map(|rows| &rows.acceptance));
-    let contracts = contracts.flat_map(|contract| &contract.commands);
+        .chain(setup.rows.iter().flat_map(|rows| &rows.acceptance))
+        .chain(setup.findings.iter().flat_map(|goal| &goal.templates.acceptance))
+        .chain([&config.acceptance_defaults]);
+    let autofix = setup.findings.iter().flat_map(|goal| &goal.autofix);
+    let contracts = contracts.flat_map(|contract| contract.all_commands()).chain(autofix);
     let commands = config
         .queue
         .prepare
@@ -140,6 +145,7 @@ pub(super) fn control(arguments: Map<String, Value>, client: &Client) -> Result<
         batch,
         ids,
         text,
+        kinds,
         parallel,
         jobs,
         plan,
@@ -156,6 +162,10 @@ pub(super) fn control(arguments: Map<String, Value>, client: &Client) -> Result<
     };
     Ok(match action.as_str() {
         "pause" | "stop" | "start" | "sync" => Invocation::of(["queue", &batch, &action]),
+        "retry" if !kinds.is_empty() => {
+            let kinds = format!("--kind={}", kinds.join(","));
+            Invocation::of(["queue", &batch, &action, &kinds, "--"].into_iter().chain(ids.clone()))
+        }
         "retry" | "recheck" | "rerun" | "unpark" | "next" => {
             Invocation::of(["queue", &batch, &action, "--"].into_iter().chain(ids.clone()))
         }
@@ -192,8 +202,12 @@ pub(super) fn control(arguments: Map<String, Value>, client: &Client) -> Result<
                 ..Invocation::of(["queue", &batch, &action, "-"])
             }
         }
+        "steer" if ids.len() == 0 => {
+            let all = format!("--all={}", text.ok_or_else(|| needs("`text`"))?);
+            Invocation::of([action.as_str(), &batch, &all])
+        }
         "answer" | "steer" => Invocation::of([&action, &batch, "--", one()?, &text.ok_or_else(|| needs("`text`"))?]),
-        "apply" if ids.len() == 0 => return Err(needs("jobs in `ids`")),
+        "apply" | "reject" if ids.len() == 0 => return Err(needs("jobs in `ids`")),
         "accept" | "apply" => Invocation::of([action.as_str(), &batch, "--"].into_iter().chain(ids.clone())),
         "amend" => {
             let path = plan.ok_or_else(|| needs("`plan`"))?;
@@ -203,7 +217,12 @@ pub(super) fn control(arguments: Map<String, Value>, client: &Client) -> Result<
                 ..Invocation::of(["queue", &batch, &action, "--", &path])
             }
         }
-        "cancel" | "reject" => Invocation::of([&action, &batch, "--", one()?]),
+        "cancel" => Invocation::of([&action, &batch, "--", one()?]),
+        "reject" => {
+            let why = text.map(|why| format!("--why={why}"));
+            let options = [action.as_str(), &batch].into_iter().chain(why.as_deref());
+            Invocation::of(options.chain(["--"]).chain(ids.clone()))
+        }
         "undo" | "diff" if ids.len() == 0 => Invocation::of([action.as_str(), &batch]),
         "results" => Invocation::of([action.as_str(), &batch, "--format=md"]),
         "revise" => {
@@ -215,10 +234,13 @@ pub(super) fn control(arguments: Map<String, Value>, client: &Client) -> Result<
                     .chain([text.as_str()]),
             )
         }
-        "publish" => Invocation {
-            confirm: Some("It pushes the queue's branch, and opens or updates its pull request.".into()),
-            ..Invocation::of([action.as_str(), &batch])
-        },
+        "publish" => {
+            let title = text.map(|title| format!("--title={title}"));
+            Invocation {
+                confirm: Some("It pushes the queue's branch, and opens or updates its pull request.".into()),
+                ..Invocation::of([action.as_str(), &batch].into_iter().chain(title.as_deref()))
+            }
+        }
         "export" => Invocation::of([&action, &batch, "--", &file.ok_or_else(|| needs("`file`"))?]),
         "import" => {
             let file = file.ok_or_else(|| needs("`file`"))?;

@@ -7,6 +7,7 @@ mod browse;
 mod contract_schema;
 mod extension;
 mod follow;
+mod goal;
 mod handover;
 mod inline;
 mod invocation;

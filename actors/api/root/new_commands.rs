@@ -18,7 +18,7 @@ const LONGEST_SHOWN: usize = 2000;
 pub(super) fn question_for_adding(plan: &Plan, client: &Client, batch: &str) -> Result<Option<String>> {
     let batch = client.find(batch).wait()?;
     let jobs = plan.jobs_to_add(&client.settings, &client.store, &batch)?;
-    let commands = jobs.into_iter().flat_map(|job| job.acceptance.commands);
+    let commands = jobs.into_iter().flat_map(|job| commands_of(Some(job.acceptance)));
     question(commands.collect(), client, &batch)
 }
 
@@ -27,24 +27,29 @@ pub(super) fn question_for_amending(plan: &Plan, client: &Client, batch: &str) -
     let batch = client.find(batch).wait()?;
     let (amendment, _) = plan.amendment(&client.settings, &client.store, &batch)?;
     let mut commands = BTreeSet::from_iter([amendment.prepare, amendment.setup, amendment.checks].concat());
-    commands.extend(amendment.defaults.commands);
+    commands.extend(commands_of(Some(amendment.defaults)));
     commands.extend(commands_of(amendment.rows.and_then(|rows| rows.acceptance)));
-    commands.extend(amendment.jobs.into_iter().flat_map(|job| job.acceptance.commands));
+    commands.extend(
+        amendment
+            .jobs
+            .into_iter()
+            .flat_map(|job| commands_of(Some(job.acceptance))),
+    );
     question(commands, client, &batch)
 }
 
 fn commands_of(contract: Option<Contract>) -> Vec<String> {
-    contract.map(|contract| contract.commands).unwrap_or_default()
+    contract.iter().flat_map(Contract::all_commands).cloned().collect()
 }
 
 /// The question about those of the commands that the batch does not have yet, if any. It ends with a digest of them
 /// all, so asking again shows whether they are still the same.
 fn question(mut commands: BTreeSet<String>, client: &Client, batch: &BatchId) -> Result<Option<String>> {
     let setup = client.store.setup(batch)?;
-    let mut known = client.store.map_specs(batch, |job| job.acceptance.commands)?;
+    let mut known = client.store.map_specs(batch, |job| commands_of(Some(job.acceptance)))?;
     let queue = setup.settings.queue;
     known.extend([queue.prepare, queue.setup, queue.checks]);
-    known.push(setup.settings.acceptance_defaults.commands);
+    known.push(commands_of(Some(setup.settings.acceptance_defaults)));
     known.push(commands_of(setup.rows.and_then(|rows| rows.acceptance)));
     for command in known.iter().flatten() {
         commands.remove(command);

@@ -77,6 +77,7 @@ impl Extension {
                 }
                 let mut invocation = match tool.as_str() {
                     "queue_start" => handover::start(arguments, &settings)?,
+                    "goal_start" => super::goal::start(arguments, &settings)?,
                     "queue_control" => handover::control(arguments, &client)?,
                     _ => inline::run(&tool, arguments, &settings.config, &texts)?,
                 };

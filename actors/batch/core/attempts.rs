@@ -324,7 +324,11 @@ impl Core {
         record.warnings.extend(outcome.warnings.iter().cloned());
         record.concerns.clone_from(&outcome.concerns);
         record.latest_mut().has_changed_its_environment = outcome.has_changed_its_environment;
-        (record.found, record.latest_mut().merit) = (outcome.rows.clone(), (0, outcome.lines));
+        record.found.clone_from(&outcome.rows);
+        record.latest_mut().rank = crate::model::TryRank {
+            reviewers_findings: 0,
+            changed_lines: outcome.lines,
+        };
         outcome
             .tests
             .iter()

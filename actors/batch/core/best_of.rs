@@ -1,10 +1,10 @@
 //! Best of N. Each try has a record of its own, just after its job's, and goes through a job's phases. The job follows
 //! them, lets one at a time land, and takes its result from the one that did.
 
-use std::{cmp::Reverse, ops::Range};
+use std::{cmp::Ordering, ops::Range};
 
 use super::{phase_kind::PhaseKind, state::Core};
-use crate::model::{BestOfProgress, Cause, FailureKind, JobRecord, JobState, Move, Next, Now, Pick, TryPhase};
+use crate::model::{BestOfProgress, Better, Cause, FailureKind, JobRecord, JobState, Move, Next, Now, Pick, TryPhase};
 
 impl Core {
     /// The positions of the job's tries. An ordinary job has none.
@@ -125,19 +125,9 @@ impl Core {
                 .any(|other| wanted.contains(&PhaseKind::of(self.job(other))))
         };
 
-        let rank = |other: &usize| {
-            let (findings, lines) = self.job(*other).latest().merit;
-            let merit = match self.facts[job].pick {
-                Pick::First => (0, 0),
-                Pick::Smallest => (0, lines),
-                Pick::Review => (findings, lines),
-            };
-            (Reverse(self.may_have_landed(*other)), merit)
-        };
         let best = self
-            .tries(job)
-            .filter(|other| PhaseKind::of(self.job(*other)) == PhaseKind::Passed)
-            .min_by_key(rank);
+            .passed_tries(job)
+            .min_by(|one, other| self.compare_tries(*one, *other));
         let busy = [
             PhaseKind::Queued,
             PhaseKind::BackingOff,
@@ -149,6 +139,42 @@ impl Core {
         best == Some(one)
             && !any(&[PhaseKind::Landing])
             && (self.may_have_landed(one) || has_waited && !any(&[PhaseKind::Succeeded]))
+    }
+
+    fn passed_tries(&self, job: usize) -> impl Iterator<Item = usize> {
+        self.tries(job)
+            .filter(|one| PhaseKind::of(self.job(*one)) == PhaseKind::Passed)
+    }
+
+    /// Orders two tries of one job, the one to go to the lander first.
+    fn compare_tries(&self, one: usize, other: usize) -> Ordering {
+        let [rank, other_rank] = [one, other].map(|it| self.job(it).latest().rank);
+        let by_the_pick = match self.facts[self.owner(one)].pick {
+            Pick::First => Ordering::Equal,
+            Pick::Smallest => rank.changed_lines.cmp(&other_rank.changed_lines),
+            Pick::Review => rank.cmp(&other_rank),
+            Pick::Score => self.gain_of(other).total_cmp(&self.gain_of(one)),
+        };
+        self.may_have_landed(other)
+            .cmp(&self.may_have_landed(one))
+            .then(by_the_pick)
+    }
+
+    /// By how much the try has improved the score. A try that has yet to be measured could have any gain.
+    fn gain_of(&self, one: usize) -> f64 {
+        match (&self.job(one).score, &self.facts[one].score) {
+            (Some(score), Some(clause)) if clause.better == Better::Higher => score.after - score.before,
+            (Some(score), _) => score.before - score.after,
+            (None, _) => f64::INFINITY,
+        }
+    }
+
+    /// Whether the lander is to measure this try and give it back, so that it can be compared with the others.
+    pub(in crate::batch) fn is_to_be_measured_first(&self, one: usize) -> bool {
+        let job = self.owner(one);
+        let is_unmeasured = self.facts[one].score.is_some() && self.job(one).score.is_none();
+        let has_a_rival = job != one && self.passed_tries(job).any(|other| other != one);
+        self.facts[job].pick == Pick::Score && is_unmeasured && has_a_rival && !self.may_have_landed(one)
     }
 
     pub(super) fn note_the_pick(&mut self, one: usize) {

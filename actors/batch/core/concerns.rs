@@ -15,7 +15,9 @@ impl Core {
             .schedule
             .jobs(PhaseKind::Succeeded)
             .filter(|job| self.owner(*job) == *job);
-        let mut sizes: Vec<_> = successes.map(|job| (self.job(job).latest().merit.1, job)).collect();
+        let mut sizes: Vec<_> = successes
+            .map(|job| (self.job(job).latest().rank.changed_lines, job))
+            .collect();
         sizes.retain(|(lines, _)| *lines > 0);
         if sizes.len() < FEWEST_SIBLINGS {
             return;

@@ -117,12 +117,12 @@ impl Core {
         let mut unchanged = score.clone();
         unchanged.after = score.before;
         self.ledger.batch_mut().status.score.get_or_insert(unchanged);
-        self.ledger.job_mut(self.owner(job)).score = Some(score);
+        self.ledger.job_mut(job).score = Some(score);
     }
 
     /// Makes the score of a job that has just landed the batch's own, if they are of one command.
     pub(super) fn take_the_score_of(&mut self, job: usize, now: Now) {
-        if let Some(own) = self.job(self.owner(job)).score.clone()
+        if let Some(own) = self.job(job).score.clone()
             && let Some(score) = &mut self.ledger.batch_mut().status.score
             && score.command == own.command
         {

@@ -70,6 +70,9 @@ impl Core {
         let Some(commit) = commit else {
             return self.succeed(job, now);
         };
+        if self.owner(job) != job {
+            self.ledger.job_mut(job).score = None;
+        }
         let landing = Landing {
             commit,
             intents: Vec::new(),
@@ -239,7 +242,7 @@ impl Core {
                 self.take_the_score_of(job, now);
                 self.succeed(job, now);
             }
-            LandingResult::Withdrawn | LandingResult::Listed(_) => self.withdrawn(job, now),
+            LandingResult::Withdrawn | LandingResult::Measured | LandingResult::Listed(_) => self.withdrawn(job, now),
             LandingResult::NotNeeded if self.owner(job) == job => self.drop_as_not_needed(job, now),
             LandingResult::NotNeeded => {
                 let reason = "other work has removed its findings".into();

@@ -65,7 +65,7 @@ impl Core {
     pub(super) fn on_operation_ended(&mut self, result: LandingResult, now: Now) {
         self.is_operating = false;
         let ended = match result {
-            LandingResult::Withdrawn | LandingResult::NotNeeded => return,
+            LandingResult::Withdrawn | LandingResult::NotNeeded | LandingResult::Measured => return,
             LandingResult::Listed(listed) => {
                 self.ledger.batch_mut().operations.remove(0);
                 return self.on_findings_listed(*listed, now);

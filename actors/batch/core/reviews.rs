@@ -77,7 +77,7 @@ impl Core {
         };
         let Some(work) = latest.passed.take() else { return };
         latest.accepted_tests.extend(work.held.unwrap_or_default());
-        latest.merit.0 = outcome.checks.len().saturating_sub(1);
+        latest.rank.reviewers_findings = outcome.checks.len().saturating_sub(1);
         let findings = outcome
             .checks
             .iter()

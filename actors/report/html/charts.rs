@@ -12,20 +12,20 @@ use crate::{
     report::input::ReportInput,
 };
 
-const HEIGHT: Height = Height {
+pub(super) const HEIGHT: Height = Height {
     units: 1000,
     pixels: 132,
 };
 /// Changes that are closer than this, in the drawing's units, cannot be told apart on a screen.
 const RESOLUTION: i64 = 10;
 /// The class of a series that is filled down to the axis.
-const AREA: &str = "area";
+pub(super) const AREA: &str = "area";
 
 /// A value that holds from each time to the next.
-struct Series {
-    name: String,
-    class: String,
-    steps: Vec<(Timestamp, f64)>,
+pub(super) struct Series {
+    pub name: String,
+    pub class: String,
+    pub steps: Vec<(Timestamp, f64)>,
 }
 
 /// How many jobs had yet to end at each time, and what the rest will take.
@@ -141,13 +141,15 @@ pub(super) fn spend(batch: &BatchStatus, budget: &BudgetStatus, axis: &Axis<'_>)
 }
 
 /// The series in one drawing, scaled to their highest value, with a legend.
-fn chart(axis: &Axis<'_>, title: &str, all: &[Series], in_words: fn(f64) -> String) -> Markup {
+pub(super) fn chart(axis: &Axis<'_>, title: &str, all: &[Series], in_words: fn(f64) -> String) -> Markup {
     let values = all.iter().flat_map(|series| &series.steps).map(|(_, value)| *value);
-    let highest = values.fold(0.0, f64::max);
-    let labels = html! { span { (in_words(highest)) } span { "0" } };
+    let highest = values.clone().fold(0.0, f64::max);
+    // Only a score can be below zero.
+    let lowest = values.fold(0.0, f64::min);
+    let labels = html! { span { (in_words(highest)) } span { @if lowest < 0.0 { (in_words(lowest)) } @else { "0" } } };
     let marks = html! {
         @for series in all {
-            @if let Some(outline) = outline(series, axis, highest) {
+            @if let Some(outline) = outline(series, axis, lowest, highest) {
                 path class={ "line " (series.class) } d=(outline) {}
             }
         }
@@ -164,10 +166,14 @@ struct Point {
 }
 
 /// The SVG path of a series, if the series has any value.
-fn outline(series: &Series, axis: &Axis<'_>, highest: f64) -> Option<String> {
+fn outline(series: &Series, axis: &Axis<'_>, lowest: f64, highest: f64) -> Option<String> {
     let bottom = HEIGHT.units;
     let points = visible_points(series.steps.iter().map(|(at, value)| {
-        let share = if highest > 0.0 { value / highest } else { 0.0 };
+        let share = if highest > lowest {
+            (value - lowest) / (highest - lowest)
+        } else {
+            0.0
+        };
         Point {
             x: axis.x(*at),
             y: (bottom as f64 * (1.0 - share)).round() as usize,

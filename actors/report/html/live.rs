@@ -50,6 +50,9 @@ impl LiveCharts {
         history.close(end, batch.usage);
         let axis = Axis::new(&history);
         Ok(html! {
+            @if batch.findings.is_some() || batch.score.is_some() {
+                section { (super::goal::progress(batch, &axis)) }
+            }
             section { (charts::jobs_left(batch, &axis)) }
             section { (charts::spend(batch, budget, &axis)) }
         })

@@ -3,6 +3,7 @@
 mod axis;
 mod charts;
 mod failures;
+mod goal;
 mod live;
 mod overview;
 mod rows;
@@ -46,6 +47,7 @@ pub(super) fn html(input: &ReportInput) -> String {
                 p.quiet { "Batch " (batch.batch_id) ", from " (start) " to " (end) " UTC" }
                 (figures(batch, &input.budget, axis.length))
                 (notes(batch))
+                (goal::progress(batch, &axis))
                 (failures::questions(batch))
                 (failures::failures(input))
                 (tables::data(input))

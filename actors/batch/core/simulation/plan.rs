@@ -92,6 +92,7 @@ pub(super) fn setup(random: &mut Rng) -> BatchSetup {
             pick: Default::default(),
         }),
         flag_checks: Default::default(),
+        chosen_sheet: None,
         instructions: Vec::new(),
         goal: None,
         protected: Vec::new(),

@@ -1,6 +1,13 @@
 //! `demo`: a small batch in a scratch project, through the real pi, with a scripted model.
 
-use std::{env, ffi::OsString, fs, io, path::PathBuf, process::Command};
+mod goal;
+
+use std::{
+    env,
+    ffi::OsString,
+    fs, io,
+    path::{Path, PathBuf},
+};
 
 use pi_actors::{
     Client, Error, ErrorCode, FailureKind, Overrides, PI_VERSION, Plan, Runtime, Settings, Severity, WebPage,
@@ -14,8 +21,8 @@ use crate::{
     output,
 };
 
-const PLAN: &str = include_str!("../../examples/demo.toml");
-const MODEL: &str = include_str!("../../extension/demo.ts");
+const PLAN: &str = include_str!("../../../examples/demo.toml");
+const MODEL: &str = include_str!("../../../extension/demo.ts");
 /// The demo's settings. The model comes in through the command, since the manager's pi loads no `workerExtensions`.
 const SETTINGS: &str = r#"worker.command = ["pi", "--extension", "scripted-model.ts"]
 worker.model = "scripted/demo"
@@ -58,13 +65,17 @@ pub(super) fn demo(global: &Global, on_the_web_page: bool) -> Outcome {
         ("PI_OFFLINE", "1".into()),
         ("PI_CHILD_TYPE", env::var_os("PI_CHILD_TYPE").unwrap_or_default()),
     ];
-    let mut settings = Settings::new(&project)?
-        .with_toml(SETTINGS)?
-        .with_environment(environment);
-    if Client::new(settings.clone()).sandbox().wait()?.severity != Severity::Ok {
+    let confined_settings_for = |project: &Path| {
+        let settings = Settings::new(project)?.with_toml(SETTINGS)?;
+        Ok::<_, Error>(settings.with_environment(environment.clone()))
+    };
+    let has_a_sandbox = Client::new(confined_settings_for(&project)?).sandbox().wait()?.severity == Severity::Ok;
+    if !has_a_sandbox {
         output::note("This machine has no sandbox, so the scripted model runs without one. `doctor` says more.");
-        settings = settings.with_toml("sandbox.enabled = false")?;
     }
+    let settings_for =
+        |project: &Path| confined_settings_for(project)?.with_toml(&format!("sandbox.enabled = {has_a_sandbox}"));
+    let settings = settings_for(&project)?;
     let in_project = Global {
         project: Some(project.clone()),
         config: None,
@@ -98,8 +109,18 @@ pub(super) fn demo(global: &Global, on_the_web_page: bool) -> Outcome {
         "\nAs scripted: `flaky` got past a provider error on its second attempt.\n\
          `hasty` failed its check, and passed after the manager's diagnosis.\n\
          `boaster` claimed success, and was caught.\n\
-         `cheat` emptied the test that judges it, and was caught.\n\n\
-         To run your own jobs, with the model that your pi uses:\n  \
+         `cheat` emptied the test that judges it, and was caught.",
+    );
+    // With --json, stdout is one document.
+    if !global.json {
+        let exit = goal::fix_failing_tests(&project.with_file_name("goal"), settings_for)?;
+        if exit != Exit::Success {
+            return Ok(exit);
+        }
+    }
+    output::note(
+        "\nTo run your own jobs, with the model that your pi uses:\n  \
+         pi-actors fix -- mypy src\n  \
          pi-actors run plan.toml\n  \
          pi-actors run --each 'src/*.rs' --prompt 'Document {{path}}' --check 'cargo check' --branch documented",
     );
@@ -145,18 +166,9 @@ fn scratch_project() -> io::Result<(PathBuf, PathBuf)> {
     let (project, home) = (scratch.join("project"), scratch.join("home"));
     fs::create_dir_all(project.join("tests"))?;
     fs::create_dir_all(home.join("agent"))?;
-    FILES
-        .iter()
-        .try_for_each(|(name, text)| fs::write(project.join(name), text))?;
-
-    let git = Command::new("git")
-        .args(["init", "--quiet"])
-        .current_dir(&project)
-        .env_remove("GIT_DIR")
-        .output()?;
-    if git.status.success() {
-        Ok((project, home))
-    } else {
-        Err(io::Error::other(String::from_utf8_lossy(&git.stderr).into_owned()))
+    for (name, text) in FILES {
+        fs::write(project.join(name), text)?;
     }
+    goal::git(&project, &["init", "--quiet"])?;
+    Ok((project, home))
 }

@@ -1,0 +1,78 @@
+//! The rules for a model that starts a goal: `fix`, or a queue whose work is judged by a score.
+
+use std::num::NonZeroU32;
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::invocation::Invocation;
+use crate::{
+    model::{ErrorCode, Result, text::printable},
+    plan::Settings,
+    serve::arguments_of,
+};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct GoalArguments {
+    goal: GoalKind,
+    command: String,
+    prompt: Option<String>,
+    autofix: Option<String>,
+    #[serde(default)]
+    each: Vec<String>,
+    #[serde(default)]
+    checks: Vec<String>,
+    branch: Option<String>,
+    rounds: Option<NonZeroU32>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum GoalKind {
+    Fix,
+    Maximize,
+    Minimize,
+}
+
+/// The command for `goal_start`. The user is asked to confirm every word of it.
+pub(super) fn start(arguments: Map<String, Value>, settings: &Settings) -> Result<Invocation> {
+    let arguments: GoalArguments = arguments_of(arguments.into())?;
+    let refusal = |why: &str| Err(ErrorCode::Usage.because(why));
+    let (command, is_fix) = (&arguments.command, matches!(arguments.goal, GoalKind::Fix));
+    if is_fix && !arguments.each.is_empty() {
+        return refusal("`fix` makes its jobs from the command's findings, so it takes no `each`");
+    }
+    if !is_fix && (arguments.prompt.is_none() || arguments.autofix.is_some()) {
+        return refusal("a score needs a `prompt`, and takes no `autofix`");
+    }
+    let branch = arguments.branch.as_deref().or((!is_fix).then_some("pi-actors/score"));
+    let mut options = Vec::new();
+    options.extend(branch.map(|branch| format!("--branch={branch}")));
+    options.extend(arguments.autofix.iter().map(|command| format!("--autofix={command}")));
+    options.extend(arguments.each.iter().map(|glob| format!("--each={glob}")));
+    options.extend(
+        arguments
+            .checks
+            .iter()
+            .map(|command| format!("--branch-check={command}")),
+    );
+    options.extend(arguments.rounds.map(|rounds| format!("--rounds={rounds}")));
+    options.extend(arguments.prompt.iter().map(|prompt| format!("--prompt={prompt}")));
+    match arguments.goal {
+        GoalKind::Fix => options.extend(["--".to_owned(), command.clone()]),
+        GoalKind::Maximize => options.push(format!("--maximize={command}")),
+        GoalKind::Minimize => options.push(format!("--minimize={command}")),
+    }
+    let verb = if is_fix { "fix" } else { "run" };
+    let quoted = shlex::try_join(options.iter().map(String::as_str));
+    let quoted = quoted.map_err(|cause| ErrorCode::Usage.because(cause.to_string()))?;
+    let question = format!(
+        "pi-actors {verb} {quoted}\nBudget: {}",
+        settings.config.budget.in_words()
+    );
+    Ok(Invocation {
+        confirm: Some(printable(&question)),
+        ..Invocation::of([verb, "--detach"].into_iter().chain(options.iter().map(String::as_str)))
+    })
+}
