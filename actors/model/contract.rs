@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::Size;
 
-/// An `acceptance` table. `docs/acceptance.md` gives the meaning of each key.
+/// An `acceptance` table. `docs/reference/acceptance.md` gives the meaning of each key.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Contract {

@@ -14,7 +14,7 @@ use crate::adapters::files;
 use crate::model::{BestOf, Error, ErrorCode, text::digest};
 use std::num::NonZeroUsize;
 
-/// A plan that has been read, and not yet expanded. `docs/plans.md` describes the format.
+/// A plan that has been read, and not yet expanded. `docs/reference/plans.md` describes the format.
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub(super) source: Arc<Source>,

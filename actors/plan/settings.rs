@@ -25,7 +25,7 @@ use crate::{
 pub(super) const OWN_FILE: &str = "pi-actors.toml";
 const VARIABLE_PREFIX: &str = "PI_ACTORS__";
 
-/// A project folder, its settings, and the environment that its work runs with. `docs/settings.md` lists the keys.
+/// A project folder, its settings, and the environment that its work runs with. `docs/reference/settings.md` lists the keys.
 #[derive(Clone)]
 pub struct Settings {
     pub(crate) project: PathBuf,

@@ -13,7 +13,7 @@ use crate::model::{Error, ErrorCode, JobId, Result, SemanticMode, WatchKind, Wat
 const MOST_MEMBERS: usize = 16;
 const LONGEST_TEXT: usize = 16 << 10;
 
-/// Something to watch: a file, a command, a run, a group or an obligation. `docs/watches.md` has the keys.
+/// Something to watch: a file, a command, a run, a group or an obligation. `docs/guides/watches.md` has the keys.
 #[derive(Clone, Debug)]
 pub struct Watch(pub(crate) WatchSpec);
 

@@ -1,4 +1,4 @@
-// One connection to `pi-actors serve`. docs/deployment.md has the protocol.
+// One connection to `pi-actors serve`. docs/internals/serve-socket.md has the protocol.
 
 import { connect, type Socket } from "node:net";
 

@@ -15,7 +15,7 @@ use crate::{
 #[ignore = "needs gh"]
 fn the_guides_issue_gets_its_question_answered_and_one_pull_request_that_follows_reviews() {
     let mut project = Project::new();
-    let [plan, settings] = &blocks("docs/issues.md", "toml")[..2] else {
+    let [plan, settings] = &blocks("docs/guides/issues-to-pull-requests.md", "toml")[..2] else {
         panic!("the guide has changed")
     };
     project.commit("plans/issue.toml", &plan.replace("npm test", "test -e README.md"));

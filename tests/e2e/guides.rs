@@ -46,7 +46,7 @@ fn steps<const COUNT: usize>(guide: &str) -> [String; COUNT] {
 
 #[test]
 fn the_migration_ends_in_a_pull_request_with_the_revision_and_without_the_rejected_job() {
-    let guide = "docs/migration.md";
+    let guide = "docs/guides/migrate-files.md";
     let [pilot, rest, review, publish] = steps(guide);
     let project = project_of(guide);
     project.provider.script("", |call| {
@@ -89,7 +89,7 @@ fn the_migration_ends_in_a_pull_request_with_the_revision_and_without_the_reject
 
 #[test]
 fn the_audit_ends_in_a_row_for_each_package_and_one_for_each_use() {
-    let guide = "docs/audit.md";
+    let guide = "docs/guides/audit-a-list.md";
     let [pilot, rest, save] = steps(guide);
     let project = Project::new();
     project.write("packages.csv", &blocks(guide, "csv")[0]);
@@ -117,7 +117,7 @@ fn the_audit_ends_in_a_row_for_each_package_and_one_for_each_use() {
 
 #[test]
 fn the_night_stops_at_its_budget_and_is_finished_in_another_clone() {
-    let guide = "docs/night.md";
+    let guide = "docs/guides/run-in-ci.md";
     let [run, save, go_on, publish] = steps(guide);
     let mut project = project_of(guide);
     // A call costs 7.20, so the third of the four spends the night's 20.

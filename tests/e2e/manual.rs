@@ -6,17 +6,20 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use walkdir::WalkDir;
+
 use crate::support::*;
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 fn pages() -> Vec<PathBuf> {
-    let manual = Path::new(ROOT)
-        .join("docs")
-        .read_dir()
-        .unwrap()
-        .map(|entry| entry.unwrap().path());
-    manual.chain([Path::new(ROOT).join("README.md")]).collect()
+    let root = Path::new(ROOT);
+    let manual = WalkDir::new(root.join("docs"))
+        .into_iter()
+        .map(|entry| entry.unwrap().into_path())
+        .filter(|path| path.is_file());
+    let others = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md"].map(|name| root.join(name));
+    manual.chain(others).collect()
 }
 
 pub(crate) fn blocks(page: impl AsRef<Path>, language: &str) -> Vec<String> {
@@ -101,7 +104,7 @@ fn the_readmes_own_jobs_succeed() {
     // The project is no crate, so its check is another.
     type_in(
         &project,
-        &blocks("README.md", "sh")[1].replace("cargo check", "git status"),
+        &blocks("README.md", "sh")[2].replace("cargo check", "git status"),
         0,
     );
     outcomes(&project.status(), &[("parser", "success", 1), ("store", "success", 1)]);
@@ -119,7 +122,7 @@ fn the_first_watches_succeed() {
     let project = Project::new();
     project.write("train.log", "epoch 9\nsaved final model\n");
     project.write("dist/app.tar", "");
-    type_in(&project, &blocks("docs/watches.md", "sh")[0], 0);
+    type_in(&project, &blocks("docs/guides/watches.md", "sh")[0], 0);
     project.until_watch("train", "/state", "succeeded");
 }
 

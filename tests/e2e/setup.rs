@@ -49,7 +49,7 @@ fn the_first_commands_of_the_manual_run_the_starter_plan_with_a_throttle_and_a_b
         "pi-actors",
         &format!("exec '{}' \"$@\"", env!("CARGO_BIN_EXE_pi-actors")),
     );
-    let manual = ours("docs/setup.md");
+    let manual = ours("docs/start/first-batch.md");
     let commands = manual.split("```sh\n").nth(1).unwrap().split("```").next().unwrap();
     let ran = project.program("sh").args(["-ec", commands]).output().unwrap();
     assert!(ran.status.success(), "{ran:?}");
