@@ -38,6 +38,7 @@ mod api;
 mod batch;
 mod checkout;
 mod confinement;
+mod input;
 mod judge;
 mod landing;
 mod manager;
@@ -47,6 +48,7 @@ mod proxy;
 mod remote;
 mod report;
 mod serve;
+mod settings;
 mod shell;
 mod supervisor;
 #[cfg(test)]
@@ -57,22 +59,41 @@ mod watcher;
 mod web;
 mod worker;
 
-use pi_actors_adapters as adapters;
-use pi_actors_findings as findings;
-use pi_actors_model as model;
-
+// The command line's own, which may change in any release.
+#[doc(hidden)]
+pub use adapters::jev::Consent;
+#[doc(hidden)]
+pub use adapters::pi::PI_VERSION;
 pub use adapters::pi::TranscriptEntry;
-pub use api::client::Applied;
+#[doc(hidden)]
+pub use adapters::pi::install_pi;
+#[doc(hidden)]
+pub use adapters::pi::pi_is_usable;
+#[doc(hidden)]
+pub use adapters::serve::ServeInfo;
+#[doc(hidden)]
+pub use api::client::CleanOptions;
+#[doc(hidden)]
+pub use api::client::Cleaned;
 pub use api::{
     client::{
-        Amended, Client, Delivery, Feed, Feedback, Imported, JobDetail, PublishOptions, Published, PublishedBranch,
-        QueueControl, Reply, RequestPreview, TranscriptReader,
+        Amended, Applied, Client, Delivery, Feed, Feedback, Imported, JobDetail, PublishOptions, Published,
+        PublishedBranch, QueueControl, Reply, RequestPreview, TranscriptReader,
     },
     root::Extension,
     runtime::{Handle, Runtime, Serving},
 };
 pub use checkout::{Patch, Undone};
+pub use input::Watch;
 pub use manager::{FailedJob, Proposer, Review};
+#[doc(hidden)]
+pub use model::BudgetStatus;
+#[doc(hidden)]
+pub use model::Finding;
+#[doc(hidden)]
+pub use model::Severity;
+#[doc(hidden)]
+pub use model::Subject;
 pub use model::{
     Attempt, AttemptId, BatchId, BatchState, BatchStatus, Cause, Check, Concurrency, DaySpend, Decision, Deliverable,
     DeliverableKind, Episode, EpisodeKind, EpisodeState, Error, ErrorCode, Estimate, Event, EventType, Evidence,
@@ -82,21 +103,17 @@ pub use model::{
     Usage, WaitingFor, Wake, WakeDelivery, WatchControl, WatchKind, WatchState, WatchStatus,
     text::{one_line, printable},
 };
-pub use plan::{Overrides, Plan, Rerun, Settings, UntrustedSetting, Watch};
+use pi_actors_adapters as adapters;
+use pi_actors_findings as findings;
+use pi_actors_model as model;
+#[doc(hidden)]
+pub use plan::ExpandedPlan;
+pub use plan::{Plan, Rerun};
+#[doc(hidden)]
+pub use remote::Worker;
 pub use report::{FailureGroup, NextStep, ReportFormat, ResultsFormat, Triage};
 pub use serve::ServeMode;
-pub use web::{ResumeRequest, WebPage};
-
-// The command line's own, which may change in any release.
 #[doc(hidden)]
-pub use {
-    adapters::{
-        jev::Consent,
-        pi::{PI_VERSION, install_pi, pi_is_usable},
-        serve::ServeInfo,
-    },
-    api::client::{CleanOptions, Cleaned},
-    model::{BudgetStatus, Finding, Severity, Subject},
-    plan::{ExpandedPlan, SettingsChanges},
-    remote::Worker,
-};
+pub use settings::SettingsChanges;
+pub use settings::{Overrides, Settings, UntrustedSetting};
+pub use web::{ResumeRequest, WebPage};

@@ -3,12 +3,12 @@
 mod jobs;
 mod watch;
 
-pub(crate) use jobs::{Fix, JobOptions};
-use pi_actors::FailureKind;
 use std::{num::NonZeroUsize, path::PathBuf};
-pub(crate) use watch::{Serve, WatchCommand, WatchControls, WatchOptions};
 
 use clap::{Parser, Subcommand, ValueEnum};
+pub(crate) use jobs::{Fix, JobOptions};
+use pi_actors::FailureKind;
+pub(crate) use watch::{Serve, WatchCommand, WatchControls, WatchOptions};
 
 const EXAMPLES: &str = "\
 Examples:

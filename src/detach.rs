@@ -2,7 +2,9 @@
 
 use std::{
     fs::File,
-    io::{self, BufRead},
+    io::{
+        BufRead, {self},
+    },
     os::unix::process::CommandExt,
     path::Path,
     process::{Command, Stdio},

@@ -14,12 +14,11 @@ mod top;
 
 use std::process::ExitCode;
 
+use args::Args;
 use clap::Parser;
+use exit::Exit;
 use pi_actors::{Error, ErrorCode};
 use tracing_subscriber::EnvFilter;
-
-use args::Args;
-use exit::Exit;
 
 fn main() -> ExitCode {
     let args = match Args::try_parse() {

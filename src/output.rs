@@ -1,7 +1,9 @@
 //! Results go to stdout, and everything else to stderr. A closed pipe or terminal is no reason to stop a batch.
 
 use std::{
-    io::{self, Write},
+    io::{
+        Write, {self},
+    },
     sync::{Once, OnceLock},
 };
 

@@ -6,15 +6,14 @@
 //!
 //! A small model may fail its jobs, so the tests ask only for what holds with any model.
 
-use pi_actors_test_support as support;
 use std::{
     env, fs,
     net::TcpListener,
     process::{Child, Command, Stdio},
 };
 
+use pi_actors_test_support as support;
 use serde_json::{Value, json};
-
 use support::*;
 
 struct Server {

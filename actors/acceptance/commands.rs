@@ -10,9 +10,11 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     adapters::{
         blocking, files,
-        process::{self, Ended, Launcher},
+        process::{
+            Ended, Launcher, {self},
+        },
     },
-    findings::{LARGEST_OUTPUT, Printed, Reading, shell},
+    findings::{CommandOutput, LARGEST_OUTPUT, Reading, shell},
     model::{Check, CommandLine, Size, secret::Mask, text::one_line},
 };
 
@@ -85,7 +87,7 @@ pub(crate) async fn run_check(
             let (command, roots, mask, has_succeeded) =
                 (command.to_owned(), roots.to_vec(), launcher.mask.clone(), check.passed);
             blocking(move || {
-                Reading::of(Printed {
+                Reading::of(CommandOutput {
                     command: &command,
                     has_succeeded,
                     output: whole.as_deref().filter(|_| has_exited),

@@ -16,7 +16,6 @@ mod verdict;
 mod writes;
 
 pub(crate) use boundary::Boundary;
-
 pub(crate) use clauses::{Work, check_work, compile_regex, relative, required_files};
 pub(crate) use commands::{CommandRun, Purpose, run_check};
 pub(crate) use giving_up::says_it_failed;
@@ -25,7 +24,7 @@ pub(crate) use pattern::PathPattern;
 pub(crate) use question::asks_something;
 pub(crate) use report::{ReportFile, compile_schema, schema_errors};
 pub(crate) use review_reply::review_checks;
-pub(crate) use test_files::{is_named, is_test, is_test_folder, is_test_name, paths_named};
+pub(crate) use test_files::{is_named, is_test, is_test_folder, is_test_name, paths_in_command};
 pub(crate) use text_call::has_call_as_text;
 pub(crate) use verdict::{Ending, Findings, RunEnd, verdict_before_contract, verdict_with_contract};
 pub(crate) use writes::{Audit, audit_writes};

@@ -82,7 +82,7 @@ impl PathPattern {
     }
 
     /// Whether the pattern takes in all of some folder, as `a/` and `a/**` do.
-    pub(crate) fn ends_open(&self) -> bool {
+    pub(crate) fn covers_a_whole_folder(&self) -> bool {
         self.rest.last() == Some(&Token::Anything)
     }
 

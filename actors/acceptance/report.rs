@@ -11,7 +11,11 @@ use serde_json::Value;
 use super::json_size::{DEEPEST_JSON, json_depth, json_length};
 use crate::{
     adapters::files,
-    model::{self, AttemptId, JobId, JobReport, SCHEMA_VERSION, Size, text::head},
+    model::{
+        AttemptId, JobId, JobReport, SCHEMA_VERSION, Size,
+        text::head,
+        {self},
+    },
 };
 
 /// The largest report, measured as compact JSON.

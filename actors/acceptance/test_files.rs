@@ -61,7 +61,7 @@ pub(crate) fn is_test_folder(path: &Path) -> bool {
 }
 
 /// The words of a command that may be the ends of paths that it reads.
-pub(crate) fn paths_named(command: &str) -> Vec<PathBuf> {
+pub(crate) fn paths_in_command(command: &str) -> Vec<PathBuf> {
     let words = shlex::split(command).unwrap_or_else(|| vec![command.to_owned()]);
     let (mut named, mut before) = (Vec::new(), "");
     for word in &words {
@@ -111,7 +111,7 @@ mod tests {
 
     #[test]
     fn a_command_names_a_file_and_not_the_files_of_a_folder() {
-        let names = |command, path: &str| is_named(&Path::new("/r").join(path), &paths_named(command));
+        let names = |command, path: &str| is_named(&Path::new("/r").join(path), &paths_in_command(command));
         assert!(names("sh ./tests/a.sh;true", "tests/a.sh") && names("cd tests && sh a.sh", "tests/a.sh"));
         assert!(names("pytest 'tests/a b.py'", "tests/a b.py") && names("pytest tests/a.py::one", "tests/a.py"));
         assert!(names("cargo test --test a", "tests/a.rs") && names("python -m unittest tests.a", "tests/a.py"));

@@ -2,8 +2,12 @@
 //! folder that it goes into.
 
 use std::{
-    fs::{self, File},
-    io::{self, Read},
+    fs::{
+        File, {self},
+    },
+    io::{
+        Read, {self},
+    },
     os::unix::fs::OpenOptionsExt,
     path::{Component, Path, PathBuf},
 };

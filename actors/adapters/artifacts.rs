@@ -1,7 +1,9 @@
 //! Where everything lies in the state folder, and the logs that are kept there.
 
 use std::{
-    fs::{self, DirBuilder, File},
+    fs::{
+        DirBuilder, File, {self},
+    },
     io::Write,
     os::unix::fs::{DirBuilderExt, PermissionsExt},
     path::{Path, PathBuf},

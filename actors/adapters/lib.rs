@@ -27,4 +27,6 @@ pub mod store;
 pub mod webhook;
 
 use pi_actors_model as model;
-pub use pi_actors_sandbox::{self as sandbox, blocking, files, process};
+pub use pi_actors_sandbox::{
+    blocking, files, process, {self as sandbox},
+};

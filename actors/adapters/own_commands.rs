@@ -1,7 +1,9 @@
 //! Runs the commands by which the supervisor itself talks to a tracker. They are the user's, and run in no sandbox.
 
 use std::{
-    io::{self, Seek, Write},
+    io::{
+        Seek, Write, {self},
+    },
     path::{Path, PathBuf},
     process::{Command, Output},
     sync::Arc,
@@ -11,7 +13,7 @@ use std::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    model::{Error, ErrorCode, IoContext, Result, Size, Span, redact::redact_knowing, text::one_line},
+    model::{Error, ErrorCode, IoContext, Result, Size, Span, redact::redact_with_environment, text::one_line},
     process::{Ended, Environment, Grace, ProcessTag, Tool, ToolLimits},
 };
 
@@ -77,7 +79,7 @@ impl OwnCommands {
     /// The error for a command that has failed, with what it said and without any secret.
     pub fn failure(&self, name: &str, output: &Output) -> Error {
         let said = one_line(&String::from_utf8_lossy(&output.stderr), 500);
-        let said = redact_knowing(&said, &self.environment);
+        let said = redact_with_environment(&said, &self.environment);
         let message = format!("{name} {}: {said}", Ended::Exited(output.status));
         ErrorCode::Io.because(message.trim_end_matches([':', ' ']))
     }

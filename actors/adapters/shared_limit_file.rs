@@ -1,7 +1,9 @@
 //! A small JSON file that one user's supervisors take turns at, and the locks that show which of them are alive.
 
 use std::{
-    fs::{self, File},
+    fs::{
+        File, {self},
+    },
     io,
     os::unix::fs::FileExt,
     path::PathBuf,

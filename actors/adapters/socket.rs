@@ -6,7 +6,9 @@
 
 use std::{
     fs,
-    io::{self, BufRead, BufReader, Write},
+    io::{
+        BufRead, BufReader, Write, {self},
+    },
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     time::Duration,
@@ -24,8 +26,10 @@ use tokio::{
 use tokio_util::codec::{FramedRead, LinesCodec};
 
 use super::process::is_confined;
-use crate::model::{BatchId, Error, ErrorCode, IoContext, JobId, Result, Size};
-use crate::sandbox::{SOCKET_FOLDER_PREFIX, is_our_socket_folder};
+use crate::{
+    model::{BatchId, Error, ErrorCode, IoContext, JobId, Result, Size},
+    sandbox::{SOCKET_FOLDER_PREFIX, is_our_socket_folder},
+};
 
 /// The size of the largest request.
 pub const LONGEST_LINE: Size = Size(8 << 20);

@@ -2,7 +2,9 @@
 
 use std::{
     collections::HashMap,
-    fs::{self, Metadata},
+    fs::{
+        Metadata, {self},
+    },
     hash::{DefaultHasher, Hash, Hasher},
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::Path,

@@ -22,8 +22,12 @@ use crate::{
     landing::{Lander, Withdraw},
     manager::{Manager, Proposer},
     model::{Control, Error, ErrorCode, Event, Result},
-    remote::{self, Hosts},
-    report::{self, Telemetry},
+    remote::{
+        Hosts, {self},
+    },
+    report::{
+        Telemetry, {self},
+    },
     throttle::{Notice, Permit},
     watcher::Watcher,
     worker::{Order, SharedServices, StartAttempt},
@@ -412,7 +416,7 @@ impl Batch {
         self.attempts.workers.clear();
         self.attempts.probe = None;
         self.companions = Companions::default();
-        let event = Event::of_a_fault(&self.core.batch().status, &error, self.shared_services.clock.both().at);
+        let event = Event::for_store_failure(&self.core.batch().status, &error, self.shared_services.clock.both().at);
         let (notifier, status) = (self.notifier.take(), self.core.batch().status.clone());
         let telling = async move {
             if let Some(notifier) = notifier {

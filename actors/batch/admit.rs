@@ -1,11 +1,7 @@
 //! Takes a batch on: checks that it can run, stores it if it is new, and becomes its owner.
 
-use super::reruns;
-use crate::confinement::MachineSurvey;
-use crate::findings::KnownFailures;
-use std::collections::HashMap;
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     fs,
     sync::Arc,
 };
@@ -14,7 +10,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-use super::{core::Ledger, models::own_reviewer, moving};
+use super::{core::Ledger, models::own_reviewer, moving, reruns};
 use crate::{
     adapters::{
         blocking, files, git,
@@ -22,13 +18,18 @@ use crate::{
         store::{NewBatch, Store},
     },
     checkout::SavedCheckout,
-    landing::{self, Suite},
+    confinement::MachineSurvey,
+    findings::KnownFailures,
+    landing::{
+        Suite, {self},
+    },
     manager::Proposer,
     model::{
         BatchId, BatchRecord, BatchSetup, BatchStatus, Config, Error, ErrorCode, Fact, IoContext, JobRecord, JobSpec,
         OnCrash, Result,
     },
-    plan::{ExpandedPlan, Overrides, Plan, Settings, WorkerVariables, layered, merge, model_of},
+    plan::{ExpandedPlan, Plan, WorkerVariables, model_of},
+    settings::{Overrides, Settings, layered, merge},
     worker::{CheckInputsCache, Executor},
 };
 
@@ -174,7 +175,7 @@ impl Admission {
                 .map(|job| &job.id)
                 .collect();
             let checked = store.map_specs(&id, |job| {
-                if open.contains(&job.id) && job.id.try_number().is_none() {
+                if open.contains(&job.id) && !job.id.is_a_try() {
                     this.want(&mut wanted, &job, &setup, &worker_variables)
                 } else {
                     Ok(())

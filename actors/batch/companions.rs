@@ -1,6 +1,5 @@
 //! The batch's dealings with the actors that it starts: the lander, and the manager.
 
-use crate::{landing::ListRequest, plan::FindingJobs};
 use std::sync::Arc;
 
 use actix::{ActorFutureExt, AsyncContext, Context, Handler, WrapFuture};
@@ -8,9 +7,14 @@ use actix::{ActorFutureExt, AsyncContext, Context, Handler, WrapFuture};
 use super::{actor::Batch, core::Input};
 use crate::{
     adapters::{blocking, companion::Companion},
-    landing::{Candidate, CandidateId, Change, CommitMessage, JobWork, Lander, LanderUpdate, Reconfigure, Target},
-    manager::{self, FailedJob, Manager, ManagerRequest, ManagerUpdate, Proposer, Review, by_cause},
+    landing::{
+        Candidate, CandidateId, Change, CommitMessage, JobWork, Lander, LanderUpdate, ListRequest, Reconfigure, Target,
+    },
+    manager::{
+        FailedJob, Manager, ManagerRequest, ManagerUpdate, Proposer, Review, by_cause, {self},
+    },
     model::{JobRecord, Operation, OperationKind, Result},
+    plan::FindingJobs,
 };
 
 impl Batch {

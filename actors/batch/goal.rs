@@ -7,7 +7,9 @@ use crate::{
     adapters::{git, store::Store},
     confinement::MachineSurvey,
     findings::KnownFailures,
-    landing::{self, Tally},
+    landing::{
+        Tally, {self},
+    },
     model::{BatchId, BatchRecord, BatchSetup, ErrorCode, FindingCount, Operation, OperationKind, Result},
     plan::{ExpandedPlan, FindingJobs, Plan},
 };

@@ -2,7 +2,9 @@
 
 use std::{
     collections::HashMap,
-    fs::{self, Permissions},
+    fs::{
+        Permissions, {self},
+    },
     io,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},

@@ -13,8 +13,12 @@ use super::{
 use crate::{
     adapters::{
         blocking,
-        git::{self, GitContext},
-        process::{self, Grace, ProcessTag, sweep},
+        git::{
+            GitContext, {self},
+        },
+        process::{
+            Grace, ProcessTag, sweep, {self},
+        },
         sandbox::Scratch,
         socket,
         store::Store,
@@ -22,9 +26,9 @@ use crate::{
     checkout::SavedCheckout,
     landing::{CheckoutTarget, Target, checks_worktrees},
     model::{BatchId, Result},
-    plan::{Settings, for_job},
     remote::Hosts,
     report,
+    settings::{Settings, for_job},
     worker::{CheckInputsCache, IdlePis},
 };
 

@@ -4,6 +4,8 @@
 
 mod actor;
 mod admit;
+mod attempt_spec;
+mod bare_specs;
 mod companions;
 mod core;
 mod daily_budget;

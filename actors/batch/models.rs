@@ -1,9 +1,6 @@
 //! Finds, through the preflight, the model that each job and the manager will run on.
 
-use std::sync::Arc;
-
-use crate::confinement::MachineSurvey;
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use futures_util::future::{join, try_join_all};
 
@@ -14,9 +11,11 @@ use crate::{
         pi::{Invocation, RecentPreflight, preflight, sweep_after_preflight},
         prompts::Prompts,
     },
+    confinement::MachineSurvey,
     model::{BatchSetup, Config, Contract, Error, JobSpec, PinnedModel, Result},
-    plan::{ExpandedPlan, WorkerVariables, for_job, further_models, models_of},
+    plan::{ExpandedPlan, WorkerVariables, further_models, models_of},
     remote,
+    settings::for_job,
     worker::Executor,
 };
 

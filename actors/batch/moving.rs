@@ -14,9 +14,12 @@ use crate::{
         store::Store,
     },
     checkout::SavedCheckout,
-    landing::{self, BatchFolders},
+    landing::{
+        BatchFolders, {self},
+    },
     model::{BatchId, BatchRecord, BatchSetup, ErrorCode, JobRecord, QueueSetup, Result},
-    plan::{Settings, folder_for_jobs},
+    plan::folder_for_jobs,
+    settings::Settings,
 };
 
 /// Folders, each with its new place.

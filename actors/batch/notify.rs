@@ -14,8 +14,10 @@ use super::UnderService;
 use crate::{
     adapters::store::{Commit, Notification, Store},
     model::{BatchStatus, Event, EventType, PauseReason},
-    outbox::{self, Courier, Round, Scope},
-    plan::Settings,
+    outbox::{
+        Courier, Round, Scope, {self},
+    },
+    settings::Settings,
 };
 
 /// How long a batch that has halted waits for its notifications. The rest stay stored.

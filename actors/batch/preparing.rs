@@ -1,14 +1,12 @@
 //! What a batch needs of the project before its first job: a checkout that trees can be made of, or a saved one.
 
-use std::sync::Arc;
-
-use crate::confinement::MachineSurvey;
-use std::{collections::BTreeSet, path::PathBuf};
+use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 
 use super::admit::Admission;
 use crate::{
     adapters::git::OLDEST,
     checkout::SavedCheckout,
+    confinement::MachineSurvey,
     model::{BatchId, BatchSetup, Error, ErrorCode, Result},
     plan::ExpandedPlan,
     worker::Executor,

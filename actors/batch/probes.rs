@@ -6,13 +6,10 @@ use tokio::sync::mpsc;
 use super::{actor::Batch, core::Input};
 use crate::{
     adapters::{blocking, files},
-    model::{FailureKind, JobId},
+    model::FailureKind,
     throttle::Permit,
     worker::{Outcome, StartAttempt, Update},
 };
-
-/// No plan can give a job this id.
-pub(super) const PROBE: &str = "_probe";
 
 impl Batch {
     /// With the settings of this job. It runs on this machine, wherever the jobs do.
@@ -47,10 +44,8 @@ impl Batch {
         }));
     }
 
-    /// Gives the update back if it is a job's.
-    pub(super) fn hear_the_probe(&mut self, job: &JobId, update: Update, ctx: &mut Context<Self>) -> Option<Update> {
+    pub(super) fn hear_the_probe(&mut self, update: Update, ctx: &mut Context<Self>) {
         match update {
-            _ if job.as_str() != PROBE => return Some(update),
             Update::Spent { usage, .. } => self.tell(Input::SpentOnTheBatch(usage), ctx),
             Update::Finished(outcome) => {
                 self.attempts.probe = None;
@@ -58,6 +53,5 @@ impl Batch {
             }
             _ => {}
         }
-        None
     }
 }

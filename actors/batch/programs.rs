@@ -10,7 +10,8 @@ use crate::{
     adapters::generated::DEPENDENCY_NAMES,
     findings::shell,
     model::{ErrorCode, Result, text::one_line},
-    plan::{ExpandedPlan, Settings},
+    plan::ExpandedPlan,
+    settings::Settings,
 };
 
 const BUILT_IN: &str = ": [ [[ ]] break cd continue echo exit export false getopts kill local printf pwd read readonly return \

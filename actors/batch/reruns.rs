@@ -32,7 +32,7 @@ pub(super) fn refuse_running_twice(
             continue;
         }
         let mut running = store.batch_and_jobs(other)?.1;
-        running.retain(|job| !job.has_ended() && job.id.try_number().is_none() && jobs.contains(&job.id));
+        running.retain(|job| !job.has_ended() && !job.id.is_a_try() && jobs.contains(&job.id));
         if !running.is_empty() {
             return Err(ErrorCode::Usage.because(format!(
                 "the batch {other} is running {} already; `pi-actors wait --batch {other}` follows it",

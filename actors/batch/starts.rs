@@ -1,11 +1,11 @@
 //! The batch's dealings with the throttle and its workers: asking for a start, making it, and hearing how it goes.
 
-use super::dispatch::WholeJob;
 use actix::{ActorFutureExt, AsyncContext, Context, Handler, WrapFuture};
 use tokio::sync::mpsc;
 
 use super::{
     actor::Batch,
+    attempt_spec::WholeJob,
     core::{Effect, Input, LaneKey},
 };
 use crate::{
@@ -146,8 +146,9 @@ impl Handler<Progress> for Batch {
     type Result = ();
 
     fn handle(&mut self, Progress { job, update }: Progress, ctx: &mut Context<Self>) {
-        if let Some(update) = self.hear_the_probe(&job, update, ctx) {
-            self.hear(job, update, ctx);
+        match job {
+            Some(job) => self.hear(job, update, ctx),
+            None => self.hear_the_probe(update, ctx),
         }
     }
 }

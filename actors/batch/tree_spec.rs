@@ -1,14 +1,14 @@
 //! Says which tree an attempt works in, and what its work must meet to land.
 
-use crate::model::Instruction;
 use std::path::Path;
 
 use serde_json::json;
 
 use super::dispatch::Dispatcher;
-use crate::{adapters::files, plan::paths_named_by};
 use crate::{
-    model::{Cause, Config, JobRecord, JobSpec, Role},
+    adapters::files,
+    model::{Cause, Config, Instruction, JobRecord, JobSpec, Role},
+    settings::outside_paths_in_value,
     tree::{OwnTreeSpec, Start, TreePlace, TreeSpec},
     worker::LandingRules,
 };
@@ -85,7 +85,7 @@ impl Dispatcher {
             (Some(_), _) => json!([self.setup.rows, self.setup.settings.acceptance_defaults, answer]),
             (None, Some(_)) => json!([self.setup.settings.acceptance_defaults, answer]),
         };
-        paths_named_by(&words).into_iter().collect()
+        outside_paths_in_value(&words).into_iter().collect()
     }
 
     /// Where a job with no areas of its own may write: wherever its queue may. The paths start from the job's folder.

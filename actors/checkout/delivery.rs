@@ -4,7 +4,6 @@
 //! file before and after, and only then are the files replaced. Whoever finds a delivery unfinished takes it back, so
 //! after a kill it is whole or absent.
 
-use crate::model::secret::{is_env_file, put_back_real_values, text_with_stand_ins};
 use std::{
     collections::BTreeSet,
     fs,
@@ -16,14 +15,17 @@ use super::{
     SavedCheckout,
     journal::{Authors, Change, Delivery, Entry, Journal, Kind},
     version::Version,
-    writing::{draft_of, with_execution},
+    writing::{draft_of, with_executable_bit},
 };
 use crate::{
     adapters::{
         files,
         git::{BranchWork, ExtractedFile, Git, GitContext, Listing, Repository, Workspace},
     },
-    model::{IoContext, JobId, JobRecord, Result},
+    model::{
+        IoContext, JobId, JobRecord, Result,
+        secret::{is_env_file, put_back_real_values, text_with_stand_ins},
+    },
 };
 
 /// A job's finished work, and the checkout that it is to go to.
@@ -87,7 +89,7 @@ impl SavedCheckout {
                 fs::create_dir_all(folder).cannot("create", folder)?;
             }
             let extracted = repository.extract(&work.work, &scratch)?;
-            let _alone = self.take_alone(git)?;
+            let _alone = self.lock_for_delivery(git)?;
             journal.abandon_delivery()?;
             let planner = Planner {
                 journal,
@@ -273,7 +275,7 @@ impl Planner<'_> {
         };
         let job_changed_the_mode = (base_mode ^ jobs_mode) & 0o100 != 0;
         let mode = if job_changed_the_mode {
-            with_execution(*users_mode, jobs_mode & 0o100 != 0)
+            with_executable_bit(*users_mode, jobs_mode & 0o100 != 0)
         } else {
             *users_mode
         };
@@ -303,7 +305,7 @@ impl Planner<'_> {
         };
         Version::Copied {
             digest,
-            mode: with_execution(known, mode & 0o100 != 0),
+            mode: with_executable_bit(known, mode & 0o100 != 0),
         }
     }
 }

@@ -3,7 +3,9 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs::{self, File},
+    fs::{
+        File, {self},
+    },
     io::{Read, Write},
     path::{Path, PathBuf},
 };

@@ -2,7 +2,9 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs::{self, Metadata},
+    fs::{
+        Metadata, {self},
+    },
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
@@ -13,7 +15,9 @@ use super::{
 };
 use crate::{
     adapters::{
-        files::{self, changed_at},
+        files::{
+            changed_at, {self},
+        },
         git::{Git, GitContext, Listing, Unlisted},
     },
     model::{ErrorCode, IoContext, Result, Size, text::some_of},

@@ -40,7 +40,7 @@ use crate::{
         store::Store,
     },
     model::{BatchId, BatchSetup, IoContext, Result},
-    plan::Settings,
+    settings::Settings,
 };
 
 /// What one plain batch has done to the checkout. It is cheap to clone, and its methods block.
@@ -76,12 +76,12 @@ impl SavedCheckout {
 
     /// Takes a shared lock that keeps every batch of the project from delivering, so that a copy of the checkout never
     /// has half of a job's work.
-    pub(crate) fn hold_still(&self, git: &GitContext) -> Result<Lock> {
+    pub(crate) fn lock_against_deliveries(&self, git: &GitContext) -> Result<Lock> {
         git.wait_for(|| Lock::share(&StateDir(self.state.clone()).checkout_lock()))
     }
 
     /// Takes the checkout's lock exclusively, as a delivery must, and waits for it if need be.
-    fn take_alone(&self, git: &GitContext) -> Result<Lock> {
+    fn lock_for_delivery(&self, git: &GitContext) -> Result<Lock> {
         git.wait_for(|| Lock::take_if_unused(&StateDir(self.state.clone()).checkout_lock()))
     }
 
@@ -94,7 +94,7 @@ impl SavedCheckout {
         self.upgrade(store, batch, git)?;
         self.with_journal(git, |journal| {
             if journal.unfinished.is_some() {
-                let _alone = self.take_alone(git)?;
+                let _alone = self.lock_for_delivery(git)?;
                 journal.abandon_delivery()?;
             }
             journal.close_after_crash(git)

@@ -1,12 +1,11 @@
 //! What a plain batch, or one job of it, changed, as a patch.
 
-use super::travel::ChangeCounts;
 use std::{
     collections::BTreeSet,
     path::{Path, PathBuf},
 };
 
-use super::{SavedCheckout, version::Version};
+use super::{SavedCheckout, travel::ChangeCounts, version::Version};
 use crate::{
     adapters::git::{FileDiff, Git, GitContext},
     model::{JobId, Result, text::some_of},

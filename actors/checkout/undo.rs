@@ -58,7 +58,7 @@ pub(crate) fn undo(
             "batch {batch} did not save the checkout, so it cannot be undone"
         )));
     }
-    let (mut journal, _alone) = (checkout.read_journal()?, checkout.take_alone(git)?);
+    let (mut journal, _alone) = (checkout.read_journal()?, checkout.lock_for_delivery(git)?);
     journal.look_everywhere(None, &|_| Authors::default(), git)?;
     let (started, mut undone) = (
         store.batch(batch)?.status.started_at.as_millisecond(),

@@ -12,7 +12,9 @@ use serde_json::{Value, json};
 
 use super::{
     SavedCheckout,
-    journal::{self, Authors, Entry, Journal},
+    journal::{
+        Authors, Entry, Journal, {self},
+    },
     version::RawPath,
 };
 use crate::{

@@ -2,8 +2,12 @@
 
 use std::{
     ffi::OsString,
-    fs::{self, File, Metadata},
-    io::{self, Read, Write},
+    fs::{
+        File, Metadata, {self},
+    },
+    io::{
+        Read, Write, {self},
+    },
     os::unix::{
         ffi::OsStringExt,
         fs::{MetadataExt, OpenOptionsExt},

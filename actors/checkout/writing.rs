@@ -2,7 +2,9 @@
 
 use std::{
     ffi::OsStr,
-    fs::{self, Permissions},
+    fs::{
+        Permissions, {self},
+    },
     io,
     os::unix::{
         ffi::OsStrExt,
@@ -65,7 +67,7 @@ impl Journal {
             return replace(&path, |draft| symlink(OsStr::from_bytes(&content), draft));
         }
         let present = path.symlink_metadata().ok().filter(fs::Metadata::is_file);
-        let mode = with_execution(
+        let mode = with_executable_bit(
             present.map_or(0o644, |file| file.permissions().mode()),
             blob.mode & 0o100 != 0,
         );
@@ -77,7 +79,7 @@ impl Journal {
 }
 
 /// The mode, made executable or not, which is all that git keeps of a mode. Whoever may read a program may run it.
-pub(super) fn with_execution(mode: u32, is_a_program: bool) -> u32 {
+pub(super) fn with_executable_bit(mode: u32, is_a_program: bool) -> u32 {
     match (is_a_program, mode & 0o100 != 0) {
         (true, false) => mode & 0o7777 | (mode & 0o444) >> 2,
         (false, true) => mode & 0o7666,

@@ -12,7 +12,7 @@ use crate::{
         Config, InheritEnv,
         secret::{Secret, Secrets, is_secret_name, value_with_stand_ins},
     },
-    plan::Settings,
+    settings::Settings,
 };
 
 /// The variables that are passed on whatever `inheritEnv` says, since pi cannot find itself or its settings without

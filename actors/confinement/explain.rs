@@ -170,7 +170,7 @@ impl Decided {
             .any(|it| path.starts_with(it));
         let has_a_stand_in = matches!(self.commands.substitutes.get(path), Some(Substitute::File(_)));
         let is_hidden = |path: &Path| {
-            self.commands.access(path) == Access::Hidden && !tool_paths::holds_many_tools(path, &rules.home)
+            self.commands.access(path) == Access::Hidden && !tool_paths::is_shared_tool_folder(path, &rules.home)
         };
         if !is_hidden(path) || is_never_shown || has_a_stand_in {
             return None;

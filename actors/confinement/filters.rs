@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{JobEnvironment, Place, SandboxRules, rules::without_needless_ones};
+use super::{JobEnvironment, Place, SandboxRules, rules::without_redundant_hides};
 use crate::{
     adapters::{
         git::{Setting, add_setting},
@@ -91,7 +91,7 @@ fn with_prefix(words: &str, kind: &str, command: &str) -> String {
 impl SandboxRules {
     /// The command prefix that confines a filter. The filter reads what a job reads, has no network and no secrets, and
     /// writes only to the paths of `sandbox.write` and to a temporary folder. Blocks.
-    pub(super) fn words_for_filters(
+    pub(super) fn filter_command_prefix(
         &self,
         environment: &JobEnvironment,
         checkouts: &[std::path::PathBuf],
@@ -107,7 +107,7 @@ impl SandboxRules {
         let (mut policy, mut variables) = self.policy_for_commands(&place)?;
         // The batch's folder of trees may not exist yet.
         policy.rules.entry(self.ours[1].clone()).or_insert(Access::Read);
-        policy.rules = without_needless_ones(policy.rules);
+        policy.rules = without_redundant_hides(policy.rules);
         policy.network = Network::None;
         // Each overlay would leave a working folder behind, for every file.
         policy

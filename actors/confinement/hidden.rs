@@ -18,7 +18,7 @@ pub(super) const SOCKETS: &str = "$SSH_AUTH_SOCK /tmp/ssh-* /tmp/tmux-* /run/scr
     $XDG_RUNTIME_DIR/podman $XDG_RUNTIME_DIR/containers";
 
 /// Whether the C library itself uses the socket, to look up names and users or to log.
-pub(super) fn is_the_systems(socket: &Path) -> bool {
+pub(super) fn is_system_socket(socket: &Path) -> bool {
     let folders = [
         "/run/nscd",
         "/run/systemd",

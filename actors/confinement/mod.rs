@@ -18,7 +18,10 @@ mod shown;
 mod survey;
 mod tool_paths;
 
-use std::{path::Path, path::PathBuf, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 pub(crate) use environment::{JobEnvironment, VariableChanges};
 pub(crate) use explain::{Refusal, reads_another_copy};
@@ -60,7 +63,7 @@ struct Decided {
 
 /// Who is to be confined.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Confined {
+pub(crate) enum ConfinedProcess {
     Pi,
     Shell,
     Commands,
@@ -68,15 +71,15 @@ pub(crate) enum Confined {
 
 impl Confinement {
     /// The prefix that runs a command in the sandbox, which is empty if there is nothing to confine. Blocks if
-    /// [`Confinement::looks_at_ports`].
-    pub(crate) fn words(&self, who: Confined, mark: &ProcessTag) -> Result<Vec<String>> {
+    /// [`Confinement::needs_port_scan`].
+    pub(crate) fn words(&self, who: ConfinedProcess, mark: &ProcessTag) -> Result<Vec<String>> {
         let Some(decided) = &self.0 else { return Ok(Vec::new()) };
         let sandbox = decided.rules.sandbox();
         let mut policy = match who {
-            Confined::Pi => decided.pi.clone(),
-            Confined::Shell if !sandbox.nests() => return Ok(Vec::new()),
-            Confined::Shell => decided.shell.clone(),
-            Confined::Commands => decided.commands.clone(),
+            ConfinedProcess::Pi => decided.pi.clone(),
+            ConfinedProcess::Shell if !sandbox.nests() => return Ok(Vec::new()),
+            ConfinedProcess::Shell => decided.shell.clone(),
+            ConfinedProcess::Commands => decided.commands.clone(),
         };
         if let Network::Shared { refused, allowed } = &mut policy.network {
             // Whatever listens now and is not the job's own is the user's, or another job's.
@@ -85,7 +88,7 @@ impl Confinement {
         }
         let mut words = sandbox.words(&policy)?;
         // This program may itself be installed in the project.
-        if who == Confined::Shell {
+        if who == ConfinedProcess::Shell {
             words[0] = decided
                 .commands
                 .inside(Path::new(&words[0]))
@@ -96,15 +99,15 @@ impl Confinement {
     }
 
     /// Whether jobs share the machine's loopback, so that each command needs a fresh list of the ports to close.
-    pub(crate) fn looks_at_ports(&self) -> bool {
+    pub(crate) fn needs_port_scan(&self) -> bool {
         let decided = self.0.as_ref();
         decided.is_some_and(|decided| matches!(decided.commands.network, Network::Shared { .. }))
     }
 
     /// The changes that the sandbox needs to the environment of `who`.
-    pub(crate) fn variables(&self, who: Confined) -> VariableChanges {
+    pub(crate) fn variables(&self, who: ConfinedProcess) -> VariableChanges {
         match &self.0 {
-            Some(decided) if who == Confined::Pi => decided.pi_variables.clone(),
+            Some(decided) if who == ConfinedProcess::Pi => decided.pi_variables.clone(),
             Some(decided) => decided.variables.clone(),
             None => VariableChanges::default(),
         }
@@ -116,13 +119,13 @@ impl Confinement {
     }
 
     /// Whether a running pi can be moved from this confinement to another.
-    pub(crate) fn can_be_changed(&self) -> bool {
+    pub(crate) fn can_move_running_pi(&self) -> bool {
         let decided = self.0.as_ref();
         decided.is_none_or(|decided| decided.rules.sandbox().mechanism == Mechanism::Namespaces)
     }
 
     /// The command that moves a running pi into this confinement. It is empty if the sandbox is off.
-    pub(crate) fn to_move_in(&self, pid: i32) -> Result<Vec<String>> {
+    pub(crate) fn move_in_command(&self, pid: i32) -> Result<Vec<String>> {
         let Some(decided) = &self.0 else { return Ok(Vec::new()) };
         decided.rules.sandbox().words(&Policy {
             moves: Some(pid),
@@ -131,12 +134,12 @@ impl Confinement {
     }
 
     /// The command that moves a running pi out of this confinement, to where it can write nothing.
-    pub(crate) fn to_move_out(&self, pid: i32) -> Result<Vec<String>> {
+    pub(crate) fn move_out_command(&self, pid: i32) -> Result<Vec<String>> {
         let Some(decided) = &self.0 else { return Ok(Vec::new()) };
         let mut rules = decided.commands.rules.clone();
         rules.retain(|_, access| *access == Access::Hidden);
         decided.rules.sandbox().words(&Policy {
-            rules: rules::without_needless_ones(rules),
+            rules: rules::without_redundant_hides(rules),
             moves: Some(pid),
             ..Policy::default()
         })
@@ -144,7 +147,7 @@ impl Confinement {
 
     /// Whether the model must be refused a write to the path that the kernel may allow. pi's write and edit tools run
     /// inside pi, so they have pi's access, which is wider than the model's.
-    pub(crate) fn is_only_pis_to_write(&self, path: &Path) -> bool {
+    pub(crate) fn refuses_model_write(&self, path: &Path) -> bool {
         self.0
             .as_ref()
             .is_some_and(|decided| match decided.commands.access(path) {
@@ -159,7 +162,7 @@ impl Confinement {
 
     /// Whether the path is one that pi may read and the model may not, so that pi's reading tools must refuse it. A
     /// search reads all that lies below its path.
-    pub(crate) fn is_only_pis_to_read(&self, path: &Path, is_a_search: bool) -> bool {
+    pub(crate) fn refuses_model_read(&self, path: &Path, is_a_search: bool) -> bool {
         let Some(Decided { pi, commands, .. }) = self.0.as_deref() else {
             return false;
         };

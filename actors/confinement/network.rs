@@ -9,7 +9,7 @@ use crate::{
         sandbox::{Network, Scratch},
     },
     model::{NetworkAccess, secret::value_with_stand_ins},
-    proxy::{Entrance, ProxyHandle},
+    proxy::{ProxyHandle, ProxyIngress},
 };
 
 const PROXY_VARIABLES: &str = "HTTP_PROXY HTTPS_PROXY ALL_PROXY http_proxy https_proxy all_proxy npm_config_proxy \
@@ -47,7 +47,7 @@ impl SandboxRules {
                     Network::Own { served: ports }
                 },
                 keeper: Some(path),
-                proxy: Some(ProxyHandle::start(routes, Entrance::Keeper { socket, proxy_port })?),
+                proxy: Some(ProxyHandle::start(routes, ProxyIngress::Keeper { socket, proxy_port })?),
                 proxy_port,
             });
         }
@@ -69,7 +69,7 @@ impl SandboxRules {
         Ok(Connections {
             network,
             keeper: None,
-            proxy: Some(ProxyHandle::start(routes, Entrance::Port(listener))?),
+            proxy: Some(ProxyHandle::start(routes, ProxyIngress::Port(listener))?),
             proxy_port: Some(port),
         })
     }
@@ -83,7 +83,7 @@ pub(super) fn names_a_proxy(name: &str) -> bool {
 
 /// Sets the variables that point tools to the proxy on this port. The JVM reads neither those nor `HOME`, so it gets
 /// both through `JAVA_TOOL_OPTIONS`.
-pub(super) fn lead_tools(changes: &mut VariableChanges, inherited: &Environment, proxy_port: Option<u16>) {
+pub(super) fn point_tools_to_proxy(changes: &mut VariableChanges, inherited: &Environment, proxy_port: Option<u16>) {
     let mut for_java = Vec::new();
     if let Some(port) = proxy_port {
         let of_the_user = inherited

@@ -15,7 +15,7 @@ use crate::{
         socket,
     },
     model::{Config, Result},
-    plan::Settings,
+    settings::Settings,
     tree::View,
 };
 

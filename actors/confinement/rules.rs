@@ -10,10 +10,14 @@ use std::{
 use serde_json::json;
 
 use super::{
-    Confined, Confinement, Decided, MachineSurvey, VariableChanges,
-    hidden::{self, matches},
+    ConfinedProcess, Confinement, Decided, MachineSurvey, VariableChanges,
+    hidden::{
+        matches, {self},
+    },
     home::{HomeLayout, write_stand_in},
-    network::{self, Connections},
+    network::{
+        Connections, {self},
+    },
     pi_policy::PiNeeds,
     shown::Shown,
     survey,
@@ -27,8 +31,9 @@ use crate::{
         socket,
     },
     model::{Config, ErrorCode, IoContext, NetworkAccess, Result, Size, secret::text_with_stand_ins},
-    plan::{Settings, folder_for_jobs, paths_named_by},
+    plan::folder_for_jobs,
     proxy::{Routes, Upstreams},
+    settings::{Settings, outside_paths_in_value},
     tree::View,
 };
 
@@ -141,7 +146,10 @@ impl SandboxRules {
             write,
             read: paths(&table.read),
             hide,
-            named: paths_named_by(&commands).iter().map(|it| settings.path(it)).collect(),
+            named: outside_paths_in_value(&commands)
+                .iter()
+                .map(|it| settings.path(it))
+                .collect(),
             programs: programs.map(|program| settings.path(program)).collect(),
             network: table.network,
             routes: Arc::new(routes(config, survey, variables)?),
@@ -185,7 +193,7 @@ impl SandboxRules {
 
     /// The paths that a tree has no copy of: those that jobs may not read, and those that they must find as they really
     /// are. Blocks.
-    pub(crate) fn hidden_and_real(&self) -> (Vec<PathBuf>, Vec<PathBuf>) {
+    pub(crate) fn hidden_and_passthrough_paths(&self) -> (Vec<PathBuf>, Vec<PathBuf>) {
         let mut hidden: Vec<_> = self
             .hide
             .iter()
@@ -215,8 +223,8 @@ impl SandboxRules {
         place.view.repositories.clone_from(&place.writable);
         let checked = self.confine(place, None).and_then(|confinement| {
             let mark = ProcessTag::of(&scratch.temp);
-            confinement.words(Confined::Commands, &mark)?;
-            confinement.words(Confined::Pi, &mark).map(drop)
+            confinement.words(ConfinedProcess::Commands, &mark)?;
+            confinement.words(ConfinedProcess::Pi, &mark).map(drop)
         });
         scratch.remove();
         checked
@@ -235,7 +243,7 @@ impl SandboxRules {
             .connect(&place.scratch, place.spare_port)
             .cannot("start the proxy for", &place.scratch.temp)?;
         (commands.network, commands.keeper) = (network, keeper);
-        network::lead_tools(&mut variables, &self.variables, proxy_port);
+        network::point_tools_to_proxy(&mut variables, &self.variables, proxy_port);
         let own_home = super::own_home(&caches_of(&place.scratch));
         // pi itself may need the checkout, where the user's own extensions can lie.
         let (mut pi, pi_variables) = self.policy_for_pi(&commands, &own_home, provider)?;
@@ -243,7 +251,7 @@ impl SandboxRules {
             commands.rules.insert(files::real(copy), Access::Hidden);
         }
         for policy in [&mut pi, &mut commands] {
-            policy.rules = without_needless_ones(std::mem::take(&mut policy.rules));
+            policy.rules = without_redundant_hides(std::mem::take(&mut policy.rules));
         }
         Ok(Confinement(Some(Arc::new(Decided {
             rules: self.clone(),
@@ -420,7 +428,7 @@ fn routes(config: &Config, survey: &MachineSurvey, variables: &Environment) -> R
 }
 
 /// Drops each rule that hides a path inside a hidden folder, since it would make the path's name show there.
-pub(super) fn without_needless_ones(rules: BTreeMap<PathBuf, Access>) -> BTreeMap<PathBuf, Access> {
+pub(super) fn without_redundant_hides(rules: BTreeMap<PathBuf, Access>) -> BTreeMap<PathBuf, Access> {
     let mut kept = Policy::default();
     for (path, access) in rules {
         if access != Access::Hidden || kept.access(&path) != Access::Hidden {

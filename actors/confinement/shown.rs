@@ -124,7 +124,7 @@ impl Shown {
         // A project of the user's may have `bin` and `lib` too. A version manager that is a clone has `libexec`.
         let is_a_project =
             root.join(".git").exists() && !root.join("libexec").exists() && !root.join("bin/cache").exists();
-        if is_for_programs && is_a_toolchain && !tool_paths::holds_many_tools(root, &self.home) {
+        if is_for_programs && is_a_toolchain && !tool_paths::is_shared_tool_folder(root, &self.home) {
             self.add(&if is_a_project {
                 root.join("lib")
             } else {

@@ -145,7 +145,7 @@ pub(super) fn all(home: &Path, variables: &Environment) -> Vec<ToolPath> {
 }
 
 /// Whether the folder is one in which many tools keep things, so that showing it whole would show their credentials.
-pub(super) fn holds_many_tools(folder: &Path, home: &Path) -> bool {
+pub(super) fn is_shared_tool_folder(folder: &Path, home: &Path) -> bool {
     let [(_, own), ..] = PATHS;
     home.starts_with(folder) || own.split_whitespace().any(|usual| home.join(usual) == folder)
 }

@@ -84,7 +84,12 @@ impl KnownFailures {
             .get(command)
             .filter(|it| reading.stopped_early && !it.stopped_early)
         {
-            reading = known.clone();
+            let mut faults: Vec<_> = known.faults.iter().cloned().collect();
+            faults.extend(reading.faults.beyond(&known.faults).iter().cloned());
+            reading = Reading {
+                faults: Faults::of(faults),
+                ..known.clone()
+            };
         }
         self.readings.insert(command.to_owned(), reading);
     }

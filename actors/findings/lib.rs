@@ -3,19 +3,19 @@
 //! A failure that cannot be read in full is one [`Fault::Unread`], and never "no findings". So every comparison is one
 //! of sets, and the exit code stands wherever nothing better is known.
 
+mod failed_runs;
 mod formats;
 mod known;
 mod places;
 mod reading;
-mod retrial;
 pub mod shell;
 mod tap;
 #[cfg(test)]
 mod tests;
 mod tools;
 
+pub use failed_runs::FailedRuns;
 pub use known::KnownFailures;
 use pi_actors_model as model;
 pub use places::{PlacedFault, place};
-pub use reading::{Fault, Faults, LARGEST_OUTPUT, Printed, Reading, plain_text};
-pub use retrial::Retrial;
+pub use reading::{CommandOutput, Fault, Faults, LARGEST_OUTPUT, Reading, plain_text};

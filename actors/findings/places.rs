@@ -37,10 +37,10 @@ pub fn place(faults: &Faults, output: &str, command: &str) -> Vec<PlacedFault> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Printed, Reading};
+    use crate::{CommandOutput, Reading};
 
     fn lines(command: &str, output: &str) -> Vec<Option<usize>> {
-        let reading = Reading::of(Printed {
+        let reading = Reading::of(CommandOutput {
             command,
             has_succeeded: false,
             output: Some(output),

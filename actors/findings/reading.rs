@@ -137,7 +137,7 @@ impl Faults {
 
 /// All that one run of a command has left to read.
 #[derive(Clone, Copy)]
-pub struct Printed<'a> {
+pub struct CommandOutput<'a> {
     pub command: &'a str,
     pub has_succeeded: bool,
     /// The command's output. It is `None` if it is too large, or if the command was cut short.
@@ -194,7 +194,7 @@ impl Reading {
     }
 
     /// Reads a run's output and reports. A failure that is not understood in full gives one `Fault::Unread`.
-    pub fn of(printed: Printed<'_>) -> Self {
+    pub fn of(printed: CommandOutput<'_>) -> Self {
         let text = printed.output.map(|output| plain_text(output, printed.roots));
         let mut sections = Vec::new();
         for report in printed.reports {

@@ -158,7 +158,7 @@ fn sample(name: &str) -> String {
 }
 
 fn read(command: &str, has_succeeded: bool, output: &str) -> Reading {
-    Reading::of(Printed {
+    Reading::of(CommandOutput {
         command,
         has_succeeded,
         output: Some(output),
@@ -210,7 +210,7 @@ fn output_that_is_cut_huge_or_not_understood_is_a_failure_that_cannot_be_read() 
     ] {
         assert!(read("make", false, &output).faults.are_unread(), "{output}");
     }
-    let huge = Printed {
+    let huge = CommandOutput {
         command: "pytest",
         has_succeeded: false,
         output: None,
@@ -219,7 +219,7 @@ fn output_that_is_cut_huge_or_not_understood_is_a_failure_that_cannot_be_read() 
     };
     assert!(Reading::of(huge).faults.are_unread());
     assert!(
-        Reading::of(Printed {
+        Reading::of(CommandOutput {
             has_succeeded: true,
             ..huge
         })
@@ -231,7 +231,7 @@ fn output_that_is_cut_huge_or_not_understood_is_a_failure_that_cannot_be_read() 
 #[test]
 fn a_report_file_is_read_once_whether_or_not_its_tool_prints_too() {
     for output in ["", &sample("pytest")] {
-        let reading = Reading::of(Printed {
+        let reading = Reading::of(CommandOutput {
             command: "pytest --junitxml=r.xml >log",
             has_succeeded: false,
             output: Some(output),

@@ -1,14 +1,15 @@
 //! Reads each tool's default output. A tool is a row of patterns, and `samples/` has what it really printed.
 
-use super::PlacedFault;
 use std::sync::OnceLock;
 
 use regex::{Captures, Regex};
 
 use super::{
-    Fault,
+    Fault, PlacedFault,
     reading::Section,
-    shell::{self, Step},
+    shell::{
+        Step, {self},
+    },
 };
 
 /// A regex whose `^` and `$` match at each line. It is compiled when a tool is first met. An empty one matches nothing.

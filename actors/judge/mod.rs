@@ -17,7 +17,7 @@ mod test_cases;
 
 pub(crate) use concerns::concerns;
 pub(crate) use edit::{Edit, diff, unified_diff};
-pub(crate) use ruling::{Inquiry, NextStep, Ruling, proves_the_change};
+pub(crate) use ruling::{JudgeChangeInquiry, NextStep, Ruling, proves_the_change};
 pub(crate) use settings::{Commands, has_a_judge};
 pub(crate) use split::{Part, Split, without_the_work};
 

@@ -1,4 +1,4 @@
-//! Rules on work that has changed its judge. An [`Inquiry`] asks for one run of the checks at a time, and most end
+//! Rules on work that has changed its judge. An [`JudgeChangeInquiry`] asks for one run of the checks at a time, and most end
 //! after one.
 
 use std::path::Path;
@@ -7,7 +7,9 @@ use super::{Edit, Part, Split, Variant, test_cases};
 use crate::{
     findings::{Fault, Faults, Reading},
     model::{
-        JudgePart::{self, Settings, Suppressions, Tests},
+        JudgePart::{
+            Settings, Suppressions, Tests, {self},
+        },
         TestChanges,
         text::some_of,
     },
@@ -31,7 +33,7 @@ pub(crate) enum Ruling {
 
 /// What an inquiry needs next: another run, or nothing, since it has its ruling.
 pub(crate) enum NextStep {
-    /// Run the commands on this variant of the files, and give the readings to [`Inquiry::take`].
+    /// Run the commands on this variant of the files, and give the readings to [`JudgeChangeInquiry::take`].
     Run(Variant),
     Rule(Ruling),
 }
@@ -42,7 +44,7 @@ const SILENCING: &[JudgePart] = &[Suppressions, Settings];
 
 /// Finds out whether a job's pass depends on its changes to its judge, by running the checks with those changes put
 /// back.
-pub(crate) struct Inquiry<'a> {
+pub(crate) struct JudgeChangeInquiry<'a> {
     split: &'a Split,
     /// The job's changes to its judge when it first failed a check, if it has.
     before_fixes: Option<&'a TestChanges>,
@@ -54,7 +56,7 @@ pub(crate) struct Inquiry<'a> {
     asked: &'static [JudgePart],
 }
 
-impl<'a> Inquiry<'a> {
+impl<'a> JudgeChangeInquiry<'a> {
     pub(crate) fn new(split: &'a Split, before_fixes: Option<&'a TestChanges>, as_it_is: Vec<Reading>) -> Self {
         Self {
             split,
@@ -66,7 +68,7 @@ impl<'a> Inquiry<'a> {
     }
 
     /// The ruling that the text of the change settles before anything runs: work that has weakened tests is held.
-    pub(crate) fn by_the_text(split: &Split) -> Option<Ruling> {
+    pub(crate) fn ruling_from_text(split: &Split) -> Option<Ruling> {
         let done = split
             .offences
             .iter()
@@ -95,7 +97,7 @@ impl<'a> Inquiry<'a> {
 
     /// The ruling for when the checks cannot be run on another version. Every change to an existing judge is then taken
     /// to be needed.
-    pub(crate) fn without_runs(&self) -> Ruling {
+    pub(crate) fn ruling_without_runs(&self) -> Ruling {
         let silencing: Vec<_> = self.split.of_kinds(SILENCING).collect();
         match self.by_edited_tests() {
             Ruling::Sound if !silencing.is_empty() => Ruling::Claimed(names(&silencing)),
@@ -156,7 +158,7 @@ impl<'a> Inquiry<'a> {
         }
         // A command that fails unreadably even on the work as it is shows nothing by a comparison.
         if self.as_it_is.iter().any(|reading| reading.faults.are_unread()) {
-            return Ok(self.without_runs());
+            return Ok(self.ruling_without_runs());
         }
         if failing.is_empty() || self.is_about_the_test_files(&failing, as_it_was) {
             return Ok(Ruling::Sound);
@@ -307,7 +309,7 @@ mod tests {
         before_fixes: Option<&TestChanges>,
     ) -> (&'static str, usize) {
         let split = Split::of(edits, &Commands::default(), (&[], &TestChanges::new()), &|_| false);
-        let mut inquiry = Inquiry::new(&split, before_fixes, vec![reading(&[], 2)]);
+        let mut inquiry = JudgeChangeInquiry::new(&split, before_fixes, vec![reading(&[], 2)]);
         loop {
             let name = match inquiry.next_step() {
                 NextStep::Run(variant) => {

@@ -8,7 +8,9 @@ use super::edit::Edit;
 use crate::{
     acceptance::{is_named, is_test, is_test_folder},
     adapters::files::normal,
-    findings::shell::{self, Step},
+    findings::shell::{
+        Step, {self},
+    },
 };
 
 /// The names of files that are a tool's settings.
@@ -122,7 +124,7 @@ impl Commands {
         let mut found = Self::default();
         let mut behind = Vec::new();
         for command in commands {
-            found.named.extend(crate::acceptance::paths_named(command));
+            found.named.extend(crate::acceptance::paths_in_command(command));
             for step in shell::steps(command) {
                 let scripts = found.take(&step);
                 let is_tooling = |script: &&PathBuf| !is_test(script) || script.iter().count() == 1;

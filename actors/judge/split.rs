@@ -6,15 +6,16 @@ use super::{
     Commands, Edit,
     evasions::evasion,
     inline_tests,
-    manifests::{self, Undone},
+    manifests::{
+        Undone, {self},
+    },
     settings::is_a_fixture,
     suppressions::without_new_suppressions,
     test_cases,
 };
-use crate::model::{Variant, Version};
 use crate::{
     acceptance::{is_named, is_test, is_test_name},
-    model::{JudgePart, TestChanges},
+    model::{JudgePart, TestChanges, Variant, Version},
 };
 
 /// A file with a change to one part of the judge.

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     adapters::git,
-    findings::{Fault, Retrial},
+    findings::{FailedRuns, Fault},
     model::{Claim, Error, Result},
 };
 
@@ -57,7 +57,7 @@ pub(super) async fn retry<Run>(
     runs_if_unread: u32,
     run: impl AsyncFn() -> Result<(Run, Option<Failed>)>,
 ) -> Result<(Run, Option<Failed>)> {
-    let (mut last, mut retrial) = (first, None::<(String, Retrial)>);
+    let (mut last, mut retrial) = (first, None::<(String, FailedRuns)>);
     for _ in 1..MOST_RUNS {
         let failure = last.1.as_ref();
         // The commands run in order, so if another fails now, the one before has passed or has not been reached.
@@ -74,7 +74,12 @@ pub(super) async fn retry<Run>(
                         .iter()
                         .flat_map(|(_, ended)| ended.names()),
                 );
-                retrial = failure.map(|it| (it.run.command.clone(), Retrial::after(&it.run.command, &it.new_faults)));
+                retrial = failure.map(|it| {
+                    (
+                        it.run.command.clone(),
+                        FailedRuns::after(&it.run.command, &it.new_faults),
+                    )
+                });
             }
         }
         if !retrial

@@ -1,8 +1,6 @@
 //! The message of a landed commit. What a model says of its own checks is left out: the branch's checks say that.
 
-use crate::model::text::mentioning_nobody;
-use std::path::Path;
-use std::sync::LazyLock;
+use std::{path::Path, sync::LazyLock};
 
 use regex::Regex;
 use serde_json::Value;
@@ -12,7 +10,7 @@ use crate::{
     model::{
         BatchId, JobRecord, JobSpec, Result,
         template::{Piece, pieces},
-        text::one_line,
+        text::{defuse_mentions, one_line},
     },
 };
 
@@ -52,7 +50,7 @@ impl CommitMessage {
         let id = job.id.of_job();
         let said: Vec<_> = sentences(job.summary.as_deref().unwrap_or_default())
             .iter()
-            .map(|sentence| mentioning_nobody(sentence))
+            .map(|sentence| defuse_mentions(sentence))
             .collect();
         let fill = |piece| match piece {
             Piece::Text(text) => Some(text.to_owned()),

@@ -9,7 +9,9 @@ use super::{
     moving_the_branch::store_intents,
 };
 use crate::{
-    adapters::git::{self, BranchWork, GitContext, WorkFolder, Workspace},
+    adapters::git::{
+        BranchWork, GitContext, WorkFolder, Workspace, {self},
+    },
     checkout::{Delivered, SavedCheckout, WorkToDeliver},
     model::{ErrorCode, Result},
 };

@@ -11,7 +11,9 @@ use super::{
     own_checks::{Failed, OwnChecks, OwnResult},
 };
 use crate::{
-    adapters::git::{self, BranchWork},
+    adapters::git::{
+        BranchWork, {self},
+    },
     model::{Claim, Error, ErrorCode, JobId, Result},
     tree::{TreeFolder, View, full_disk},
 };

@@ -18,7 +18,7 @@ pub(crate) fn refuse_lost_work(
     let Some(queue) = &setup.queue else { return Ok(()) };
     let (repository, branch) = (Repository::open(&queue.root, git)?, &queue.branch);
     let refusal = |why: String| Err(ErrorCode::Preflight.because(why));
-    let landed = jobs.iter().filter(|job| job.id.try_number().is_none());
+    let landed = jobs.iter().filter(|job| !job.id.is_a_try());
     let landed: Vec<_> = landed
         .filter_map(|job| Some((&job.id, job.commit.as_deref()?)))
         .collect();

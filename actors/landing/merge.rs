@@ -3,8 +3,10 @@
 use std::path::PathBuf;
 
 use super::{Candidate, Change, Suite};
-use crate::model::text::printable;
-use crate::{adapters::git::Repository, model::Result};
+use crate::{
+    adapters::git::Repository,
+    model::{Result, text::printable},
+};
 
 /// What git made of a candidate at the chain's end.
 pub(super) enum Merge {

@@ -1,21 +1,22 @@
 //! The landing actor's vocabulary.
 
-use super::goal::{ListRequest, Listed, Tally};
-use super::own_checks::ReadOwnSettings;
-use super::{blame::EarlierFailure, planner::Grouping};
-use crate::model::{Score, ScoreClause};
-use crate::{model::Claim, tree::TreePlace};
-use std::collections::BTreeSet;
-use std::path::PathBuf;
-use tokio_util::sync::CancellationToken;
+use std::{collections::BTreeSet, path::PathBuf};
 
 use actix::Message;
 use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
 
-use super::commit_message::CommitMessage;
+use super::{
+    blame::EarlierFailure,
+    commit_message::CommitMessage,
+    goal::{ListRequest, Listed, Tally},
+    own_checks::ReadOwnSettings,
+    planner::Grouping,
+};
 use crate::{
     adapters::artifacts::AttemptDir,
-    model::{CanaryRecord, CanaryResult, Check, JobId, QueueConfig},
+    model::{CanaryRecord, CanaryResult, Check, Claim, JobId, QueueConfig, Score, ScoreClause},
+    tree::TreePlace,
 };
 
 /// What the lander knows a candidate by.

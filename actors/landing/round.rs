@@ -15,7 +15,9 @@ use super::{
     suite::{Suite, SuiteRequest, SuiteRun},
 };
 use crate::{
-    adapters::git::{self, WorkFolder, Workspace},
+    adapters::git::{
+        WorkFolder, Workspace, {self},
+    },
     findings::KnownFailures,
     model::{
         Check, Error, Result,

@@ -3,10 +3,12 @@
 use std::{collections::HashMap, path::Path};
 
 use super::{chain::Chain, messages::LanderUpdate, round::Round};
-use crate::adapters::{git, lock::Lock};
-use crate::model::{
-    Check, Measurements, Result, ScoreChange, ScoreClause, score_in,
-    text::{one_line, tail},
+use crate::{
+    adapters::{git, lock::Lock},
+    model::{
+        Check, Measurements, Result, ScoreChange, ScoreClause, score_in,
+        text::{one_line, tail},
+    },
 };
 
 /// The scores that have been seen never to vary, by their command, their folder and the commit that they were run on.

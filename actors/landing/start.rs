@@ -11,17 +11,19 @@ use super::{
 use crate::{
     adapters::{
         artifacts::StateDir,
-        git::{self, OLDEST as OLDEST_GIT, Repository},
+        git::{
+            OLDEST as OLDEST_GIT, Repository, {self},
+        },
         lock::Lock,
         store::Store,
     },
+    findings::KnownFailures,
     model::{
-        BatchId, Error, ErrorCode, IoContext, QueueConfig, QueueSetup, Result,
+        BatchId, Check, Error, ErrorCode, IoContext, QueueConfig, QueueSetup, Result,
         text::{digest, some_of},
     },
     tree::remove_shared,
 };
-use crate::{findings::KnownFailures, model::Check};
 
 fn refusal(message: String) -> Error {
     ErrorCode::Preflight.because(message)

@@ -1,8 +1,9 @@
 //! Runs a queue's `prepare`, `setup` and `checks` on a commit, in a tree kept for that.
 
-use crate::model::{Check, Error};
-use std::path::Path;
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use tokio_util::sync::CancellationToken;
 
@@ -14,12 +15,14 @@ use crate::{
     acceptance::CommandRun,
     adapters::{
         blocking, files,
-        git::{self, GitContext, Repository},
+        git::{
+            GitContext, Repository, {self},
+        },
         process::{Launcher, ProcessTag, sweep},
     },
     findings::KnownFailures,
-    model::{BatchSetup, ErrorCode, QueueConfig, QueueSetup, Result, text::digest},
-    plan::Settings,
+    model::{BatchSetup, Check, Error, ErrorCode, QueueConfig, QueueSetup, Result, text::digest},
+    settings::Settings,
     tree::{Filling, Keep, TreeFolder, TreePlace, View, full_disk},
     worker::{CheckInputs, Executor, PrepareOutcome, Runner, Workplace, prepare_once},
 };

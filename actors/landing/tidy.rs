@@ -13,7 +13,7 @@ use crate::{
     },
     checkout::SavedCheckout,
     model::{BatchRecord, BatchSetup, ErrorCode, JobRecord, QueueSetup, Result, Try, text::some_of},
-    plan::Settings,
+    settings::Settings,
     tree::{TreePlace, remove_shared},
 };
 
@@ -146,7 +146,7 @@ impl<'a> BatchFolders<'a> {
                 .filter_map(|one| one.worktree)
                 .any(|it| self.folder(it).path.exists());
             // A job shows the branch of the try that counts. Those of the others were never meant to land.
-            let is_lacking = match job.latest().branch.as_ref().filter(|_| job.id.try_number().is_none()) {
+            let is_lacking = match job.latest().branch.as_ref().filter(|_| !job.id.is_a_try()) {
                 None => false,
                 Some(branch) if self.setup.queue.is_some() => self.is_beyond(branch, &heads, &tips)?,
                 Some(_) => self

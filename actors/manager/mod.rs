@@ -12,14 +12,12 @@ mod review;
 use std::sync::Arc;
 
 use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, Recipient, SpawnHandle, WrapFuture};
-use serde_json::json;
-use tokio::sync::{mpsc, oneshot};
-
-pub use review::{FailedJob, Proposer, Review};
-
 pub(crate) use gate::{Grant, GrantFacts, RecoveryLeft, Ruling, StoredState, gate, is_repairable};
 pub(crate) use messages::{ManagerRequest, ManagerUpdate};
 pub(crate) use review::by_cause;
+pub use review::{FailedJob, Proposer, Review};
+use serde_json::json;
+use tokio::sync::{mpsc, oneshot};
 
 use self::reply::Entry;
 use crate::{
@@ -159,18 +157,16 @@ impl Manager {
     /// Asks the manager's model: waits for a permit, and then starts an attempt whose prompt is the review as JSON.
     fn ask_model(&mut self, review: &Review, ctx: &mut Context<Self>) {
         let (spec, host) = match &self.wiring.chat {
-            Ok(Chat { spec, host }) => (
-                AttemptSpec {
-                    prompt: format!("{:#}", json!(review)),
-                    ..spec.clone()
-                },
-                host.clone(),
-            ),
+            Ok(Chat { spec, host }) => {
+                let mut spec = spec.clone();
+                spec.brief.prompt = format!("{:#}", json!(review));
+                (spec, host.clone())
+            }
             Err(why) => return self.conclude(Err(why.clone()), ctx),
         };
-        let lane = spec.throttle.enabled.then(|| Lane {
-            model: spec.model.to_string(),
-            config: spec.throttle,
+        let lane = spec.settings.throttle.enabled.then(|| Lane {
+            model: spec.settings.model.to_string(),
+            config: spec.settings.throttle,
         });
         let (permit, answer) = Permit::ask(
             &self.wiring.shared_services.throttle,

@@ -1,11 +1,11 @@
-//! One run of one pi child, and how it was judged.
+//! One attempt at a job: its cause, its checks, its verdict, and how its time was spent.
 
 use std::path::PathBuf;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{AttemptId, FailureKind, HeldWork, JobReport, JobState, Lap, Usage, json_name::display_as_json};
+use super::{AttemptId, FailureKind, HeldWork, JobReport, JobState, Usage, written::display_as_json};
 
 /// The record of one attempt: the content of its `attempt.json`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -194,4 +194,57 @@ impl Question {
             .find(|choice| choice.eq_ignore_ascii_case(answer))
             .or_else(by_number)
     }
+}
+
+/// What an attempt is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Phase {
+    /// The attempt's folder is prepared, and pi starts.
+    Starting,
+    /// The attempt waits for a permit or for a person.
+    Waiting,
+    /// The attempt waits for the model, or reads its reply.
+    Model,
+    /// A tool runs.
+    Tool,
+    /// pi exits, and the work is checked.
+    Checks,
+}
+
+display_as_json!(Phase);
+
+/// Time that an attempt spent in one phase.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Lap {
+    /// What it was doing.
+    pub phase: Phase,
+    /// How many milliseconds the phase took.
+    pub ms: u64,
+}
+
+impl Lap {
+    #[doc(hidden)]
+    pub fn new(phase: Phase, ms: u64) -> Self {
+        Self { phase, ms }
+    }
+}
+
+/// One model call or tool call, with when it began and ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Step {
+    pub kind: StepKind,
+    pub from: Timestamp,
+    pub to: Timestamp,
+    pub failed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum StepKind {
+    /// A model call, with what it cost.
+    Model(Usage),
+    /// A tool call, with the tool's name.
+    Tool(String),
 }

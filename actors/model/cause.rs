@@ -1,8 +1,10 @@
-//! Groups failed jobs by the cause of their failure.
+//! Groups failures by their cause, whatever times, paths and numbers their messages have.
 
-use std::{cmp::Reverse, collections::HashMap};
+use std::{borrow::Cow, cmp::Reverse, collections::HashMap, sync::LazyLock};
 
-use super::{FailureKind, JobId, JobStatus, text::has_apart};
+use regex::Regex;
+
+use super::{FailureKind, JobId, JobStatus, text::contains_as_word};
 
 /// The cause of a job's failure, in a form that is equal for two jobs that failed in the same way.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -43,7 +45,7 @@ pub fn group_by_cause<T>(failed: impl IntoIterator<Item = T>, cause: impl Fn(&T)
 /// A reason without what differs from job to job: its own id, paths, and long ids such as a request's.
 fn common_reason(reason: &str, job: &JobId) -> String {
     let is_particular = |word: &str| {
-        has_apart(word, job.as_str())
+        contains_as_word(word, job.as_str())
             || word.contains('/')
             || word.len() > 15 && word.contains(|c: char| c.is_ascii_digit())
     };
@@ -52,6 +54,29 @@ fn common_reason(reason: &str, job: &JobId) -> String {
         .filter(|word| !is_particular(word))
         .collect::<Vec<_>>()
         .join(" ")
+}
+
+/// The text with each duration, time, date, address, process id, port and temporary path replaced by one mark.
+pub fn without_volatile_text(text: &str) -> Cow<'_, str> {
+    static VOLATILE: LazyLock<Regex> = LazyLock::new(|| {
+        let kinds = [
+            r"[0-9]{4}-[0-9]{2}-[0-9]{2}",
+            r"[0-9]{1,2}:[0-9]{2}:[0-9]{2}(?:[.,][0-9]+)?",
+            r" *(?:[0-9]+m ?)?[0-9]+(?:\.[0-9]+)? ?(?:[nuµm]?s|secs?|seconds?|milliseconds?)(?-u:\b)",
+            r"duration_ms:? [0-9.]+",
+            r"0x[0-9a-fA-F]{6,}",
+            r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}",
+            r"(?:(?:pid|PID|[Ss]eed)[ =:]+|\(node:|' \()[0-9]+",
+            r"(?:localhost|127\.0\.0\.1):[0-9]{5}",
+            r"/(?:pytest-[0-9]+|\.?tmp[.\-]?[A-Za-z0-9_]{6,})",
+        ];
+        Regex::new(&kinds.join("|")).expect("a valid regex")
+    });
+    if text.bytes().any(|byte| byte.is_ascii_digit()) {
+        VOLATILE.replace_all(text, "…")
+    } else {
+        Cow::Borrowed(text)
+    }
 }
 
 #[cfg(test)]
@@ -110,5 +135,17 @@ mod tests {
             .map(|jobs| jobs.iter().map(|job| job.0).collect())
             .collect();
         assert_eq!(ids, ["df", "c", "e", "ab"]);
+    }
+
+    #[test]
+    fn two_runs_are_alike_unless_they_say_something_else() {
+        let alike = |one, other| without_volatile_text(one) == without_volatile_text(other);
+        assert!(alike("1 failed in 0.05s", "1 failed in 12.50s") && alike("[   0.9s]", "[  10.0s]"));
+        assert!(alike("at 2026-01-02T09:10:11.5Z", "at 2026-01-03T10:00:00.25Z"));
+        assert!(
+            alike("<A at 0x7fe082181890>", "<A at 0x7f51eb5804d0>")
+                && alike("'a' (29613) panicked", "'a' (7) panicked")
+        );
+        assert!(!alike("2 failed in 0.05s", "1 failed in 0.05s") && !alike("a.py:3: 5 strings", "a.py:3: 4 strings"));
     }
 }

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::without_volatile_text;
 use serde::{Deserialize, Serialize};
 
 use super::{
     Check, JobId,
-    text::{digest, has_apart, head, one_line},
+    text::{contains_as_word, digest, head, one_line},
 };
+use crate::without_volatile_text;
 
 /// A command counts as broken once this many jobs have failed it in the same way.
 const FAILURES_OF_A_BROKEN_COMMAND: usize = 3;
@@ -33,7 +33,11 @@ impl CommandResult {
     /// Sums up how the command ended. `particulars` are the texts that differ from job to job, and are left out of the
     /// comparison: the job's id, the values of its row and its folders.
     pub fn new(command: &str, check: &Check, missing_program: Option<&str>, particulars: &[String]) -> Self {
-        let is_particular = |word: &str| particulars.iter().any(|it| !it.is_empty() && has_apart(word, it));
+        let is_particular = |word: &str| {
+            particulars
+                .iter()
+                .any(|it| !it.is_empty() && contains_as_word(word, it))
+        };
         let shape: Vec<_> = command
             .split_whitespace()
             .map(|word| if is_particular(word) { "" } else { word })

@@ -1,10 +1,10 @@
-//! The settings, with every layer applied. `config/default.toml` has the defaults.
+//! The settings' tables, and their built-in defaults.
 
-use super::Budget;
 use std::{
     collections::BTreeMap,
     num::{NonZeroU32, NonZeroU64, NonZeroUsize},
     path::PathBuf,
+    sync::LazyLock,
 };
 
 use schemars::JsonSchema;
@@ -12,8 +12,8 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 
 use super::{
-    Contract, FailureKind, Notify, SandboxConfig, ServeConfig, Size, Span, TemporalConfig, Usage, built_in::built_in,
-    json_name::display_as_json,
+    Budget, Contract, FailureKind, Notify, SandboxConfig, ServeConfig, Size, Span, TemporalConfig, Usage,
+    written::display_as_json,
 };
 
 /// The settings of pi-actors.
@@ -152,7 +152,7 @@ pub struct WorkerConfig {
 /// Stands for a variable's value in the JSON Schema: a text, a number or a boolean.
 struct Scalar;
 
-super::written_as!(Scalar, {"type": ["string", "number", "boolean"]});
+super::impl_json_schema!(Scalar, {"type": ["string", "number", "boolean"]});
 
 /// Reads `worker.env`, and turns each number and boolean into text.
 fn scalars_as_text<'de, D: Deserializer<'de>>(from: D) -> Result<Variables, D::Error> {
@@ -463,4 +463,16 @@ pub enum OnCrash {
 pub struct ShellConfig {
     /// A shell job that runs this long gets a watch on its log.
     pub watch_after: Option<Span>,
+}
+
+/// The content of `config/default.toml`.
+pub static DEFAULTS: LazyLock<Value> =
+    LazyLock::new(|| toml::from_str(include_str!("../../config/default.toml")).expect("config/default.toml is TOML"));
+
+/// One table or key of the defaults, for a batch that was stored before it existed.
+pub(super) fn built_in<T: de::DeserializeOwned>(key: &str) -> T {
+    let value = key.split('.').try_fold(&*DEFAULTS, |table, part| table.get(part));
+    value
+        .and_then(|value| serde_json::from_value(value.clone()).ok())
+        .expect("config/default.toml has the key")
 }

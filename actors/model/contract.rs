@@ -153,7 +153,7 @@ impl Contract {
     }
 
     /// Whether the contract is to be checked before the job begins, and could then show that the work is already done.
-    pub fn may_be_met(&self) -> bool {
+    pub fn can_skip_if_met(&self) -> bool {
         let needs_a_model = self.needs_report()
             || !self.required_output_regex.is_empty()
             || self.min_worker_log_bytes.is_some_and(|size| size.0 > 0);

@@ -1,10 +1,14 @@
-//! What a user can tell a batch. A control is stored first, so it holds whether or not the batch is running.
+//! What a person can tell a batch: controls, amendments, words for a job, and marks on the changes that they have read.
+
+use std::{num::NonZeroUsize, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
-use std::num::NonZeroUsize;
-
-use super::{Amendment, JobId, JobKind, JobSpec, JobState, OperationKind, text::some_of};
+use super::{
+    BatchSetup, Contract, JobId, JobKind, JobSpec, JobState, OperationKind, RowTemplates, text::some_of,
+    written::display_as_json,
+};
 
 /// An order from the user to a batch.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -166,4 +170,135 @@ impl Move {
             Self::Next => matches!(state, JobState::Queued | JobState::Parked),
         }
     }
+}
+
+/// The checks and prompts that replace a stored batch's, and the record of where they came from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Amendment {
+    /// The jobs whose contract or prompt differs, in plan order.
+    pub jobs: Vec<JobSpec>,
+    /// The new `queue.prepare`.
+    #[serde(default)]
+    pub prepare: Vec<String>,
+    /// The new `queue.setup`.
+    pub setup: Vec<String>,
+    /// The new `queue.checks`.
+    pub checks: Vec<String>,
+    /// The new `acceptanceDefaults`, with every layer applied. Jobs that are added later get these.
+    pub defaults: Contract,
+    /// The `acceptanceDefaults` table as the plan wrote it, which a rerun needs.
+    pub written_defaults: Option<Value>,
+    pub rows: Option<RowTemplates>,
+    pub source: Option<PlanSource>,
+    #[serde(default)]
+    pub flag_checks: FlagChecks,
+    /// The prefixes that the new prompts share, for the provider's cache.
+    #[serde(default)]
+    pub shared_starts: Vec<super::SharedPrefix>,
+}
+
+/// The checks that `--check`, `--only` and `--branch-check` gave. They are in no plan file.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct FlagChecks {
+    pub commands: Vec<String>,
+    pub allowed_write_paths: Vec<String>,
+    pub branch_checks: Vec<String>,
+}
+
+impl FlagChecks {
+    /// Lays these lists over the earlier ones. An empty list leaves the earlier one in place.
+    pub fn over(&self, earlier: &Self) -> Self {
+        let newest = |new: &Vec<String>, old: &Vec<String>| if new.is_empty() { old.clone() } else { new.clone() };
+        Self {
+            commands: newest(&self.commands, &earlier.commands),
+            allowed_write_paths: newest(&self.allowed_write_paths, &earlier.allowed_write_paths),
+            branch_checks: newest(&self.branch_checks, &earlier.branch_checks),
+        }
+    }
+}
+
+/// The path of a plan's file, and a digest of its text.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PlanSource {
+    pub path: PathBuf,
+    pub digest: u64,
+}
+
+impl Amendment {
+    /// Writes the amendment into the batch's setup. The caller replaces the jobs themselves.
+    pub fn apply_to(&self, batch: &mut BatchSetup) {
+        batch.flag_checks = self.flag_checks.clone();
+        for start in &self.shared_starts {
+            if !batch.shared_starts.contains(start) {
+                batch.shared_starts.push(*start);
+            }
+        }
+        if let Some(tables) = batch.plan_tables.as_object_mut() {
+            tables.retain(|key, _| key != "acceptanceDefaults");
+        }
+        batch.settings.acceptance_defaults = self.defaults.clone();
+        if let Some(defaults) = &self.written_defaults {
+            batch.plan_tables["acceptanceDefaults"] = defaults.clone();
+        }
+        if batch.queue.is_some() {
+            (batch.settings.queue.setup, batch.settings.queue.checks) = (self.setup.clone(), self.checks.clone());
+            batch.settings.queue.prepare.clone_from(&self.prepare);
+            batch.plan_tables["queue"]["prepare"] = json!(self.prepare);
+            batch.plan_tables["queue"]["setup"] = json!(self.setup);
+            batch.plan_tables["queue"]["checks"] = json!(self.checks);
+        }
+        if let (Some(stored), Some(new)) = (&mut batch.rows, &self.rows) {
+            stored.acceptance.clone_from(&new.acceptance);
+            stored.prompt.clone_from(&new.prompt);
+        }
+        batch.source.clone_from(&self.source);
+    }
+}
+
+/// One thing that the user has told a job. Every later attempt of the job is given all of them, whatever its cause.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Instruction {
+    pub kind: InstructionKind,
+    pub text: String,
+}
+
+/// How the user gave an instruction: with `answer`, `revise` or `steer`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum InstructionKind {
+    Answer { question: String },
+    Revision,
+    Steering,
+}
+
+impl Instruction {
+    /// Whether the job may succeed only after a model has worked with this instruction. Steering is advice for whatever
+    /// work is still to come, so it starts no attempt.
+    pub fn needs_an_attempt(&self) -> bool {
+        self.kind != InstructionKind::Steering
+    }
+}
+
+/// How far a person has got with one change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ReviewMark {
+    Read,
+    Accepted,
+    Rejected,
+    /// The person has asked for a revision.
+    Revised,
+}
+
+display_as_json!(ReviewMark);
+
+/// A mark on a job's change. The mark holds only until the job makes another attempt.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MarkedChange {
+    pub job: JobId,
+    /// How many attempts the job had made when its change was marked.
+    pub attempts: u32,
+    pub mark: ReviewMark,
 }

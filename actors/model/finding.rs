@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::json_name::display_as_json;
+use super::written::display_as_json;
 
 /// The result of one of the doctor's checks of a set-up.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

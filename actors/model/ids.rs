@@ -72,7 +72,12 @@ impl JobId {
         Self(format!("{self}+{number}").into())
     }
 
-    /// The try's number, if this is the id of a try.
+    #[doc(hidden)]
+    pub fn is_a_try(&self) -> bool {
+        self.try_number().is_some()
+    }
+
+    /// The number of the try that this id names, counting from 1.
     #[doc(hidden)]
     pub fn try_number(&self) -> Option<usize> {
         self.0.split_once('+')?.1.parse().ok()

@@ -1,4 +1,4 @@
-//! A job as the plan defines it, with its templates filled in.
+//! A job's definition, the templates that make jobs from rows, and a job's result.
 
 use std::{collections::BTreeMap, path::PathBuf};
 
@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{BatchId, Contract, JobId};
+use super::{BatchId, Contract, JobId, JobStatus, ReportData, text::digest};
 
 /// The definition of one job. Its JSON is a valid entry of a plan's `jobs`, apart from `earlier`, `repairs` and
 /// `foundBy`.
@@ -78,7 +78,7 @@ impl JobSpec {
 
     /// Whether another job's `after` can name this job. The manager's repair jobs and a job's tries cannot be named.
     pub fn can_be_awaited(&self) -> bool {
-        self.repairs.is_none() && self.id.try_number().is_none()
+        self.repairs.is_none() && !self.id.is_a_try()
     }
 }
 
@@ -87,7 +87,7 @@ impl JobSpec {
 #[serde(try_from = "u64")]
 pub struct BestOf(pub u8);
 
-super::written_as!(BestOf, {"type": "integer", "minimum": 1, "maximum": 8});
+super::impl_json_schema!(BestOf, {"type": "integer", "minimum": 1, "maximum": 8});
 
 impl Default for BestOf {
     fn default() -> Self {
@@ -141,4 +141,66 @@ pub enum AfterMode {
     #[default]
     Succeeded,
     Finished,
+}
+
+/// A job's whole summary and its report's `data`. When it is stored, a part that is `None` keeps what an earlier
+/// attempt gave.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct JobResult {
+    pub summary: Option<String>,
+    pub data: Option<ReportData>,
+}
+
+impl JobResult {
+    /// Puts the whole summary and the data into a job's status.
+    pub fn complete(self, status: JobStatus) -> JobStatus {
+        JobStatus {
+            summary: self.summary,
+            data: self.data,
+            ..status
+        }
+    }
+}
+
+/// The templates from which jobs are made while a batch runs, once a job has found their rows.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RowTemplates {
+    /// The job that finds the rows.
+    pub from: JobId,
+    pub max_rows: usize,
+    pub batch_name: String,
+    pub prompt: String,
+    pub name: Option<String>,
+    pub cwd: Option<String>,
+    pub acceptance: Option<Contract>,
+    pub metadata: Option<Value>,
+    pub best_of: BestOf,
+    pub pick: Pick,
+}
+
+/// A prefix that several prompts share, known by its length and its digest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SharedPrefix {
+    pub bytes: usize,
+    pub digest: u64,
+}
+
+impl SharedPrefix {
+    pub fn of(text: &str) -> Self {
+        Self {
+            bytes: text.len(),
+            digest: digest(text),
+        }
+    }
+
+    /// The longest of `starts` that the prompt begins with.
+    pub fn longest(starts: &[Self], prompt: &str) -> Option<Self> {
+        let begins = |start: &&Self| {
+            prompt
+                .get(..start.bytes)
+                .is_some_and(|text| digest(text) == start.digest)
+        };
+        starts.iter().filter(begins).max_by_key(|start| start.bytes).copied()
+    }
 }

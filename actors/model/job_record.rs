@@ -281,7 +281,7 @@ impl JobRecord {
     pub const LONGEST_SUMMARY: usize = 2000;
 
     pub fn new(job: &JobSpec, model: String) -> Self {
-        let phase = if job.id.try_number().is_some() {
+        let phase = if job.id.is_a_try() {
             TryPhase::Dormant
         } else {
             TryPhase::Queued
@@ -524,9 +524,7 @@ impl JobRecord {
         let (reason, finished_at) = match &self.phase {
             JobPhase::Trying => (latest.setback.clone(), None),
             JobPhase::Succeeded(at) => (None, Some(*at)),
-            JobPhase::Cancelled(at) if self.id.try_number().is_some() => {
-                (Some("it was no longer needed".into()), Some(*at))
-            }
+            JobPhase::Cancelled(at) if self.id.is_a_try() => (Some("it was no longer needed".into()), Some(*at)),
             JobPhase::Cancelled(at) if !self.rejected.is_empty() => match &self.rejected_because {
                 Some(why) => (Some(format!("the user rejected it: {why}")), Some(*at)),
                 None => (Some("the user rejected it".into()), Some(*at)),

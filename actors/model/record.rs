@@ -1,4 +1,4 @@
-//! What the store keeps of a batch: how it was set up, its status, and the counters behind that.
+//! What the store keeps of a batch: its setup, its record, and the operations that wait for its lander.
 
 use std::{
     collections::BTreeMap,
@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    BatchId, BatchState, BatchStatus, CanaryRecord, CommandHealth, Concurrency, Config, JobId, Operation, PlanSource,
-    Reviews, RowTemplates, Thinking,
+    BatchId, BatchState, BatchStatus, CanaryRecord, CommandHealth, Concurrency, Config, JobId, PlanSource, Reviews,
+    RowTemplates, Thinking,
 };
 
 /// What a batch was started with. Only the options of `resume`, and `queue amend`, change it.
@@ -76,7 +76,7 @@ pub struct BatchSetup {
     pub columns: Vec<String>,
     /// The prefixes that the jobs' prompts share, for the provider's cache.
     #[serde(default)]
-    pub shared_starts: Vec<super::SharedStart>,
+    pub shared_starts: Vec<super::SharedPrefix>,
     /// The paths that the plan's templates name, if the batch runs an issue. Jobs may read these, and none that the
     /// issue names.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -339,3 +339,64 @@ pub struct Incident {
     /// The manager's reviews of the incident. It is `None` once the incident is closed.
     pub reviews: Option<Reviews>,
 }
+
+/// A task for the lander that is not the landing of a job's work.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Operation {
+    pub kind: OperationKind,
+    /// The commits that the lander has set out to put on the branch, as in a job's [`Landing`](super::Landing).
+    pub intents: Vec<String>,
+    /// The user's reason for a rejection.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub why: Option<String>,
+}
+
+/// The tasks that the lander has besides landing jobs' work.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OperationKind {
+    /// Takes the job's commits off the branch.
+    Reject(JobId),
+    /// Joins the newest base into the branch.
+    Sync,
+    /// Runs the checks on the tip, in a tree with no build output.
+    LastCheck,
+    /// Runs a goal's autofix, and lands what it changes.
+    Autofix,
+    /// Lists a goal's findings on the tip, and makes the next round's jobs of them.
+    ListFindings,
+}
+
+impl Operation {
+    pub fn new(kind: OperationKind) -> Self {
+        Self {
+            kind,
+            intents: Vec::new(),
+            why: None,
+        }
+    }
+}
+
+impl std::fmt::Display for OperationKind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Reject(job) => write!(f, "reject {job}"),
+            Self::Sync => f.write_str("queue sync"),
+            Self::LastCheck => f.write_str("the last check"),
+            Self::Autofix => f.write_str("the autofix"),
+            Self::ListFindings => f.write_str("the listing of the findings"),
+        }
+    }
+}
+
+/// What a file is to hold for one run of the checks.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Version {
+    /// The file is as the job found it. A file that the job added is removed.
+    AsItWas,
+    /// The file holds this text.
+    Text(String),
+}
+
+/// The files that differ from the job's work for one run, from the tree's root.
+pub type Variant = BTreeMap<PathBuf, Version>;

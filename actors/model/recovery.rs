@@ -1,9 +1,9 @@
 //! What the manager is asked about, what it may propose, and what became of that.
 
-use crate::text::one_line;
 use serde::{Deserialize, Serialize};
 
 use super::JobId;
+use crate::text::one_line;
 
 /// All that a manager can ask for. The gate decides whether it happens.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

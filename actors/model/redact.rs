@@ -51,7 +51,7 @@ pub fn redact(text: &str) -> String {
 }
 
 /// Redacts the text as `redact` does, and also removes the secret values that these variables hold.
-pub fn redact_knowing(text: &str, environment: &BTreeMap<OsString, OsString>) -> String {
+pub fn redact_with_environment(text: &str, environment: &BTreeMap<OsString, OsString>) -> String {
     static NAME: LazyLock<Regex> = LazyLock::new(|| Regex::new(&format!("(?i){NAMES}|key$")).expect("a valid regex"));
     let mut found = Vec::new();
     for (name, value) in environment {
@@ -110,7 +110,11 @@ mod tests {
             "OTEL_EXPORTER_OTLP_HEADERS",
         ] {
             let environment = [("A_PAT".into(), "hunter".into()), (name.into(), "hunter2".into())].into();
-            assert_eq!(redact_knowing("got hunter2", &environment), "got [redacted]", "{name}");
+            assert_eq!(
+                redact_with_environment("got hunter2", &environment),
+                "got [redacted]",
+                "{name}"
+            );
         }
     }
 

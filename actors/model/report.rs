@@ -4,11 +4,13 @@ use std::{fmt, sync::Arc};
 
 use serde::{
     Deserialize, Deserializer, Serialize,
-    de::{self, DeserializeOwned, DeserializeSeed, MapAccess, SeqAccess, Visitor},
+    de::{
+        DeserializeOwned, DeserializeSeed, MapAccess, SeqAccess, Visitor, {self},
+    },
 };
 use serde_json::value::RawValue;
 
-use super::json_name::display_as_json;
+use super::written::display_as_json;
 
 /// The arguments of `job_report`, or the content of `job-report.json`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,10 +1,10 @@
-//! The `sandbox` table: what the kernel keeps a job from reading, writing and reaching.
+//! The `sandbox` table, and the destinations on the network that it names.
+
+use std::{fmt, net::IpAddr, str::FromStr};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::Value;
-
-use super::Destination;
 
 /// The `sandbox` table: what jobs may read, write and reach.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -43,7 +43,7 @@ pub enum WantedMechanism {
     Landlock,
     Seatbelt,
 }
-super::json_name::display_as_json!(WantedMechanism);
+super::written::display_as_json!(WantedMechanism);
 
 /// The values of `sandbox.network`, from the narrowest to the widest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,7 +52,7 @@ pub enum NetworkAccess {
     Public,
     Whole,
 }
-super::written_as!(NetworkAccess, {"enum": ["public", true, false]});
+super::impl_json_schema!(NetworkAccess, {"enum": ["public", true, false]});
 
 impl Serialize for NetworkAccess {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
@@ -77,7 +77,7 @@ impl<'de> Deserialize<'de> for NetworkAccess {
 impl SandboxConfig {
     /// The default table, for a batch that was stored without one.
     pub fn built_in() -> Self {
-        super::built_in::built_in("sandbox")
+        super::config::built_in("sandbox")
     }
 
     /// Tightens a host's own sandbox with what a batch forbids: its hidden paths, and its lack of a network.
@@ -92,5 +92,133 @@ impl SandboxConfig {
                 .retain(|own| batch.allow.iter().any(|allowed| allowed.covers(own)));
         }
         tightened
+    }
+}
+
+/// A host or a domain that jobs may reach, on one port or on any.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Destination {
+    /// A name in lower case, an address, or `*.` and a domain.
+    pub host: String,
+    pub port: Option<u16>,
+}
+super::impl_json_schema!(Destination, {"type": "string", "examples": ["example.com", "*.example.com", "localhost:5432"]});
+
+impl Destination {
+    /// Makes a destination whose host is spelt in one standard way, however a URL or a person wrote it.
+    pub fn new(host: &str, port: Option<u16>) -> Self {
+        let name = host.trim_matches(['[', ']']).trim_end_matches('.').to_ascii_lowercase();
+        let host = match name.parse::<IpAddr>() {
+            Ok(address) => address.to_canonical().to_string(),
+            Err(_) => name,
+        };
+        Self { host, port }
+    }
+
+    /// The server that a URL names.
+    pub fn of_url(url: &url::Url) -> Option<Self> {
+        Some(Self::new(url.host_str()?, url.port_or_known_default()))
+    }
+
+    pub fn is_localhost(&self) -> bool {
+        ["localhost", "127.0.0.1", "::1"].contains(&self.host.as_str())
+    }
+
+    /// Whether this entry allows the other destination.
+    pub fn covers(&self, other: &Self) -> bool {
+        let is_its_host = match self.host.strip_prefix('*') {
+            Some(domain) => other.host.ends_with(domain),
+            None => self.host == other.host || self.is_localhost() && other.is_localhost(),
+        };
+        is_its_host && (self.port.is_none() || self.port == other.port)
+    }
+}
+
+impl FromStr for Destination {
+    type Err = String;
+
+    fn from_str(written: &str) -> Result<Self, String> {
+        let refusal = || format!("`{written}` is not a host, *.domain or host:port");
+        let text = written.trim();
+        let (host, port) = match text.rsplit_once(':') {
+            Some((host, port)) if text.parse::<IpAddr>().is_err() && !text.ends_with(']') => {
+                let port = port.parse().ok().filter(|port| *port != 0);
+                (host, Some(port.ok_or_else(refusal)?))
+            }
+            _ => (text, None),
+        };
+        let destination = Self::new(host, port);
+        let name = destination.host.strip_prefix("*.").unwrap_or(&destination.host);
+        let is_a_name = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+        if !is_a_name && destination.host.parse::<IpAddr>().is_err() {
+            return Err(refusal());
+        }
+        if destination.is_localhost() && port.is_none() {
+            return Err(format!("`{written}` needs a port, as in localhost:5432"));
+        }
+        Ok(destination)
+    }
+}
+
+impl TryFrom<String> for Destination {
+    type Error = String;
+
+    fn try_from(written: String) -> Result<Self, String> {
+        written.parse()
+    }
+}
+
+impl From<Destination> for String {
+    fn from(destination: Destination) -> Self {
+        destination.to_string()
+    }
+}
+
+impl fmt::Display for Destination {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.port {
+            None => f.write_str(&self.host),
+            Some(port) if self.host.contains(':') => write!(f, "[{}]:{port}", self.host),
+            Some(port) => write!(f, "{}:{port}", self.host),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_covers_its_host_or_its_domain_on_its_port() {
+        for (entry, asked, expected) in [
+            ("Example.com", "example.com.:443", true),
+            ("example.com", "a.example.com:443", false),
+            ("*.example.com", "a.b.example.com:80", true),
+            ("*.example.com", "badexample.com:80", false),
+            ("example.com:8443", "example.com:443", false),
+            ("localhost:5432", "[::1]:5432", true),
+            ("10.0.0.7", "[::ffff:10.0.0.7]:1", true),
+            ("fd00::1", "[fd00:0::1]:80", true),
+        ] {
+            let [entry, asked] = [entry, asked].map(|text| text.parse::<Destination>().unwrap());
+            assert_eq!(entry.covers(&asked), expected, "{entry} and {asked}");
+        }
+    }
+
+    #[test]
+    fn what_is_no_destination_is_refused() {
+        for written in [
+            "",
+            "*",
+            "https://example.com",
+            "example.com/x",
+            "a:0",
+            "a:99999",
+            "localhost",
+            "a*.com",
+        ] {
+            assert!(written.parse::<Destination>().is_err(), "{written}");
+        }
     }
 }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{CommandLine, CostBudget, Span, WatchSpec, built_in::built_in};
+use super::{CommandLine, CostBudget, Span, WatchSpec, config::built_in};
 
 /// The `serve` table: the work that `serve` starts by itself.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -117,7 +117,7 @@ pub enum Channel {
     Webhook,
 }
 
-super::json_name::display_as_json!(Channel);
+super::written::display_as_json!(Channel);
 
 /// The cost, over the last 24 hours, of all the work that `serve` has started.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]

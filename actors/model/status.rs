@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{
     BatchId, Decision, Estimate, JobId, JobRecord, ModelTally, Proof, ProviderTrouble, ReportData, Usage,
-    json_name::display_as_json,
+    written::display_as_json,
 };
 
 display_as_json!(BatchState, PauseReason, JobState, FailureKind, WaitingFor);
@@ -133,7 +133,7 @@ impl BatchStatus {
     /// not counted, and neither is a try.
     #[doc(hidden)]
     pub fn count_success(&mut self, job: &JobRecord, by: isize) {
-        if let Some(proof) = job.proof().filter(|_| job.id.try_number().is_none()) {
+        if let Some(proof) = job.proof().filter(|_| !job.id.is_a_try()) {
             let counts = [
                 self.proofs.entry(proof).or_default(),
                 &mut self.models.entry(job.latest().model.clone()).or_default().successes,
@@ -536,7 +536,7 @@ pub enum FailureKind {
 impl FailureKind {
     /// Whether the failure lies in the model's work, so that a stronger model might have avoided it.
     #[doc(hidden)]
-    pub fn is_the_works(self) -> bool {
+    pub fn is_caused_by_the_work(self) -> bool {
         matches!(
             self,
             Self::AcceptanceFailed | Self::WorkerIncomplete | Self::WorkerStalled | Self::ProtocolError
@@ -545,7 +545,7 @@ impl FailureKind {
 
     /// Whether the failure is the provider's, and may be gone once the provider has recovered.
     #[doc(hidden)]
-    pub fn may_pass_with_the_provider(self) -> bool {
+    pub fn is_transient_provider_failure(self) -> bool {
         matches!(self, Self::ProviderTransient | Self::ProviderStalled)
     }
 }

@@ -62,7 +62,7 @@ pub fn tail(text: &str, max: usize) -> String {
 
 /// The text with a space of no width inside each mention and each reference to an issue, so that a forge neither
 /// notifies that person nor closes that issue. Markdown's escapes would not do, since GitHub looks after they are gone.
-pub fn mentioning_nobody(text: &str) -> String {
+pub fn defuse_mentions(text: &str) -> String {
     static REFERENCE: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"(?i)(\B@)(\\?\w)|(#|\bgh-|/issues/|/pull/)(\d)").expect("a valid regex"));
     REFERENCE.replace_all(text, "$1$3\u{200b}$2$4").into_owned()
@@ -96,7 +96,7 @@ pub fn some_of<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
 }
 
 /// Whether the text has `part` with no letter or digit right before or after it.
-pub(super) fn has_apart(text: &str, part: &str) -> bool {
+pub(super) fn contains_as_word(text: &str, part: &str) -> bool {
     let apart = |c: Option<char>| c.is_none_or(|c| !c.is_alphanumeric());
     text.match_indices(part)
         .any(|(at, _)| apart(text[..at].chars().next_back()) && apart(text[at + part.len()..].chars().next()))

@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::Value;
 
-use super::written_as;
+use super::impl_json_schema;
 
 /// A point on a clock that stands still while the supervisor is suspended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,7 +50,7 @@ impl fmt::Display for Span {
     }
 }
 
-written_as!(Span, {"type": "string", "examples": ["90s", "10m", "2h"]});
+impl_json_schema!(Span, {"type": "string", "examples": ["90s", "10m", "2h"]});
 
 impl Serialize for Span {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
@@ -76,7 +76,7 @@ impl<'de> Deserialize<'de> for Span {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Size(pub u64);
 
-written_as!(Size, {"type": ["integer", "string"], "minimum": 0, "examples": [4096, "64MiB"]});
+impl_json_schema!(Size, {"type": ["integer", "string"], "minimum": 0, "examples": [4096, "64MiB"]});
 
 impl fmt::Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{WatchKind, json_name::display_as_json};
+use super::{WatchKind, written::display_as_json};
 
 /// A watch and all that has come of it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

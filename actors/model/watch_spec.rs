@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::Value;
 
-use super::{Error, ErrorCode, Span, json_name::display_as_json};
+use super::{Error, ErrorCode, Span, written::display_as_json};
 
 /// A watch: what to follow, and what counts as success, failure or trouble.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -8,12 +8,14 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     adapters::{
         blocking,
-        process::{self, Grace, Launcher, ProcessTag},
+        process::{
+            Grace, Launcher, ProcessTag, {self},
+        },
         store::{Store, Undelivered},
         webhook,
     },
     model::{BatchId, Channel, Result, text::one_line},
-    plan::Settings,
+    settings::Settings,
 };
 
 const PATIENCE: Duration = Duration::from_secs(10);

@@ -7,10 +7,10 @@ use crate::{
     adapters::store::Notification,
     model::{
         BatchId, BatchStatus, Event, EventType, PauseReason, SCHEMA_VERSION,
-        redact::redact_knowing,
-        text::{mentioning_nobody, one_line, printable},
+        redact::redact_with_environment,
+        text::{defuse_mentions, one_line, printable},
     },
-    plan::Settings,
+    settings::Settings,
 };
 
 /// The notifications of an event of this batch, one for each channel.
@@ -36,7 +36,7 @@ pub(crate) fn about_the_service(
     subject: &str,
     message: &str,
 ) -> Vec<Notification> {
-    let message = one_line(&redact_knowing(message, &settings.environment), 600);
+    let message = one_line(&redact_with_environment(message, &settings.environment), 600);
     let words = if batch.is_some() { "status" } else { "status --all" };
     let event = json!({
         "schemaVersion": SCHEMA_VERSION,
@@ -55,7 +55,7 @@ pub(crate) fn about_the_service(
 /// The event with `project`, `command` and `text`.
 pub(crate) fn with_text(mut event: Value, settings: &Settings, said: &str, command: &str) -> Value {
     // A chat reads `<!channel>` and `@name` as calls to people, and a model may have written them.
-    let said = mentioning_nobody(said).replace('<', "<\u{200b}");
+    let said = defuse_mentions(said).replace('<', "<\u{200b}");
     let name = settings.project.file_name().unwrap_or_default().to_string_lossy();
     event["project"] = json!(settings.project);
     event["command"] = json!(command);

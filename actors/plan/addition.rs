@@ -2,18 +2,17 @@
 
 use serde_json::json;
 
-use super::{
-    jobs::Expansion,
-    layers::{self, layered},
-    locate::KeyPath,
-    model::are_pinned,
-    parsed::Plan,
-    settings::Settings,
-    source::Fault,
-};
+use super::{jobs::Expansion, model::has_pinned_models, parsed::Plan};
 use crate::{
     adapters::store::Store,
+    input::{locate::KeyPath, source::Fault},
     model::{BatchId, Control, ErrorCode, JobSpec, Result},
+    settings::{
+        Settings,
+        layers::{
+            layered, {self},
+        },
+    },
 };
 
 impl Plan {
@@ -85,7 +84,7 @@ impl Plan {
             if job.worker.as_ref().is_some_and(|worker| worker.get("env").is_some()) {
                 return refusal("it is stored, and the values of worker.env never are; set them for the batch");
             }
-            if !are_pinned(job, &setup)? {
+            if !has_pinned_models(job, &setup)? {
                 return refusal(
                     "its model has not been through this batch's preflight; use one that the batch has, or start another batch",
                 );

@@ -7,13 +7,14 @@ use std::{
 
 use serde_json::json;
 
-use super::{ExpandedPlan, Overrides, Plan, RowFinder, Settings, matching::match_in_order, model::are_pinned};
+use super::{ExpandedPlan, FoundRowExpander, Plan, matching::match_in_order, model::has_pinned_models};
 use crate::{
     adapters::store::Store,
     model::{
         Amendment, BatchId, BatchSetup, Control, ErrorCode, JobId, JobRecord, JobSpec, PlanSource, Result,
         text::{digest, one_line, some_of},
     },
+    settings::{Overrides, Settings},
 };
 
 /// The most kinds of change that are listed. The rest are counted.
@@ -50,7 +51,7 @@ impl Plan {
             return Err(ErrorCode::Plan.because(why));
         }
 
-        let finder = RowFinder::of(&expanded.setup, &settings.project);
+        let finder = FoundRowExpander::of(&expanded.setup, &settings.project);
         let records = store.batch_and_jobs(batch)?.1;
         let records: HashMap<_, _> = records.iter().map(|record| (&record.id, record)).collect();
         let mut jobs = Vec::new();
@@ -73,7 +74,7 @@ impl Plan {
         }
         if jobs
             .iter()
-            .any(|job| job.acceptance.review.is_some() && are_pinned(job, &setup) == Ok(false))
+            .any(|job| job.acceptance.review.is_some() && has_pinned_models(job, &setup) == Ok(false))
         {
             let why = format!("its reviewer's model has not been through the preflight of batch {batch}");
             return Err(ErrorCode::Plan.because(why));

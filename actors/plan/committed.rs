@@ -5,11 +5,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::settings::Settings;
 use crate::{
     acceptance::PathPattern,
     adapters::{files::normal, git::Repository},
     model::{QueueConfig, QueueSetup, Result},
+    settings::Settings,
 };
 
 /// The files of a queue's branch and of its base, and those that `queue.copy` brings. The base counts too, so that an

@@ -6,12 +6,16 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{
-    found::RowFinder, job_limit::MOST_JOBS, jobs::Expansion, layers, locate::KeyPath, parsed::Plan, queue,
-    settings::Settings, sharing, source::Fault, trees, worker_variables::WorkerVariables,
+    found_rows::FoundRowExpander, jobs::Expansion, parsed::Plan, queue, sharing, trees,
+    worker_variables::WorkerVariables,
 };
-use crate::model::{
-    BatchId, BatchSetup, BestOf, Config, Error, FailureKind, JobId, JobSpec, Result, RowTemplates, SCHEMA_VERSION,
-    text::did_you_mean,
+use crate::{
+    input::{job_limit::MOST_JOBS, locate::KeyPath, source::Fault},
+    model::{
+        BatchId, BatchSetup, BestOf, Config, Error, FailureKind, JobId, JobSpec, Result, RowTemplates, SCHEMA_VERSION,
+        text::did_you_mean,
+    },
+    settings::{Settings, layers},
 };
 
 /// A plan with its templates filled in and its settings applied. Serialise it to see the jobs, as `--dry-run` does.
@@ -75,13 +79,13 @@ impl Plan {
     /// Checks the plan and fills in its templates. It starts nothing and writes nothing.
     #[doc(hidden)]
     pub fn expand(&self, settings: &Settings) -> Result<ExpandedPlan, Error> {
-        let mut tables = self.tables_under_service();
+        let mut tables = self.tables_with_serve_additions();
         layers::check(&tables).map_err(|fault| self.source.error(&fault))?;
         if let Some(branch) = &self.branch {
-            super::merge(&mut tables, &json!({"queue": {"branch": branch}}));
+            crate::settings::merge(&mut tables, &json!({"queue": {"branch": branch}}));
         }
         if self.has_a_goal() && tables.get("queue").is_none() {
-            super::merge(&mut tables, &json!({"queue": {}}));
+            crate::settings::merge(&mut tables, &json!({"queue": {}}));
         }
         let is_queue = tables.get("queue").is_some();
         // A rerun's tables have the flags' checks already.
@@ -97,7 +101,7 @@ impl Plan {
                     checks.push(command.clone());
                 }
             }
-            super::merge(&mut tables, &json!({"queue": {"checks": checks}}));
+            crate::settings::merge(&mut tables, &json!({"queue": {"checks": checks}}));
         }
         let queue_defaults = is_queue.then(|| json!({"retry": {"fixRounds": 1}}));
         let written = || settings.layers.iter().chain([&tables, &self.overrides.table]);
@@ -154,12 +158,12 @@ impl Plan {
         self.add_later_rounds(&mut jobs, settings, &config)?;
         warnings.extend(cut_budget);
         let watches = self.file.watches.clone();
-        super::watch::check_all(&watches, "watches").map_err(|fault| self.source.error(&fault))?;
-        warnings.extend(super::link::unawaited(&watches, &jobs));
+        crate::input::watch::check_all(&watches, "watches").map_err(|fault| self.source.error(&fault))?;
+        warnings.extend(super::link::unawaited_watch_warnings(&watches, &jobs));
         for watch in &watches {
             let id = watch.id.as_deref().unwrap_or_default();
             warnings.extend(
-                super::watch::watch_warnings(watch)
+                crate::input::watch::watch_warnings(watch)
                     .iter()
                     .map(|warning| format!("watch {id}: {warning}")),
             );
@@ -176,7 +180,7 @@ impl Plan {
             .filter(|job| job.acceptance.skip_if_met == Some(true))
             .peekable();
         if skippers.peek().is_some()
-            && !skippers.any(|job| job.acceptance.may_be_met())
+            && !skippers.any(|job| job.acceptance.can_skip_if_met())
             && self.file.found_by().is_none()
             && !self.is_rerun
         {
@@ -239,7 +243,7 @@ impl Plan {
             );
         }
         self.link(&mut jobs, &[], &setup, settings)?;
-        let finder = RowFinder::of(&setup, &settings.project);
+        let finder = FoundRowExpander::of(&setup, &settings.project);
         finder
             .map_or(Ok(()), |finder| finder.check())
             .map_err(|cause| self.source.error(&Fault(KeyPath::of("matrix"), cause)))?;

@@ -5,15 +5,20 @@ use std::{collections::BTreeMap, fmt, num::NonZeroUsize, path::PathBuf, sync::Ar
 use schemars::JsonSchema;
 use serde::{
     Deserialize, Deserializer, Serialize,
-    de::{self, IgnoredAny, MapAccess, SeqAccess, Visitor},
+    de::{
+        IgnoredAny, MapAccess, SeqAccess, Visitor, {self},
+    },
 };
 use serde_json::Value;
 
-use super::{
-    job_limit,
-    rows::{Columns, Condition},
+use super::rows::{Columns, Condition};
+use crate::{
+    input::job_limit,
+    model::{
+        AfterMode, BatchId, BestOf, Contract, JobId, JobKind, Pick, impl_json_schema, {self},
+    },
+    settings::merging::table,
 };
-use crate::model::{self, AfterMode, BatchId, BestOf, Contract, JobId, JobKind, Pick, written_as};
 
 /// A plan: the jobs of a batch, and the settings that they run under.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -77,44 +82,44 @@ pub(super) struct PlanFile {
     #[serde(default)]
     pub watches: Vec<model::WatchSpec>,
     /// How pi is started for a job.
-    #[serde(default, deserialize_with = "super::strict::table")]
+    #[serde(default, deserialize_with = "crate::input::strict::table")]
     #[schemars(!default, with = "Option<model::WorkerConfig>")]
     worker: Option<Value>,
     /// What the kernel keeps pi, and every command run on a job's work, from writing and reading.
-    #[serde(default, deserialize_with = "super::strict::table")]
+    #[serde(default, deserialize_with = "crate::input::strict::table")]
     #[schemars(!default, with = "Option<model::SandboxConfig>")]
     sandbox: Option<Value>,
     /// Limits on each attempt, and on each job across its attempts.
-    #[serde(default, deserialize_with = "super::strict::table")]
+    #[serde(default, deserialize_with = "crate::input::strict::table")]
     #[schemars(!default, with = "Option<model::Limits>")]
     limits: Option<Value>,
     /// What a batch may spend. It pauses when it reaches any of these.
-    #[serde(default, deserialize_with = "super::strict::table")]
+    #[serde(default, deserialize_with = "crate::input::strict::table")]
     #[schemars(!default, with = "Option<model::Budget>")]
     budget: Option<Value>,
     /// When a failed job is tried again.
-    #[serde(default, deserialize_with = "super::strict::table")]
+    #[serde(default, deserialize_with = "crate::input::strict::table")]
     #[schemars(!default, with = "Option<model::Retry>")]
     retry: Option<Value>,
     /// Meters model calls, so that a provider's limit slows jobs down and does not fail them.
-    #[serde(default, deserialize_with = "super::strict::table")]
+    #[serde(default, deserialize_with = "crate::input::strict::table")]
     #[schemars(!default, with = "Option<model::ThrottleConfig>")]
     throttle: Option<Value>,
     /// A contract under every job's own. Its lists come first, and a job's scalars win.
-    #[serde(default, deserialize_with = "super::strict::table")]
+    #[serde(default, deserialize_with = "crate::input::strict::table")]
     #[schemars(!default, with = "Option<model::Contract>")]
     acceptance_defaults: Option<Value>,
     /// The model that proposes what to do about failures.
-    #[serde(default, deserialize_with = "super::strict::table")]
+    #[serde(default, deserialize_with = "crate::input::strict::table")]
     #[schemars(!default, with = "Option<model::ManagerConfig>")]
     manager: Option<Value>,
     /// Gives each job a repository of its own, and lands its work on a branch.
-    #[serde(default, deserialize_with = "super::strict::table")]
+    #[serde(default, deserialize_with = "crate::input::strict::table")]
     #[schemars(!default, with = "Option<model::QueueConfig>")]
     queue: Option<Value>,
     /// What the manager may spend on failures. The manager acts in a queue, and in any batch for which this table is
     /// written.
-    #[serde(default, deserialize_with = "super::strict::table")]
+    #[serde(default, deserialize_with = "crate::input::strict::table")]
     #[schemars(!default, with = "Option<model::Recovery>")]
     recovery: Option<Value>,
 }
@@ -155,14 +160,6 @@ impl PlanFile {
     }
 }
 
-/// Builds a table from those of the entries that have a value.
-pub(super) fn table<const N: usize>(entries: [(&str, &Option<Value>); N]) -> Value {
-    entries
-        .into_iter()
-        .filter_map(|(key, value)| Some((key, value.clone()?)))
-        .collect()
-}
-
 /// One job, written out.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(
@@ -200,11 +197,11 @@ pub(super) struct JobEntry {
     #[serde(default)]
     pub kind: JobKind,
     /// Settings for this job that override the plan's `worker`.
-    #[serde(default, deserialize_with = "super::strict::table")]
+    #[serde(default, deserialize_with = "crate::input::strict::table")]
     #[schemars(!default, with = "Option<model::WorkerConfig>")]
     pub worker: Option<Value>,
     /// Limits for this job that override the plan's `limits`.
-    #[serde(default, deserialize_with = "super::strict::table")]
+    #[serde(default, deserialize_with = "crate::input::strict::table")]
     #[schemars(!default, with = "Option<model::Limits>")]
     pub limits: Option<Value>,
 }
@@ -358,7 +355,7 @@ impl<'de> Deserialize<'de> for Matrix {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Name(pub String);
 
-written_as!(Name, {"type": ["string", "integer"]});
+impl_json_schema!(Name, {"type": ["string", "integer"]});
 
 impl<'de> Deserialize<'de> for Name {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
@@ -381,7 +378,7 @@ pub(super) enum Var {
     List(Vec<String>),
 }
 
-written_as!(Var, {"type": ["string", "number", "boolean", "array"], "items": {"type": ["string", "number", "boolean"]}});
+impl_json_schema!(Var, {"type": ["string", "number", "boolean", "array"], "items": {"type": ["string", "number", "boolean"]}});
 
 impl Var {
     /// The entries of a list, or else the one text.
@@ -456,5 +453,56 @@ impl<'de> Visitor<'de> for VarVisitor {
         let date = toml::value::Datetime::deserialize(de::value::MapAccessDeserializer::new(table));
         date.map(|date| Var::Text(date.to_string()))
             .map_err(|_: A::Error| de::Error::invalid_type(de::Unexpected::Map, &self))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        input::source::{Format, Source},
+        model::ErrorCode,
+    };
+
+    #[test]
+    fn a_slip_that_is_hard_to_see_is_named() {
+        let cases = [
+            (Format::Toml, "a = 1\nb\u{a0}= 2\n", "no-break space"),
+            (Format::Toml, "a = 1\nb = “x”\n", "curly quotes"),
+            (Format::Toml, "a = 1\rb = 2\r", "CR alone"),
+            (Format::Json, "```json\n{}\n```\n", "Markdown fence"),
+            (Format::Yaml, "a: x\nb: {{id}} y\n", "needs quotes"),
+            (Format::Json, "\n", "is empty"),
+            (Format::Toml, "a = \"\\d+\"\n", "backslash twice"),
+            (Format::Json, "{\"a\": \"C:\\work\"}", "backslash twice"),
+        ];
+        for (format, text, hint) in cases {
+            let source = Source::from_reader("plan", text.as_bytes(), format, ErrorCode::Plan).unwrap();
+            let message = source
+                .parse::<std::collections::BTreeMap<String, Name>>()
+                .unwrap_err()
+                .message;
+            assert!(message.contains(hint), "{message}");
+        }
+    }
+
+    #[test]
+    fn a_wrong_type_is_told_in_the_words_of_the_file() {
+        let cases = [
+            (Format::Toml, "concurrency = '6'", "expected a whole number above 0"),
+            (Format::Yaml, "concurrency: '6'", "without quotes"),
+            (Format::Toml, "[jobs]\nprompt = 'x'", "as in [[jobs]]"),
+            (
+                Format::Json,
+                r#"{"acceptanceTemplate": {"readOnly": "yes"}}"#,
+                "expected true or false",
+            ),
+            (Format::Json, r#"{"acceptanceTemplate": 1}"#, "expected a table"),
+        ];
+        for (format, text, words) in cases {
+            let source = Source::from_reader("plan", text.as_bytes(), format, ErrorCode::Plan).unwrap();
+            let message = source.parse::<PlanFile>().unwrap_err().message;
+            assert!(message.contains(words), "{message}");
+        }
     }
 }

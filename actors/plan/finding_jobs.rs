@@ -11,11 +11,11 @@ use serde_json::json;
 use super::{
     file::Var,
     finding_groups::{FindingGroup, group},
-    found::RowFinder,
-    job_limit::MOST_JOBS,
+    found_rows::FoundRowExpander,
 };
 use crate::{
     findings::{Fault, PlacedFault},
+    input::job_limit::MOST_JOBS,
     model::{
         AfterMode, BatchSetup, FindingsGoal, JobId, JobSpec, RequiredPath,
         redact::redact,
@@ -33,7 +33,7 @@ const MOST_LISTED: usize = 40;
 #[derive(Clone, Debug)]
 pub(crate) struct FindingJobs {
     goal: FindingsGoal,
-    finder: RowFinder,
+    finder: FoundRowExpander,
 }
 
 /// What the goal's command reports on a commit.
@@ -48,7 +48,7 @@ impl FindingJobs {
     /// Returns the job maker for a batch that has a goal, and `None` for any other.
     pub(crate) fn of(setup: &BatchSetup, project: &Path) -> Option<Self> {
         let goal = setup.findings.clone()?;
-        let finder = RowFinder::with_templates(goal.templates.clone(), setup, project);
+        let finder = FoundRowExpander::with_templates(goal.templates.clone(), setup, project);
         Some(Self { goal, finder })
     }
 

@@ -2,10 +2,12 @@
 
 use std::num::NonZeroU32;
 
-use super::{locate::KeyPath, parsed::Plan, settings::Settings, source::Fault, template::keys};
+use super::{parsed::Plan, template::keys};
 use crate::{
     adapters::prompts::{Prompt, Prompts},
+    input::{locate::KeyPath, source::Fault},
     model::{Config, FindingsGoal, Result, RowTemplates},
+    settings::Settings,
 };
 
 const DEFAULT_ROUNDS: u32 = 5;

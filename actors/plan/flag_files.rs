@@ -4,14 +4,16 @@ use std::{io::Read, path::Path};
 
 use serde_json::Value;
 
-use super::{
-    Plan,
-    job_limit::{MOST_JOBS, TOO_MANY_JOBS},
-    locate::KeyPath,
-    source::{Fault, Format, Source},
-    strict::StrictValue,
+use super::Plan;
+use crate::{
+    input::{
+        job_limit::{MOST_JOBS, TOO_MANY_JOBS},
+        locate::KeyPath,
+        source::{Fault, Format, Source},
+        strict::StrictValue,
+    },
+    model::{Error, ErrorCode, Result},
 };
-use crate::model::{Error, ErrorCode, Result};
 
 impl Plan {
     /// Reads the lines that are not blank, for `run --lines`.
@@ -36,7 +38,7 @@ impl Plan {
     pub fn read_schema(path: &Path) -> Result<Value, Error> {
         let source = Source::read(path, Format::of(path).unwrap_or(Format::Json), ErrorCode::Plan)?;
         let StrictValue(schema) = source.parse()?;
-        let checked = super::contract::check_schema(&schema);
+        let checked = crate::input::contract::check_schema(&schema);
         checked
             .map(|()| schema)
             .map_err(|cause| source.error(&Fault(KeyPath::default(), cause)))

@@ -1,6 +1,6 @@
 //! Says in one line what a plan is for.
 
-use super::{Plan, Settings};
+use super::Plan;
 use crate::{
     adapters::store::Store,
     model::{
@@ -9,6 +9,7 @@ use crate::{
         template::{Piece, pieces},
         text::one_line,
     },
+    settings::Settings,
 };
 
 const LONGEST_GOAL: usize = 100;

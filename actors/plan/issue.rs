@@ -7,16 +7,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{
-    Plan, Settings,
+    Plan,
     file::{Matrix, Name, PlanFile, Row, Var},
-    locate::KeyPath,
-    paths_named_by, rows,
-    source::Fault,
-    template, typed,
+    rows, template, typed,
 };
 use crate::{
     adapters::files,
+    input::{locate::KeyPath, source::Fault},
     model::{Destination, ErrorCode, Result},
+    settings::{Settings, outside_paths_in_value},
 };
 
 /// The placeholders whose values a stranger may have written. A job's name can be made from the others.
@@ -87,7 +86,7 @@ impl Plan {
             config.acceptance_defaults,
             entries
         ]);
-        plan.terms.paths_of_templates = Some(paths_named_by(&written).into_iter().collect());
+        plan.terms.paths_of_templates = Some(outside_paths_in_value(&written).into_iter().collect());
 
         let stem = self.origin.as_ref().and_then(|path| path.file_stem());
         let name = match &file.batch_name {
@@ -111,7 +110,7 @@ impl Plan {
         let home = files::real(&settings.path("~"));
         let checkout = settings.checkout_for(&settings.project);
         for job in self.expand(settings)?.jobs {
-            for written in paths_named_by(&json!(Vec::from_iter(job.acceptance.all_commands()))) {
+            for written in outside_paths_in_value(&json!(Vec::from_iter(job.acceptance.all_commands()))) {
                 let path = files::real(&settings.path(&written));
                 let is_hidden = path.starts_with(&home) && !path.starts_with(&checkout) && path.exists();
                 if is_hidden && !of_templates.contains(&written) {

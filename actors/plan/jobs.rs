@@ -10,27 +10,25 @@ use serde_json::Value;
 
 use super::{
     committed::CommittedFiles,
-    contract,
-    file::{JobEntry, Name, Row, Var, table},
-    job_limit::MOST_JOBS,
-    layers,
-    locate::KeyPath,
+    file::{JobEntry, Name, Row, Var},
+    lints,
     parsed::Plan,
     queue,
     row_list::RowList,
     rows,
-    settings::Settings,
-    slips,
-    source::Fault,
-    template::{self, LONGEST_TEXT, RowValues, TextKind},
+    template::{
+        LONGEST_TEXT, RowValues, TextKind, {self},
+    },
 };
 use crate::{
     acceptance::json_length,
+    input::{contract, job_limit::MOST_JOBS, locate::KeyPath, source::Fault},
     model::{
         AfterMode, Config, Contract, JobId, JobKind, JobSpec, QueueSetup, Result, Size,
         template::Piece,
         text::{did_you_mean, head},
     },
+    settings::{Settings, layers, merging::table},
 };
 
 /// The most text that a plan's prompts may expand to. The same limit holds for its names, contracts and metadata.
@@ -193,7 +191,7 @@ impl<'a> Expansion<'a> {
                 continue;
             }
             if row.columns.is_some() {
-                slips::refuse_a_bare_number(&prompt_keys, &name_keys, row)
+                lints::refuse_a_bare_number(&prompt_keys, &name_keys, row)
                     .map_err(|cause| list.error(index, Fault(KeyPath::default(), cause)))?;
             }
             self.add_row(row, &prompt).map_err(|(in_row, fault)| {
@@ -221,7 +219,7 @@ impl<'a> Expansion<'a> {
             templates.extend(texts.map(|text| ("acceptanceTemplate", text)));
         }
         for (key, text) in templates {
-            slips::refuse_single_braces(text, |name| name == "id" || row.var(name).is_some())
+            lints::refuse_single_braces(text, |name| name == "id" || row.var(name).is_some())
                 .map_err(|cause| self.plan.source.error(&Fault(KeyPath::of(key), cause)))?;
         }
         Ok(())
@@ -475,7 +473,7 @@ impl<'a> Expansion<'a> {
             let schemas = own.report_schema.iter().chain(&defaults.report_schema);
             schemas
                 .filter(|_| !known || self.checked.0.is_none())
-                .for_each(|schema| slips::unknown_keywords(schema, &mut self.warnings));
+                .for_each(|schema| lints::unknown_keywords(schema, &mut self.warnings));
             self.checked.0 = Some(own.clone());
         }
         Ok(own.over(&self.config.acceptance_defaults))

@@ -5,17 +5,16 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use super::{
     graph::{Graph, Node, ROWS, WATCH},
     id_index::IdIndex,
-    locate::KeyPath,
     parsed::Plan,
-    settings::Settings,
-    source::Fault,
 };
 use crate::{
     adapters::store::Store,
+    input::{locate::KeyPath, source::Fault},
     model::{
         AfterMode, BatchId, BatchSetup, JobId, JobSpec, JobState, Result, WatchSpec,
         text::{did_you_mean, head},
     },
+    settings::Settings,
 };
 
 impl Plan {
@@ -116,7 +115,7 @@ impl Plan {
             for job in jobs
                 .iter()
                 .map(|job| job.status())
-                .filter(|job| !own.contains(&job.id) && job.id.try_number().is_none())
+                .filter(|job| !own.contains(&job.id) && !job.id.is_a_try())
             {
                 earlier
                     .entry(job.id)
@@ -129,7 +128,7 @@ impl Plan {
 }
 
 /// A warning for each watch that nothing waits for.
-pub(super) fn unawaited(watches: &[WatchSpec], jobs: &[JobSpec]) -> Vec<String> {
+pub(super) fn unawaited_watch_warnings(watches: &[WatchSpec], jobs: &[JobSpec]) -> Vec<String> {
     let entries = jobs
         .iter()
         .flat_map(|job| &job.after)

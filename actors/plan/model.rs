@@ -1,7 +1,9 @@
 //! Which models a job may run on, once the preflight has pinned the names.
 
-use super::layers::for_job;
-use crate::model::{BatchSetup, Config, Contract, ErrorCode, JobModels, JobSpec, PinnedModel, Result};
+use crate::{
+    model::{BatchSetup, Config, Contract, ErrorCode, JobModels, JobSpec, PinnedModel, Result},
+    settings::layers::for_job,
+};
 
 /// The name of the model that a job starts on, as the user wrote it. pi's default has the empty name.
 fn starting_model(config: &Config) -> &str {
@@ -89,7 +91,7 @@ pub(crate) fn model_of(job: &JobSpec, setup: &BatchSetup) -> Result<String> {
 
 /// Whether all the models that the job may need have been through the batch's preflight. It is asked for a job that
 /// joins a batch, or gets another contract.
-pub(super) fn are_pinned(job: &JobSpec, setup: &BatchSetup) -> Result<bool> {
+pub(super) fn has_pinned_models(job: &JobSpec, setup: &BatchSetup) -> Result<bool> {
     let config = for_job(&setup.settings, job, &setup.flags)?;
     let further = further_models(&config, &job.acceptance, &setup.settings)
         .into_iter()

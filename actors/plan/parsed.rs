@@ -1,18 +1,19 @@
 //! A plan as it was read, with what its submitter adds to it.
 
-use crate::model::{Contract, FlagChecks};
-use std::{io::Read, path::Path, sync::Arc};
-
-use super::{
-    file::PlanFile,
-    overrides::Overrides,
-    rows::Condition,
-    source::{Format, LARGEST, Source},
-    typed,
+use std::{
+    io::Read,
+    num::{NonZeroU32, NonZeroUsize},
+    path::Path,
+    sync::Arc,
 };
-use crate::adapters::files;
-use crate::model::{BestOf, Error, ErrorCode, text::digest};
-use std::num::{NonZeroU32, NonZeroUsize};
+
+use super::{file::PlanFile, rows::Condition, typed};
+use crate::{
+    adapters::files,
+    input::source::{Format, LARGEST, Source},
+    model::{BestOf, Contract, Error, ErrorCode, FlagChecks, text::digest},
+    settings::overrides::Overrides,
+};
 
 /// A plan that has been read, and not yet expanded. `docs/reference/plans.md` describes the format.
 #[derive(Clone, Debug)]
@@ -38,7 +39,7 @@ pub struct Plan {
     pub(super) chosen_sheet: Option<String>,
     /// The conditions from `only_where`, which apply beside the file's `where`.
     pub(super) more_conditions: Vec<Condition>,
-    pub(super) terms: super::served::ServiceTerms,
+    pub(super) terms: super::served::ServeAdditions,
 }
 
 impl Plan {

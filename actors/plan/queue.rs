@@ -5,18 +5,19 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{locate::KeyPath, settings::Settings, source::Fault};
 use crate::{
     acceptance::PathPattern,
     adapters::{
         files,
         git::{Repository, root_of},
     },
+    input::{locate::KeyPath, source::Fault},
     model::{
         Config, ErrorCode, JobKind, JobSpec, Pick, QueueConfig, QueueSetup,
         template::{Piece, pieces},
         text::digest,
     },
+    settings::Settings,
 };
 
 /// Works out a queue's repository, its branch and the folder for its trees.

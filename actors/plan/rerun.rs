@@ -1,15 +1,14 @@
 //! Makes a new plan from some jobs of a stored batch.
 
-use crate::adapters::prompts::Prompts;
-use std::collections::HashMap;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::{Value, json};
 
-use super::{graph::ROWS, merging::merge, overrides::Overrides, parsed::Plan};
+use super::{graph::ROWS, parsed::Plan};
 use crate::{
-    adapters::store::Store,
+    adapters::{prompts::Prompts, store::Store},
     model::{BatchId, ErrorCode, FailureKind, JobId, JobState, JobStatus, Result, RowTemplates},
+    settings::{merging::merge, overrides::Overrides},
 };
 
 /// Which jobs of a batch to run again.
@@ -32,7 +31,7 @@ impl Rerun {
         match self {
             Self::Failed => matches!(job.status, JobState::Error | JobState::Aborted) && !job.rejected,
             Self::AcceptanceFailed => job.failure_kind == FailureKind::AcceptanceFailed,
-            Self::ProviderTransient => job.failure_kind.may_pass_with_the_provider(),
+            Self::ProviderTransient => job.failure_kind.is_transient_provider_failure(),
             Self::Selected(ids) => ids.contains(&job.id),
         }
     }
@@ -48,7 +47,7 @@ impl Rerun {
         }
         let taken: Vec<_> = jobs
             .iter()
-            .filter(|job| job.id.try_number().is_none())
+            .filter(|job| !job.id.is_a_try())
             .map(|job| job.status())
             .filter(|job| self.takes(job))
             .collect();
@@ -103,7 +102,7 @@ impl Rerun {
         });
         merge(
             &mut plan,
-            &super::file::table([
+            &crate::settings::merging::table([
                 ("concurrency", &record.ceiling.map(Value::from)),
                 ("synthesis", &record.status.synthesis),
                 ("watches", &(!setup.watches.is_empty()).then(|| json!(setup.watches))),
@@ -151,7 +150,7 @@ impl Rerun {
         Ok(Plan {
             origin: setup.plan_file,
             is_rerun: true,
-            terms: super::served::ServiceTerms {
+            terms: super::served::ServeAdditions {
                 paths_of_templates: setup.paths_of_templates,
                 ..Default::default()
             },

@@ -13,17 +13,21 @@ use super::{
     committed::CommittedFiles,
     each,
     file::{Matrix, Row},
-    job_limit::{MOST_JOBS, TOO_MANY_JOBS},
-    locate::KeyPath,
     parsed::Plan,
-    rows::{self, KnownIds, RowsFile, Wanted},
-    settings::Settings,
-    source::{Fault, LARGEST},
+    rows::{
+        KnownIds, RowsFile, Wanted, {self},
+    },
     template,
 };
 use crate::{
     adapters::files,
+    input::{
+        job_limit::{MOST_JOBS, TOO_MANY_JOBS},
+        locate::KeyPath,
+        source::{Fault, LARGEST},
+    },
     model::{Error, Result, text::some_of},
+    settings::Settings,
 };
 
 /// All the rows of a plan, with which of them become jobs and where they were written.

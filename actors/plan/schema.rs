@@ -3,8 +3,12 @@
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde_json::{Value, json};
 
-use super::{file::PlanFile, parsed::Plan, settings::Settings, watch::Watch};
-use crate::model::{Config, DEFAULTS, WatchSpec};
+use super::{file::PlanFile, parsed::Plan};
+use crate::{
+    input::watch::Watch,
+    model::{Config, DEFAULTS, WatchSpec},
+    settings::Settings,
+};
 
 impl Plan {
     /// The JSON Schema of a plan file, for editors. [`Plan::expand`] checks more than it can say.

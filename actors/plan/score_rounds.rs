@@ -1,10 +1,12 @@
 //! Repeats jobs that are judged by a score. Each round is a job of its own that follows the earlier ones, so it is stored,
 //! resumed and shown as any job is, and gets their reports as its inputs.
 
-use super::{job_limit::MOST_JOBS, locate::KeyPath, parsed::Plan, settings::Settings, source::Fault};
+use super::parsed::Plan;
 use crate::{
     adapters::prompts::{Prompt, Prompts},
+    input::{job_limit::MOST_JOBS, locate::KeyPath, source::Fault},
     model::{AfterMode, Config, JobId, JobSpec, Result},
+    settings::Settings,
 };
 
 /// Each round's inputs list all the earlier ones, so the work grows with the square of this.

@@ -4,12 +4,15 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{ExpandedPlan, Plan, Settings, layered, merge};
-use crate::model::{Budget, Config, ErrorCode, Result, text::some_of};
+use super::{ExpandedPlan, Plan};
+use crate::{
+    model::{Budget, Config, ErrorCode, Result, text::some_of},
+    settings::{Settings, layered, merge},
+};
 
 /// What `serve` has added to a plan.
 #[derive(Clone, Debug, Default)]
-pub(super) struct ServiceTerms {
+pub(super) struct ServeAdditions {
     /// The plan's budget is cut to each of these.
     pub budgets: Vec<Budget>,
     /// Tables that are laid over the plan's own.
@@ -19,7 +22,7 @@ pub(super) struct ServiceTerms {
     pub paths_of_templates: Option<Vec<String>>,
 }
 
-impl ServiceTerms {
+impl ServeAdditions {
     /// Cuts the batch's budget. Returns a warning if that has lowered a limit which the plan sets.
     pub(super) fn cut_budget(&self, config: &mut Config, plan_tables: &Value) -> Option<String> {
         let asked = config.budget;
@@ -52,7 +55,7 @@ impl Plan {
     }
 
     pub(crate) fn is_a_queue(&self) -> bool {
-        self.branch.is_some() || self.tables_under_service().get("queue").is_some()
+        self.branch.is_some() || self.tables_with_serve_additions().get("queue").is_some()
     }
 
     /// Returns the plan as a queue, on the usual branch if it names none.
@@ -63,7 +66,7 @@ impl Plan {
     }
 
     /// The plan's own tables, with those that `serve` has added.
-    pub(super) fn tables_under_service(&self) -> Value {
+    pub(super) fn tables_with_serve_additions(&self) -> Value {
         let mut tables = self.file.tables();
         for added in &self.terms.tables {
             merge(&mut tables, added);

@@ -3,7 +3,7 @@
 //! A provider caches a prompt up to a mark, and a prompt gets one mark. So where one prefix extends another, the one
 //! that saves more wins.
 
-use crate::model::{JobSpec, SharedStart};
+use crate::model::{JobSpec, SharedPrefix};
 
 /// The fewest bytes in a prefix that is worth a mark.
 const SHORTEST: usize = 200;
@@ -43,19 +43,19 @@ impl<'a> PrefixGroup<'a> {
 }
 
 /// The prefixes worth caching, and how many bytes of prompts they save from being read afresh.
-pub(super) fn shared_starts(jobs: &[JobSpec]) -> (Vec<SharedStart>, u64) {
+pub(super) fn shared_starts(jobs: &[JobSpec]) -> (Vec<SharedPrefix>, u64) {
     let long = jobs.iter().filter(|job| job.prompt.len() >= SHORTEST);
     let starts = best_starts(long.map(|job| (job.prompt.as_str(), job.best_of.0.into())).collect());
     (
-        starts.iter().map(|(start, _)| SharedStart::of(start)).collect(),
+        starts.iter().map(|(start, _)| SharedPrefix::of(start)).collect(),
         starts.iter().map(|(_, saved)| *saved as u64).sum(),
     )
 }
 
 /// The prefix for jobs that are still to be made from a template: its text up to the first placeholder.
-pub(super) fn of_template(template: &str) -> Option<SharedStart> {
+pub(super) fn of_template(template: &str) -> Option<SharedPrefix> {
     let start = at_a_break(template.split("{{").next()?.trim_end_matches('\\'));
-    (start.len() >= SHORTEST).then(|| SharedStart::of(start))
+    (start.len() >= SHORTEST).then(|| SharedPrefix::of(start))
 }
 
 /// Chooses the prefixes that save the most, each with the bytes that it saves. Each prompt comes with its number of

@@ -1,9 +1,10 @@
 //! Refuses `failsBefore` and `heldOut` where they cannot work, and hides the held-out folders from every job.
 
-use super::{Settings, locate::KeyPath, source::Fault};
 use crate::{
     adapters::files,
+    input::{locate::KeyPath, source::Fault},
     model::{Config, Contract, JobSpec},
+    settings::Settings,
 };
 
 /// Checks each contract's `failsBefore` and `heldOut`, and adds the held-out folders to `sandbox.hide`. `of_found_rows`

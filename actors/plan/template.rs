@@ -6,15 +6,15 @@ use serde_json::Value;
 
 use super::{
     file::{Row, Var},
-    interpreters,
-    locate::KeyPath,
-    shell, slips,
-    source::Fault,
+    interpreters, lints, shell,
 };
-use crate::model::{
-    Contract, RequiredPath, ReviewClause, Size,
-    template::{Piece, pieces},
-    text::{did_you_mean, head, one_line, some_of},
+use crate::{
+    input::{locate::KeyPath, source::Fault},
+    model::{
+        Contract, RequiredPath, ReviewClause, Size,
+        template::{Piece, pieces},
+        text::{did_you_mean, head, one_line, some_of},
+    },
 };
 
 /// The most that one prompt, or one row's contract or metadata, may expand to.
@@ -135,7 +135,7 @@ impl<'a> RowValues<'a> {
         if usage == TextKind::Command {
             self.refuse_code(pieces)?;
         }
-        let unescaped = |text| slips::unescape_single_braces(text, |key| self.row.value(key).is_some());
+        let unescaped = |text| lints::unescape_single_braces(text, |key| self.row.value(key).is_some());
         let mut command = shell::Command::default();
         for (place, piece) in pieces.iter().enumerate() {
             match (*piece, usage) {

@@ -5,13 +5,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Settings, queue::folder_for_jobs};
+use super::queue::folder_for_jobs;
 use crate::{
     adapters::{
         files,
         git::{Git, git_folders, root_of},
     },
     model::{Config, JobSpec, PlainSetup, Result},
+    settings::Settings,
 };
 
 /// Whether `sandbox.write` opens the project's own git folder. Only a job that works in the checkout can use that.

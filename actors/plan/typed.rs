@@ -8,10 +8,14 @@ use toml::{
 use super::{
     file::{Matrix, Name, PlanFile, Row, Var},
     rows::json,
-    source::{Format, Source},
-    yaml,
 };
-use crate::model::Result;
+use crate::{
+    input::{
+        source::{Format, Source},
+        yaml,
+    },
+    model::Result,
+};
 
 /// The keys of a plan whose values are sentences, and so may well hold a `#`.
 const PROSE: [&str; 6] = [

@@ -1,17 +1,15 @@
 //! Keeps the values of `worker.env` in memory. They may be secrets, so only their names are stored.
 
-use super::matching::match_in_order;
-use crate::{
-    adapters::store::Store,
-    model::{BatchId, text::digest},
-};
-use std::collections::BTreeSet;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde_json::{Value, json};
 
-use super::{overrides::Overrides, parsed::Plan, settings::Settings};
-use crate::model::{BatchSetup, ErrorCode, JobId, JobSpec, Result, Variables};
+use super::{matching::match_in_order, parsed::Plan};
+use crate::{
+    adapters::store::Store,
+    model::{BatchId, BatchSetup, ErrorCode, JobId, JobSpec, Result, Variables, text::digest},
+    settings::{Settings, overrides::Overrides},
+};
 
 type Values = BTreeMap<String, String>;
 

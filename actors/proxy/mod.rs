@@ -21,9 +21,8 @@ use std::{
 
 use actix::{Actor, ActorContext, ArbiterHandle, AsyncContext, Context, Handler, Message, SpawnHandle, WrapFuture};
 use nix::sys::resource::{Resource, getrlimit};
-use tokio::{net::TcpListener, sync::Semaphore, task::JoinSet};
-
 pub(crate) use routes::Routes;
+use tokio::{net::TcpListener, sync::Semaphore, task::JoinSet};
 pub(crate) use upstream::Upstreams;
 
 use crate::model::Destination;
@@ -57,7 +56,7 @@ static ALL_CONNECTIONS: LazyLock<Semaphore> = LazyLock::new(|| {
 });
 
 /// Where a job's connections come in.
-pub(crate) enum Entrance {
+pub(crate) enum ProxyIngress {
     /// A port on the machine's own loopback.
     Port(std::net::TcpListener),
     /// The socket to which commands bring their namespaces. On their own loopback, `proxy_port` is the proxy's, and any
@@ -94,7 +93,7 @@ pub(crate) struct ProxyHandle {
 }
 
 impl ProxyHandle {
-    pub(crate) fn start(routes: Arc<Routes>, entrance: Entrance) -> io::Result<Self> {
+    pub(crate) fn start(routes: Arc<Routes>, entrance: ProxyIngress) -> io::Result<Self> {
         let thread = THREAD
             .as_ref()
             .ok_or_else(|| io::Error::other("its thread did not start"))?;
@@ -128,7 +127,7 @@ impl Drop for ProxyHandle {
 struct Proxy {
     shared: Arc<Shared>,
     /// Where connections come in. The actor takes it out when it starts.
-    entrance: Option<Entrance>,
+    entrance: Option<ProxyIngress>,
     accepting: Vec<SpawnHandle>,
 }
 
@@ -155,9 +154,9 @@ impl Actor for Proxy {
 
     fn started(&mut self, ctx: &mut Context<Self>) {
         match self.entrance.take() {
-            Some(Entrance::Port(listener)) => ctx.notify(Serve(vec![(listener, Service::Proxy)])),
+            Some(ProxyIngress::Port(listener)) => ctx.notify(Serve(vec![(listener, Service::Proxy)])),
             #[cfg(target_os = "linux")]
-            Some(Entrance::Keeper { socket, proxy_port }) => {
+            Some(ProxyIngress::Keeper { socket, proxy_port }) => {
                 let keeping = keeping::keep_namespaces(socket, proxy_port, ctx.address().recipient());
                 ctx.spawn(keeping.into_actor(self));
             }

@@ -4,7 +4,7 @@ use super::worker::Worker;
 use crate::{
     adapters::git::GitContext,
     model::{BatchId, BatchSetup, Error, ErrorCode, Result},
-    plan::Settings,
+    settings::Settings,
     worker::StartAttempt,
 };
 

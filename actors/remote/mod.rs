@@ -21,7 +21,19 @@ mod temporal;
 mod worker;
 
 #[cfg(not(feature = "temporal"))]
-pub(crate) use absent::{Hosts, check, examine, remove_refs};
+pub(crate) use absent::Hosts;
+#[cfg(not(feature = "temporal"))]
+pub(crate) use absent::check;
+#[cfg(not(feature = "temporal"))]
+pub(crate) use absent::examine;
+#[cfg(not(feature = "temporal"))]
+pub(crate) use absent::remove_refs;
 #[cfg(feature = "temporal")]
-pub(crate) use relay::{Hosts, check, examine, remove_refs};
+pub(crate) use relay::Hosts;
+#[cfg(feature = "temporal")]
+pub(crate) use relay::check;
+#[cfg(feature = "temporal")]
+pub(crate) use relay::examine;
+#[cfg(feature = "temporal")]
+pub(crate) use relay::remove_refs;
 pub use worker::Worker;

@@ -45,7 +45,7 @@ impl Envelope {
 
     /// Why a supervisor that finds the attempt under way cannot follow it, if it cannot. A host that has begun it has
     /// the envelope's protocol.
-    pub(super) fn refusal_to_follow(&self) -> Option<String> {
+    pub(super) fn protocol_mismatch(&self) -> Option<String> {
         self.other_protocol().map(|theirs| {
             format!(
                 "this supervisor has protocol {PROTOCOL}, and the attempt was sent out with {theirs}; install the same \
@@ -86,7 +86,7 @@ mod tests {
         let sent = serde_json::to_string(&Envelope::seal(&input)).unwrap();
         let envelope: Envelope = serde_json::from_str(&sent).unwrap();
         assert_eq!(json!(envelope.open().unwrap()), json!(input));
-        assert_eq!(envelope.refusal_to_follow(), None);
+        assert_eq!(envelope.protocol_mismatch(), None);
     }
 
     #[test]
@@ -100,7 +100,7 @@ mod tests {
             let envelope: Envelope = serde_json::from_value(sent).unwrap();
             for refusal in [
                 envelope.open().unwrap_err().message,
-                envelope.refusal_to_follow().unwrap(),
+                envelope.protocol_mismatch().unwrap(),
             ] {
                 assert!(
                     refusal.contains(&format!("has protocol {PROTOCOL},")) && refusal.contains(theirs),

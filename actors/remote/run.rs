@@ -1,13 +1,17 @@
 //! The blocking calls of a [`Worker`], each on a runtime of its own.
 
 #[cfg(not(feature = "temporal"))]
-use super::absent::{serve, sweep};
+use super::absent::serve;
+#[cfg(not(feature = "temporal"))]
+use super::absent::sweep;
 #[cfg(feature = "temporal")]
-use super::host::{serve, sweep};
+use super::host::serve;
+#[cfg(feature = "temporal")]
+use super::host::sweep;
 use super::worker::Worker;
 use crate::{
     model::{Error, ErrorCode},
-    plan::Settings,
+    settings::Settings,
 };
 
 impl Worker {

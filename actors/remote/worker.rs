@@ -4,7 +4,7 @@ use std::{fmt, num::NonZeroUsize, sync::Arc};
 
 use tokio_util::sync::CancellationToken;
 
-use crate::plan::Settings;
+use crate::settings::Settings;
 
 /// Takes attempts from Temporal, and runs them in this clone of the project: what `pi-actors worker` does. Without
 /// the `temporal` feature it only says how to get it.

@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use jiff::Timestamp;
+
 use super::{
     document::{ReportFormat, document},
     results::DataTable,
@@ -16,7 +18,6 @@ use crate::{
     },
     model::{BatchId, BatchRecord, EventType, JobRecord, JobStatus, Result},
 };
-use jiff::Timestamp;
 
 /// Brings the files up to date with one commit.
 pub(crate) fn project(store: &Store, commit: &Commit) -> Result<()> {

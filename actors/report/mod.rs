@@ -17,10 +17,9 @@ mod summary;
 mod telemetry;
 mod triage;
 
+pub(crate) use artifacts::{project, rewrite_events, write_all, write_status};
 pub use cells::ResultsFormat;
 pub use document::ReportFormat;
-
-pub(crate) use artifacts::{project, rewrite_events, write_all, write_status};
 pub(crate) use document::document;
 pub(crate) use status::{WholeStatus, job_view, list, overview, status, whole_jobs};
 pub(crate) use telemetry::Telemetry;

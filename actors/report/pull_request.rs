@@ -1,10 +1,9 @@
 //! The body of a pull request: what was checked, what is only claimed, what failed, and the cost.
 
-use crate::model::text::mentioning_nobody;
 use std::collections::BTreeSet;
 
 use super::markup::markdown;
-use crate::model::{BatchId, JobState, JobStatus, Proof, Usage};
+use crate::model::{BatchId, JobState, JobStatus, Proof, Usage, text::defuse_mentions};
 
 /// The most bytes in one section. GitHub takes 65,536 characters for the whole body.
 const SECTION_ROOM: usize = 12_000;
@@ -131,7 +130,7 @@ fn section(page: &mut String, title: &str, lines: Vec<String>) {
 
 /// Escapes a text for Markdown, so that it also mentions no person and closes no issue.
 fn text(raw: &str) -> String {
-    mentioning_nobody(&markdown(raw, 300))
+    defuse_mentions(&markdown(raw, 300))
 }
 
 #[cfg(test)]

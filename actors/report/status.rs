@@ -2,7 +2,9 @@
 
 use serde::{
     Serialize, Serializer,
-    ser::{self, SerializeMap, SerializeSeq},
+    ser::{
+        SerializeMap, SerializeSeq, {self},
+    },
 };
 
 use crate::{
@@ -72,7 +74,7 @@ pub(super) fn view(batch: &BatchRecord, jobs: &[JobRecord], owned: bool) -> Batc
     status.counts.clear();
     status.count_successes(jobs);
     let sample = Sample::of(jobs);
-    let with_tries = jobs.chunk_by(|_, next| next.id.try_number().is_some());
+    let with_tries = jobs.chunk_by(|_, next| next.id.is_a_try());
     let jobs: Vec<_> = with_tries
         .map(|records| job_view(&records[0], &records[1..], batch, owned))
         .collect();

@@ -3,7 +3,9 @@
 
 use std::{
     ffi::OsString,
-    io::{self, Write},
+    io::{
+        Write, {self},
+    },
     os::unix::process::CommandExt,
     path::PathBuf,
     process::Command,

@@ -5,7 +5,9 @@ use std::{
     cmp::Reverse,
     collections::BTreeMap,
     ffi::{CStr, CString},
-    fs::{self, File},
+    fs::{
+        File, {self},
+    },
     io,
     os::{
         fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
@@ -24,7 +26,9 @@ use rustix::{
 };
 
 use super::{Access, MountedTree, Policy, Substitute, scratch::OVERLAY_WORK_FOLDER};
-use crate::files::{self, entries};
+use crate::files::{
+    entries, {self},
+};
 
 /// The most entries of the machine's `/tmp` that a command is shown, beyond those that it needs. Each costs a folder on
 /// disk and a mount, and some machines have thousands.

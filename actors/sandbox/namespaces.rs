@@ -8,8 +8,12 @@
 //! live to see the job.
 
 use std::{
-    fs::{self, File},
-    io::{self, Read, Write},
+    fs::{
+        File, {self},
+    },
+    io::{
+        Read, Write, {self},
+    },
     net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener},
     os::{
         fd::{AsFd, AsRawFd, FromRawFd, OwnedFd},
@@ -27,7 +31,9 @@ use nix::{
 
 use super::{
     Network, Policy, keeper, landlock,
-    mounts::{self, failed_at},
+    mounts::{
+        failed_at, {self},
+    },
 };
 use crate::process::other_pids_with_our_tag;
 

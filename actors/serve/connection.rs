@@ -29,7 +29,7 @@ use crate::{
         store::Store,
     },
     model::{ErrorCode, Result, Scope, Wake},
-    plan::Settings,
+    settings::Settings,
     shell::ShellJobs,
     watcher::{Registry, Watcher},
 };

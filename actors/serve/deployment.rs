@@ -24,7 +24,7 @@ use crate::{
     },
     batch::DailyBudget,
     model::{ErrorCode, Result},
-    plan::{Settings, SettingsChanges},
+    settings::{Settings, SettingsChanges},
 };
 
 const TICK: Duration = Duration::from_secs(1);

@@ -6,7 +6,10 @@ use std::{
 };
 
 use jiff::Timestamp;
-use tokio::sync::oneshot::{self, error::TryRecvError};
+use tokio::sync::oneshot::{
+    error::TryRecvError,
+    {self},
+};
 
 use super::{
     project::{Project, TICK},
@@ -15,7 +18,7 @@ use super::{
 use crate::{
     batch::UnderService,
     model::{BatchId, Error, ErrorCode, Result},
-    plan::Overrides,
+    settings::Overrides,
     supervisor::{BatchProject, Request, Task},
 };
 

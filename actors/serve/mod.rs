@@ -24,20 +24,19 @@ mod troubles;
 mod upkeep;
 mod watch_tool;
 
+use std::{fs, sync::Arc, time::Duration};
+
+use actix::{Addr, AsyncContext, Context};
 pub(crate) use arguments::arguments_of;
 pub(crate) use controls::Controls;
 pub(crate) use deployment::DeploymentRecord;
 pub(crate) use project::ProjectView;
-pub(crate) use troubles::troubles_of;
-
-use std::{fs, sync::Arc, time::Duration};
-
-use actix::{Addr, AsyncContext, Context};
 use tokio::{
     sync::watch,
     time::{Instant, sleep},
 };
 use tokio_util::sync::CancellationToken;
+pub(crate) use troubles::troubles_of;
 
 use self::{
     deployment::Deployment,
@@ -47,12 +46,16 @@ use crate::{
     adapters::{
         blocking, files,
         lock::Lock,
-        serve::{self, Call, Hello, PROTOCOL, ServeInfo},
-        socket::{self, Listener},
+        serve::{
+            Call, Hello, PROTOCOL, ServeInfo, {self},
+        },
+        socket::{
+            Listener, {self},
+        },
         store::Store,
     },
     model::{Error, ErrorCode, Result},
-    plan::Settings,
+    settings::Settings,
     shell,
     supervisor::Supervisor,
 };

@@ -21,8 +21,11 @@ use super::{
 use crate::{
     adapters::{blocking, store::Store},
     model::{Channel, Scope},
-    outbox::{self, Courier, Round},
-    plan::{Plan, Settings},
+    outbox::{
+        Courier, Round, {self},
+    },
+    plan::Plan,
+    settings::Settings,
     watcher::Registry,
 };
 

@@ -10,9 +10,9 @@ use tokio::sync::watch;
 
 use crate::{
     adapters::store::{ServiceRecord, Store},
-    model::{BatchId, ErrorCode, Result, ServiceTrouble, redact::redact_knowing, text::head},
+    model::{BatchId, ErrorCode, Result, ServiceTrouble, redact::redact_with_environment, text::head},
     outbox,
-    plan::Settings,
+    settings::Settings,
 };
 
 #[derive(Clone, serde::Serialize, serde::Deserialize)]
@@ -74,7 +74,10 @@ impl Troubles {
 
     /// Records a trouble, and says whether the subject had none.
     pub(super) fn record(&self, subject: &str, message: &str) -> bool {
-        let message = head(&redact_knowing(message, &self.settings.borrow().environment), 2000);
+        let message = head(
+            &redact_with_environment(message, &self.settings.borrow().environment),
+            2000,
+        );
         let mut known = self.known();
         known.doubted.remove(subject);
         let earlier = known.by_subject.get(subject);

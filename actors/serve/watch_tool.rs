@@ -10,8 +10,8 @@ use tokio::sync::oneshot;
 use super::arguments::arguments_of;
 use crate::{
     adapters::blocking,
+    input::Watch,
     model::{ErrorCode, Response, Result, WatchControl, WatchKind, WatchRecord, WatchStatus},
-    plan::Watch,
     watcher::{Looked, Registry, SetWatchSettings, Watcher},
 };
 

@@ -25,7 +25,9 @@ use crate::{
     adapters::{
         artifacts::StateDir,
         blocking,
-        process::{self, Grace, Launcher},
+        process::{
+            Grace, Launcher, {self},
+        },
         prompts::{Prompt, Prompts},
     },
     model::{

@@ -10,7 +10,9 @@ use super::{BatchProject, Supervisor, Task, restarts::Restarts};
 use crate::{
     batch::{Admission, Admitted, Batch, Closed, Interrupt, Loaded, Ownership, Wiring},
     model::{BatchId, Error, ErrorCode, Result},
-    worker::{self, StartAttempt},
+    worker::{
+        StartAttempt, {self},
+    },
 };
 
 /// A batch that the supervisor owns.

@@ -11,7 +11,8 @@ use crate::{
     adapters::store::Store,
     batch::UnderService,
     model::{BatchId, Result},
-    plan::{Overrides, Plan, Settings},
+    plan::Plan,
+    settings::{Overrides, Settings},
 };
 
 #[derive(Message)]

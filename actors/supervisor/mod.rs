@@ -14,29 +14,32 @@ mod tests;
 use std::{collections::HashMap, sync::Arc};
 
 use actix::{Actor, ActorContext, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message, WrapFuture};
+use batches::Child;
+pub(crate) use messages::{BatchProject, Request, Service, Task};
+use restarts::Restarts;
 use tokio::{
     sync::oneshot,
     task::{JoinError, JoinHandle},
 };
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use messages::{BatchProject, Request, Service, Task};
-
 use crate::{
     adapters::{
         clock::Clock,
-        socket::{self, Listener},
+        socket::{
+            Listener, {self},
+        },
         store::Store,
     },
-    batch::{self, Interrupt},
+    batch::{
+        Interrupt, {self},
+    },
     manager::Proposer,
     model::{BatchId, Error, ErrorCode, Result},
-    plan::Settings,
+    settings::Settings,
     throttle::{Reconfigure, Throttle},
     worker::SharedServices,
 };
-use batches::Child;
-use restarts::Restarts;
 
 /// Why a supervisor let go of a batch that it had not brought to a halt in order. Those who wait for it are told.
 pub(crate) type Faults = Arc<std::sync::Mutex<HashMap<BatchId, Error>>>;

@@ -7,10 +7,10 @@ use tokio::sync::oneshot;
 
 use super::{
     Caller, Lane,
-    first_calls::FirstCalls,
     messages::{Answer, Notice, PermitRequest, Reconfigure, Request, Ticket},
     meter::{Decision, Meter},
     peers::{Board, Membership},
+    prefix_cache_gate::PrefixCacheGate,
     starts::Starts,
 };
 use crate::{
@@ -30,7 +30,7 @@ const BOARD_RETRY: Duration = Duration::from_secs(1);
 /// The actor that grants permits for process starts and for model calls.
 pub(crate) struct Throttle {
     meter: Meter,
-    first_calls: FirstCalls,
+    first_calls: PrefixCacheGate,
     /// The calls that wait in `first_calls` for their prefix to be cached.
     held: HashMap<Ticket, (Lane, Caller)>,
     /// The board of each model whose limit is shared with other supervisors. It is `None` if it could not be joined.
@@ -53,7 +53,7 @@ impl Throttle {
             meter: Meter::new(fastrand::Rng::new()),
             starts: Starts::new(cores, config.max_workers.map_or(usize::MAX, usize::from)),
             min_free_memory: config.min_free_memory,
-            first_calls: FirstCalls::default(),
+            first_calls: PrefixCacheGate::default(),
             held: HashMap::new(),
             boards: HashMap::new(),
             answers: HashMap::new(),

@@ -2,11 +2,13 @@
 //!
 //! A response tells each bucket's level as of its own call. The calls since then are taken off by their estimates.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::time::Duration;
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
 
 use super::messages::Ticket;
-use crate::model::{Gauge, GaugeKind, Moment, Weight};
+use crate::model::{Moment, RateLimitBucket, RateLimitKind, Weight};
 
 /// Calls that leave within this time of each other may arrive in either order.
 const OVERTAKING: Duration = Duration::from_millis(150);
@@ -24,7 +26,7 @@ const LARGEST_CALL: f64 = 2e7;
 
 /// One limit of a provider's, as a token bucket.
 struct Bucket {
-    gauge: Gauge,
+    gauge: RateLimitBucket,
     /// The number of the last call that the level includes. `at` is the moment for which the level holds.
     counted: u64,
     at: Moment,
@@ -43,7 +45,7 @@ struct Taken {
 
 /// All the limits on one model, and the recent calls that count against them.
 pub(super) struct Buckets {
-    buckets: BTreeMap<GaugeKind, Bucket>,
+    buckets: BTreeMap<RateLimitKind, Bucket>,
     /// The recent calls in order, beginning with the oldest that is still under way.
     taken: VecDeque<Taken>,
     count: u64,
@@ -80,12 +82,12 @@ impl Buckets {
 
     /// Sets, changes or removes the limit on tokens that the settings give.
     pub(super) fn configure(&mut self, tokens_per_minute: Option<f64>, now: Moment) {
-        let kind = GaugeKind::Configured;
+        let kind = RateLimitKind::Configured;
         let known = self
             .buckets
             .remove(&kind)
             .filter(|bucket| Some(bucket.gauge.size) == tokens_per_minute);
-        let gauge = |size| Gauge {
+        let gauge = |size| RateLimitBucket {
             kind,
             size,
             level: size * FIRST_BURST,
@@ -113,14 +115,14 @@ impl Buckets {
         let room_at = |bucket: &Bucket| {
             let mut bucket = Bucket { ..*bucket };
             self.taken.iter().for_each(|call| bucket.take(call));
-            let Gauge {
+            let RateLimitBucket {
                 kind,
                 size,
                 level,
                 per_second,
             } = bucket.gauge;
             let wait = (calls.iter().map(|call| kind.takes(*call)).sum::<f64>().min(size) - level) / per_second;
-            (wait > 0.0 && (wait < LONGEST_WAIT || kind == GaugeKind::Configured))
+            (wait > 0.0 && (wait < LONGEST_WAIT || kind == RateLimitKind::Configured))
                 .then(|| bucket.at + Duration::try_from_secs_f64(wait).unwrap_or(Duration::MAX))
         };
         self.buckets.values().filter_map(room_at).max().unwrap_or_default()
@@ -155,14 +157,14 @@ impl Buckets {
     }
 
     /// Takes in the levels that a call's response reported. Returns the limits that are new or have changed.
-    pub(super) fn read(&mut self, ticket: Ticket, gauges: &[Gauge]) -> Vec<Gauge> {
+    pub(super) fn read(&mut self, ticket: Ticket, gauges: &[RateLimitBucket]) -> Vec<RateLimitBucket> {
         let Some(call) = self.call(ticket) else {
             return Vec::new();
         };
         call.has_arrived = true;
         let (counted, at) = (call.number, call.at);
         let is_overtaken = |other: &&Taken| other.number < counted && !other.has_arrived && at - other.at < OVERTAKING;
-        let is_new = |gauge: &&Gauge| {
+        let is_new = |gauge: &&RateLimitBucket| {
             self.buckets
                 .get(&gauge.kind)
                 .is_none_or(|known| known.gauge.size != gauge.size)
@@ -183,7 +185,7 @@ impl Buckets {
                 self.buckets.insert(
                     gauge.kind,
                     Bucket {
-                        gauge: Gauge {
+                        gauge: RateLimitBucket {
                             level: gauge.level - unseen,
                             ..*gauge
                         },
@@ -221,7 +223,7 @@ impl Buckets {
         self.call(ticket)
             .into_iter()
             .for_each(|call| (call.ticket, call.has_arrived) = (None, true));
-        if let Some(bucket) = self.buckets.get_mut(&GaugeKind::Configured).filter(|_| was_refused) {
+        if let Some(bucket) = self.buckets.get_mut(&RateLimitKind::Configured).filter(|_| was_refused) {
             (bucket.gauge.level, bucket.at) = (bucket.level_at(now).min(0.0), now);
         }
         self.fold();
@@ -255,9 +257,9 @@ mod tests {
         }
     }
 
-    fn level(level: f64) -> [Gauge; 1] {
-        [Gauge {
-            kind: GaugeKind::InputTokens,
+    fn level(level: f64) -> [RateLimitBucket; 1] {
+        [RateLimitBucket {
+            kind: RateLimitKind::InputTokens,
             size: 60_000.0,
             level,
             per_second: 1000.0,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use actix::{Message, Recipient};
 use tokio::sync::oneshot;
 
-use crate::model::{BatchId, Gauge, Moment, ThrottleConfig, ThrottleStatus, Weight};
+use crate::model::{BatchId, Moment, RateLimitBucket, ThrottleConfig, ThrottleStatus, Weight};
 
 /// Names one request, and the permit that it becomes.
 pub(crate) type Ticket = u64;
@@ -37,7 +37,7 @@ pub(crate) struct Caller {
 /// What a call has shown of the provider's limits.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Reading {
-    Gauges(Vec<Gauge>),
+    Gauges(Vec<RateLimitBucket>),
     Used(Weight),
 }
 

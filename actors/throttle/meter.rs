@@ -5,15 +5,13 @@ use std::{
     time::Duration,
 };
 
-use super::buckets::Buckets;
-use super::messages::Reading;
-use super::peers::{Others, Own};
 use super::{
-    messages::{Answer, CallEnd, Caller, Lane, Ticket},
+    buckets::Buckets,
+    messages::{Answer, CallEnd, Caller, Lane, Reading, Ticket},
+    peers::{Others, Own},
     window::Window,
 };
-use crate::model::{Gauge, GaugeKind, Weight};
-use crate::model::{Moment, ThrottleStatus};
+use crate::model::{Moment, RateLimitBucket, RateLimitKind, ThrottleStatus, Weight};
 
 const SHORTEST_HOLD: Duration = Duration::from_millis(100);
 /// How long a provider's refusal of another request counts as recent.
@@ -200,8 +198,8 @@ impl Meter {
         match reading {
             Reading::Used(weight) => queue.buckets.used(ticket, *weight),
             Reading::Gauges(gauges) => {
-                let words = |gauge: Gauge| {
-                    let what = if gauge.kind == GaugeKind::Requests {
+                let words = |gauge: RateLimitBucket| {
+                    let what = if gauge.kind == RateLimitKind::Requests {
                         "requests"
                     } else {
                         "tokens"

@@ -2,12 +2,12 @@
 
 mod actor;
 mod buckets;
-mod first_calls;
 mod messages;
 mod meter;
 mod peers;
 mod permit;
-mod refusals;
+mod prefix_cache_gate;
+mod retry_state;
 #[cfg(test)]
 mod simulation;
 mod starts;
@@ -16,4 +16,4 @@ mod window;
 pub(crate) use actor::Throttle;
 pub(crate) use messages::{Answer, CallEnd, Caller, Lane, Notice, PermitRequest, Reading, Reconfigure};
 pub(crate) use permit::Permit;
-pub(crate) use refusals::{NextTry, Refusals};
+pub(crate) use retry_state::{NextTry, RetryState};

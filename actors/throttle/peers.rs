@@ -2,8 +2,7 @@
 //!
 //! They take turns at a small file. Each says how it stands, and decides by itself with all that in view.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use super::{
     messages::{Answer, CallEnd, Caller, Lane, Ticket},
     meter::{Decision, Meter},
-    refusals::{NextTry, Refusals},
+    retry_state::{NextTry, RetryState},
 };
-use crate::{model::Moment, plan::layered};
+use crate::{model::Moment, settings::layered};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -74,7 +74,7 @@ fn simulate_callers(
     let (lane, mut random) = (lane("p/m", throttle), fastrand::Rng::with_seed(1));
     let (mut meter, mut tally) = (Meter::new(random.fork()), Tally::default());
     let mut agenda: BTreeMap<(Moment, Ticket), Step> = BTreeMap::new();
-    let (mut now, mut serving, mut refusals) = (at(0.0), 0, vec![Refusals::default(); count as usize]);
+    let (mut now, mut serving, mut refusals) = (at(0.0), 0, vec![RetryState::default(); count as usize]);
     (0..count).for_each(|ticket| meter.ask(ticket, lane.clone(), turns(0), now));
     while now < at(seconds) {
         let time = (now - at(0.0)).as_secs_f64();

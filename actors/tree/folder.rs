@@ -4,10 +4,11 @@
 //! Cargo and make go by file times. So a source that is the same as the user's gets their file's time, and their build
 //! output counts as fresh for it. Any other source is new, and is built again.
 
-use crate::adapters::git::BranchWork;
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
-    fs::{self, Permissions},
+    fs::{
+        Permissions, {self},
+    },
     os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
     time::SystemTime,
@@ -21,7 +22,7 @@ use super::{
 use crate::{
     adapters::{
         files, generated,
-        git::{Git, Listing, ProvidedFiles, Repository, WorkFolder},
+        git::{BranchWork, Git, Listing, ProvidedFiles, Repository, WorkFolder},
         mirror::{InSource, Mirror, MirrorAction, Stamps},
         sandbox::MountedTree,
     },
@@ -241,7 +242,7 @@ impl TreeFolder {
             .machine
             .saved
             .as_ref()
-            .map(|saved| saved.hold_still(repository.git_context()))
+            .map(|saved| saved.lock_against_deliveries(repository.git_context()))
             .transpose()?;
         let (listings, entries) = self.list_checkout(&left_out)?;
         let mut ignored = IgnoredFiles::of(root, entries.clone(), &left_out);

@@ -1,6 +1,5 @@
 //! The user's checkout as the tree of a job that works in place.
 
-use crate::adapters::git::Repository;
 use std::{
     collections::BTreeSet,
     fs,
@@ -8,14 +7,14 @@ use std::{
 };
 
 use super::{Changes, LARGEST_COMPARED, Results, View};
-use crate::judge::{Edit, unified_diff};
 use crate::{
     acceptance::{PathPattern, relative},
     adapters::{
         files,
-        git::{Git, GitContext, root_of},
+        git::{Git, GitContext, Repository, root_of},
     },
     checkout::{SavedCheckout, Stage},
+    judge::{Edit, unified_diff},
     model::{JobId, Result, Size, text::digest},
 };
 

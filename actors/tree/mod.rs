@@ -17,7 +17,6 @@ mod prepared;
 mod spec;
 mod view;
 
-use crate::{acceptance::relative, judge::Edit};
 use std::{
     collections::BTreeSet,
     path::{Path, PathBuf},
@@ -33,11 +32,12 @@ pub(crate) use spec::{Machine, OwnTreeSpec, Start, TreePlace, TreeSpec};
 pub(crate) use view::{JobPath, View};
 
 use crate::{
-    acceptance::{Boundary, PathPattern},
+    acceptance::{Boundary, PathPattern, relative},
     adapters::{
         files,
         git::{Saved, Workspace},
     },
+    judge::Edit,
     model::{Result, Size},
 };
 
@@ -101,7 +101,7 @@ impl JobTree {
     }
 
     /// Whether [`JobTree::before_write`] has anything to do for this file. It does not block.
-    pub(crate) fn minds_a_write(&self, path: &Path) -> bool {
+    pub(crate) fn needs_before_write(&self, path: &Path) -> bool {
         matches!(self, Self::Own(tree) if tree.may_be_ignored(path))
     }
 

@@ -51,7 +51,7 @@ impl NamedFiles {
             let mut places = Vec::new();
             if files::is_within(fixed, entries) {
                 places.push(fixed);
-            } else if !pattern.ends_open() {
+            } else if !pattern.covers_a_whole_folder() {
                 let below = entries.iter().filter(|entry| entry.starts_with(fixed));
                 places.extend(
                     below

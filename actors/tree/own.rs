@@ -8,13 +8,13 @@ use std::{
 };
 
 use super::{Changes, LARGEST_COMPARED, OwnTreeSpec, Prepared, Results, Start, View};
-use crate::judge::Edit;
 use crate::{
     acceptance::PathPattern,
     adapters::{
         files, generated,
         git::{IgnoredFileRules, ProvidedFiles, Saved, Workspace},
     },
+    judge::Edit,
     model::{ErrorCode, Result, text::some_of},
 };
 

@@ -1,6 +1,5 @@
 //! Says which tree an attempt works in, and what this machine can give it.
 
-use crate::model::secret::is_env_file;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -12,7 +11,7 @@ use crate::{
         sandbox::Sandbox,
     },
     checkout::SavedCheckout,
-    model::{BatchId, BatchSetup, QueueSetup, text::digest},
+    model::{BatchId, BatchSetup, QueueSetup, secret::is_env_file, text::digest},
 };
 
 /// Which tree an attempt works in.

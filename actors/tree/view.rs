@@ -119,7 +119,7 @@ impl View {
     }
 
     /// Rewrites the variables that name the checkout to name the tree, if the tree has a path of its own. Blocks.
-    pub(crate) fn lead_variables(&self, variables: &mut Environment) {
+    pub(crate) fn point_variables_to_tree(&self, variables: &mut Environment) {
         if self.mount.is_some() || !self.is_apart() {
             return;
         }

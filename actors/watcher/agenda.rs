@@ -1,12 +1,11 @@
 //! Decides what is to be done next for one watch.
 
-use crate::model::watch_episodes::Observation;
 use std::{path::PathBuf, time::Duration};
 
 use jiff::Timestamp;
 use tokio::sync::oneshot;
 
-use crate::model::{Route, Stamp, Wake, WatchKind, WatchRecord};
+use crate::model::{Route, Stamp, Wake, WatchKind, WatchRecord, watch_episodes::Observation};
 
 /// The least time between two reads of a log that keeps changing.
 const BETWEEN_READS: Duration = Duration::from_millis(20);

@@ -1,6 +1,5 @@
 //! Looks at a command watch: runs its command once, and reads the output.
 
-use crate::model::watch_episodes::{Finding, Observation};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -8,8 +7,14 @@ use tokio_util::sync::CancellationToken;
 
 use super::scan::{Patterns, Scan, last_lines};
 use crate::{
-    adapters::process::{self, Ended, Launcher},
-    model::{WatchRecord, text::one_line},
+    adapters::process::{
+        Ended, Launcher, {self},
+    },
+    model::{
+        WatchRecord,
+        text::one_line,
+        watch_episodes::{Finding, Observation},
+    },
 };
 
 pub(super) const GRACE: Duration = Duration::from_secs(1);

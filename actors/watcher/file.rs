@@ -1,6 +1,5 @@
 //! Looks at a file watch: reads on from the cursor, whatever has been done to the file meanwhile.
 
-use crate::model::watch_episodes::{Finding, Observation};
 use std::{
     fs::{File, Metadata},
     io,
@@ -14,7 +13,11 @@ use jiff::Timestamp;
 use super::scan::{Patterns, Scan, last_lines};
 use crate::{
     adapters::files,
-    model::{Cursor, Stamp, WatchRecord, text::digest},
+    model::{
+        Cursor, Stamp, WatchRecord,
+        text::digest,
+        watch_episodes::{Finding, Observation},
+    },
 };
 
 const CHUNK: usize = 128 << 10;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use actix::Message;
 
-use crate::{model::WatchRecord, plan::Settings};
+use crate::{model::WatchRecord, settings::Settings};
 
 /// Which watches a watcher observes, unless another process already does.
 #[derive(Clone, Debug)]

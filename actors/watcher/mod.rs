@@ -5,9 +5,9 @@
 //! observes the watches whose locks it holds, and hears of such changes from a file that is touched after each.
 
 mod agenda;
+mod client_settings;
 mod command;
 mod file;
-mod lent;
 mod messages;
 mod registry;
 mod review;
@@ -20,7 +20,6 @@ mod tests;
 
 use std::{collections::HashMap, time::Duration};
 
-pub(crate) use crate::model::watch_semantic::shadow_judgements;
 use actix::{
     Actor, ActorFuture, ActorFutureExt, AsyncContext, AtomicResponse, Context, Handler, Message, Recipient,
     ResponseFuture, SpawnHandle, WrapFuture,
@@ -34,10 +33,11 @@ use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 
 use self::{
     agenda::Task,
-    lent::LentSettings,
+    client_settings::ClientSettings,
     schedule::{Effect, Schedule},
     tasks::{LookResult, TaskRunner},
 };
+pub(crate) use crate::model::watch_semantic::shadow_judgements;
 use crate::{
     adapters::{blocking, changes::Changes, lock::Lock},
     model::{Result, WatchControl, WatchRecord},
@@ -97,7 +97,7 @@ impl Actor for Watcher {
 
 impl Watcher {
     pub(crate) fn new(registry: Registry, selection: WatchSelection, listener: Option<Recipient<Changed>>) -> Self {
-        let lent = LentSettings::new(matches!(selection, WatchSelection::Standalone { .. }));
+        let lent = ClientSettings::new(matches!(selection, WatchSelection::Standalone { .. }));
         Self {
             schedule: Schedule::new(selection, registry.scope.clone()),
             runner: TaskRunner::new(registry, lent),

@@ -11,7 +11,7 @@ use crate::{
         WakeDelivery, WatchControl, WatchKind, WatchRecord, WatchSpec, WatchState, WatchStatus, When,
         text::{did_you_mean, one_line, some_of, unique},
     },
-    plan::Settings,
+    settings::Settings,
 };
 
 /// One asker's access to the stored watches.
@@ -55,7 +55,7 @@ impl Registry {
                 .join(", "),
         };
         let mut status = WatchStatus::new(key, &spec, shown, self.scope.to_string(), now);
-        status.warnings = crate::plan::watch_warnings(&spec);
+        status.warnings = crate::input::watch_warnings(&spec);
         Ok(WatchRecord {
             status,
             scope: self.scope.clone(),
@@ -130,7 +130,7 @@ impl Registry {
     ///
     /// A new watch comes with its lock, which is taken before it is stored, so that a running `serve` cannot get there
     /// first.
-    pub(crate) fn add_afresh(&self, draft: WatchRecord) -> Result<(WatchRecord, Option<Lock>)> {
+    pub(crate) fn add_for_foreground(&self, draft: WatchRecord) -> Result<(WatchRecord, Option<Lock>)> {
         for old in self
             .open()?
             .into_iter()

@@ -1,6 +1,5 @@
 //! One semantic review: consent, then the budget, then redaction, and only then the request.
 
-use crate::model::watch_semantic::{WINDOW, over_budget};
 use jiff::Timestamp;
 use serde_json::json;
 
@@ -8,14 +7,17 @@ use super::registry::Registry;
 use crate::{
     adapters::{
         blocking,
-        jev::{self, Classifier},
+        jev::{
+            Classifier, {self},
+        },
         process::Launcher,
         prompts::Prompt,
     },
     model::{
         SemanticReview, WatchRecord,
-        redact::redact_knowing,
+        redact::redact_with_environment,
         text::{head, tail},
+        watch_semantic::{WINDOW, over_budget},
     },
 };
 
@@ -34,7 +36,7 @@ pub(super) async fn review(watch: &WatchRecord, evidence: &str, asker: Option<(R
         let key = watch.status.key.clone();
         let refusal = blocking(move || store.spend_review(&key, Timestamp::now(), over_budget)).await;
         refusal.map_err(|error| error.message)?.map_or(Ok(()), Err)?;
-        let clean = |text: &str| redact_knowing(text, &settings.environment);
+        let clean = |text: &str| redact_with_environment(text, &settings.environment);
         let objective = head(&clean(watch.status.objective.as_deref().unwrap_or_default()), 1000);
         // Each cut adds an ellipsis of three bytes.
         let state = json!({"evidence": tail(&clean(evidence), WINDOW - objective.len() - 3), "objective": objective});

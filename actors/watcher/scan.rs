@@ -1,14 +1,13 @@
 //! Searches a stream of bytes for the lines that decide a watch, in bounded memory.
 
-use crate::model::watch_episodes::Finding;
 use std::borrow::Cow;
 
 use memchr::{memchr2, memrchr2};
 use regex::Regex;
 
 use crate::{
-    model::{WatchSpec, text::one_line},
-    plan::line_pattern,
+    input::line_pattern,
+    model::{WatchSpec, text::one_line, watch_episodes::Finding},
 };
 
 /// A longer line is searched in pieces that overlap.

@@ -1,6 +1,5 @@
 //! Decides which watches a watcher takes up and lets go of, and starts what is due for each.
 
-use crate::model::watch_episodes::Observation;
 use std::{
     collections::{HashMap, HashSet},
     mem::take,
@@ -14,7 +13,7 @@ use super::{
     agenda::{ObservedWatch, Task},
     messages::WatchSelection,
 };
-use crate::model::{Scope, Stamp, Target, WatchRecord};
+use crate::model::{Scope, Stamp, Target, WatchRecord, watch_episodes::Observation};
 
 /// Something that the schedule wants the actor to do.
 #[derive(Debug)]
@@ -281,7 +280,9 @@ mod tests {
 
     use super::*;
     use crate::{
-        adapters::store::Store, model::WatchSpec, model::watch_episodes::Finding, plan::Settings,
+        adapters::store::Store,
+        model::{WatchSpec, watch_episodes::Finding},
+        settings::Settings,
         watcher::registry::Registry,
     };
 

@@ -1,13 +1,14 @@
 //! Looks at the watches whose evidence is in our own store: those of a run, and those of other watches.
 
-use crate::model::watch_episodes::{Finding, Observation};
 use jiff::Timestamp;
 
 use crate::{
     adapters::store::Store,
     model::{
         BatchId, BatchState, JobId, JobState, ReadyWhen, Result, WatchControl, WatchRecord, WatchSpec, WatchState,
-        WatchStatus, text::one_line,
+        WatchStatus,
+        text::one_line,
+        watch_episodes::{Finding, Observation},
     },
     report,
 };

@@ -1,8 +1,5 @@
 //! The watcher's IO, as futures that need no actor: a lock, a look, a save, a wake for `notify.command`, a review.
 
-use crate::model::watch_episodes::{EVIDENCE, Finding, Observation};
-use crate::model::watch_semantic;
-use crate::outbox;
 use std::{
     path::{Path, PathBuf},
     sync::Arc,
@@ -14,16 +11,26 @@ use serde_json::json;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-use super::{agenda::Task, command, file, lent::LentSettings, registry::Registry, review, scan::Patterns, stored};
+use super::{
+    agenda::Task, client_settings::ClientSettings, command, file, registry::Registry, review, scan::Patterns, stored,
+};
 use crate::{
     adapters::{
         blocking, files,
         lock::Lock,
-        process::{self, Grace, Launcher, ProcessTag},
+        process::{
+            Grace, Launcher, ProcessTag, {self},
+        },
         store::Store,
     },
-    model::{Result, Route, SemanticMode, Stamp, Target, Wake, WakeDelivery, WatchRecord, text::digest},
-    plan::Settings,
+    model::{
+        Result, Route, SemanticMode, Stamp, Target, Wake, WakeDelivery, WatchRecord,
+        text::digest,
+        watch_episodes::{EVIDENCE, Finding, Observation},
+        watch_semantic,
+    },
+    outbox,
+    settings::Settings,
 };
 
 const COMMANDS_AT_ONCE: usize = 32;
@@ -35,7 +42,7 @@ const NO_ENVIRONMENT: &str = "the environment that its command ran in is gone; r
 /// Makes the future for each of a watch's tasks.
 pub(super) struct TaskRunner {
     pub registry: Registry,
-    pub lent: LentSettings,
+    pub lent: ClientSettings,
     /// A token that cuts commands and reviews short.
     pub stop: CancellationToken,
     commands: Arc<Semaphore>,
@@ -61,7 +68,7 @@ pub(super) fn lock(store: &Store, watch: WatchRecord, reserved: Option<Lock>) ->
 }
 
 impl TaskRunner {
-    pub(super) fn new(registry: Registry, lent: LentSettings) -> Self {
+    pub(super) fn new(registry: Registry, lent: ClientSettings) -> Self {
         let [commands, reviews] = [COMMANDS_AT_ONCE, REVIEWS_AT_ONCE].map(|most| Arc::new(Semaphore::new(most)));
         Self {
             registry,

@@ -1,7 +1,5 @@
 //! The watcher's decisions on a virtual clock, and its reading of real files.
 
-use crate::model::watch_episodes::{EVIDENCE, Finding, Observation};
-use crate::model::watch_semantic::over_budget;
 use std::{fs, io::Write, path::PathBuf, time::Duration};
 
 use jiff::Timestamp;
@@ -11,11 +9,15 @@ use super::{file, registry::Registry, scan::Patterns};
 use crate::{
     adapters::store::Store,
     model::{
-        EpisodeKind::{self, *},
+        EpisodeKind::{
+            *, {self},
+        },
         EpisodeState, Health, Response, Route, Scope, SemanticReview, WakeDelivery, WatchControl, WatchRecord,
         WatchState,
+        watch_episodes::{EVIDENCE, Finding, Observation},
+        watch_semantic::over_budget,
     },
-    plan::Settings,
+    settings::Settings,
 };
 
 struct Bench {
@@ -34,7 +36,7 @@ impl Bench {
             .with_toml("notify.command = 'true'")
             .unwrap();
         let mut spec = json!({"path": "log", "okPattern": "^EXIT:0$", "failPattern": "^EXIT:[1-9]"});
-        crate::plan::merge(&mut spec, &more);
+        crate::settings::merge(&mut spec, &more);
         let log = settings.project.join("log");
         let registry = Registry::new(Store::at(settings.state_dir()), settings, Scope::Project);
         let watch = registry.draft(serde_json::from_value(spec).unwrap()).unwrap();

@@ -1,6 +1,8 @@
 //! What a request's query asks for, and the links that make such queries.
 
-use std::fmt::{self, Display};
+use std::fmt::{
+    Display, {self},
+};
 
 use serde::Deserialize;
 use url::form_urlencoded::byte_serialize;

@@ -22,14 +22,14 @@ use std::{
     thread::JoinHandle,
 };
 
+use door::Door;
+use site::Site;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     Client,
     model::{BatchId, Error, ErrorCode},
 };
-use door::Door;
-use site::Site;
 
 /// A web page on the loopback, to watch batches and to review their changes. It is served until this is dropped.
 pub struct WebPage {

@@ -6,14 +6,18 @@ use axum::{
     Json, Router,
     extract::{Query, Request, State},
     http::{HeaderValue, StatusCode, header},
-    middleware::{self, Next},
+    middleware::{
+        Next, {self},
+    },
     response::{Html, IntoResponse, Redirect, Response},
     routing::{MethodRouter, get, post},
 };
 use maud::Markup;
 
 use super::{
-    actions::{self, Action},
+    actions::{
+        Action, {self},
+    },
     address::Address,
     door::{Admission, Door},
     site::Site,
@@ -22,7 +26,9 @@ use super::{
 use crate::{
     ReportFormat,
     model::{Error, ErrorCode, Result},
-    report::html::{self, into_text},
+    report::html::{
+        into_text, {self},
+    },
 };
 
 const SCRIPT: &str = include_str!("assets/page.js");

@@ -10,7 +10,9 @@ use super::{Conclusion, Outcome, SharedServices, StartAttempt, Update, Worker, c
 use crate::{
     adapters::{
         artifacts::AttemptDir,
-        git::{self, GitContext},
+        git::{
+            GitContext, {self},
+        },
         process,
     },
     model::{FailureKind, Verdict},
@@ -27,9 +29,15 @@ pub(crate) async fn attempt(start: StartAttempt, shared_services: SharedServices
         mut orders,
         progress,
     } = start;
-    let launcher = host.launcher(&spec.cwd, &folder.0, &spec.limits, &shared_services.force_stop);
+    let launcher = host.launcher(&spec.cwd, &folder.0, &spec.settings.limits, &shared_services.force_stop);
     let (stop, tree, workplace) = Default::default();
-    let git = GitContext::new(&host.own_env, &spec.limits, &folder.0, &shared_services.force_stop).until(&stop);
+    let git = GitContext::new(
+        &host.own_env,
+        &spec.settings.limits,
+        &folder.0,
+        &shared_services.force_stop,
+    )
+    .until(&stop);
     let (spec, host) = (Arc::new(spec), Arc::new(host));
     let context = Rc::new(AttemptContext {
         spec,

@@ -3,10 +3,6 @@
 //! In the sandbox no check can do that, since the checkout is covered or cannot be read. Without it, a command that has
 //! passed runs once more with the checkout hidden. Commands made from one template are tried only once in a batch.
 
-use crate::{
-    acceptance::{CommandRun, Purpose},
-    findings::Reading,
-};
 use std::{
     collections::HashMap,
     path::PathBuf,
@@ -15,12 +11,14 @@ use std::{
 
 use super::{Executor, Runner, Workplace};
 use crate::{
+    acceptance::{CommandRun, Purpose},
     adapters::{
         blocking,
         git::git_folders,
         sandbox::{Access, Policy, Sandbox},
     },
     confinement::reads_another_copy,
+    findings::Reading,
     model::{CommandResult, WantedMechanism},
 };
 

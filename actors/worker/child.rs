@@ -1,9 +1,5 @@
 //! A worker's dealings with its running pi: what its tools may do, and what they have done.
 
-use crate::{
-    adapters::files,
-    model::{Size, secret::Mask},
-};
 use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
 use futures_util::future::LocalBoxFuture;
@@ -18,11 +14,12 @@ use crate::{
     acceptance::ReportFile,
     adapters::{
         artifacts::CappedLog,
-        blocking, git,
+        blocking, files, git,
         pi::{Ask, Reply, Session},
         prompts::Prompt,
         sandbox::Access,
     },
+    model::{Size, secret::Mask},
     tree::JobPath,
 };
 
@@ -43,7 +40,7 @@ pub(super) struct Child {
     pub was_reminded: bool,
     /// Whether the model has been shown the mask in place of a secret.
     pub has_masked: bool,
-    pub footprint: RunTraces,
+    pub traces: RunTraces,
     /// Each open call of `write` or `edit`, with its file.
     pub writes: HashMap<String, PathBuf>,
     pub spilled: Vec<PathBuf>,
@@ -60,7 +57,7 @@ impl Child {
                 let path = files::real(&stored(path));
                 let refusal = self.guard.refuse_read(&path, search, confinement);
                 if refusal.is_some() {
-                    self.footprint.note_refusal(confinement.explain_read(&path));
+                    self.traces.note_refusal(confinement.explain_read(&path));
                 }
                 Consulted::Now(refusal.map_or(Reply::GO, Reply::Refuse))
             }
@@ -105,19 +102,23 @@ impl Child {
         let Some(path) = path else {
             let before_shell = workplace.before_shell(context.launcher.tag.clone());
             let reply = move || before_shell().map_or_else(|error| Reply::Refuse(error.message), Reply::Go);
-            return match confinement.looks_at_ports() {
+            return match confinement.needs_port_scan() {
                 true => Consulted::Later(Box::pin(blocking(reply))),
                 false => Consulted::Now(reply()),
             };
         };
         if let Some(refusal) = self.guard.refuse_write(&path, confinement) {
             if confinement.access(&path).is_some_and(|access| access != Access::Write) {
-                self.footprint.note_refusal(confinement.explain_write(&path));
+                self.traces.note_refusal(confinement.explain_write(&path));
             }
             return Consulted::Now(Reply::Refuse(refusal));
         }
         self.writes.insert(call, path.clone());
-        let tree = context.tree.get().filter(|tree| tree.minds_a_write(&path)).cloned();
+        let tree = context
+            .tree
+            .get()
+            .filter(|tree| tree.needs_before_write(&path))
+            .cloned();
         if tree.is_none() && !has_mask {
             return Consulted::Now(Reply::GO);
         }
@@ -139,7 +140,7 @@ impl Child {
         last_words: String,
         context: &AttemptContext,
     ) -> impl Future<Output = Reply> + use<> {
-        let may_be_giving_up = context.spec.rests_on_its_word() && self.footprint.written.is_empty();
+        let may_be_giving_up = context.spec.rests_on_its_word() && self.traces.written.is_empty();
         let (guard, spec, file) = (
             Arc::clone(&self.guard),
             Arc::clone(&context.spec),
@@ -166,7 +167,7 @@ impl Child {
         if let Some(path) = self.writes.remove(call)
             && !failed
         {
-            self.footprint.written.insert(path);
+            self.traces.written.insert(path);
         }
     }
 }

@@ -1,6 +1,5 @@
 //! What an attempt works with from its start to its outcome.
 
-use crate::confinement::Refusal;
 use std::{cell::OnceCell, collections::BTreeSet, path::PathBuf, sync::Arc};
 
 use actix::{Addr, Recipient};
@@ -8,7 +7,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     executor::Executor,
-    messages::{AttemptSpec, Headline, Progress, Update},
+    messages::{Headline, Progress, Update},
+    spec::AttemptSpec,
     workplace::{Runner, Workplace},
 };
 use crate::{
@@ -17,8 +17,11 @@ use crate::{
         artifacts::AttemptDir,
         clock::Clock,
         git::GitContext,
-        process::{self, Launcher},
+        process::{
+            Launcher, {self},
+        },
     },
+    confinement::Refusal,
     model::Contract,
     throttle::Throttle,
     tree::JobTree,
@@ -53,7 +56,7 @@ pub(super) struct AttemptContext {
 impl AttemptContext {
     pub(super) fn tell(&self, update: Update) {
         self.batch.do_send(Progress {
-            job: self.spec.job.clone(),
+            job: self.spec.serves_a_job().then(|| self.spec.job.clone()),
             update,
         });
     }
@@ -72,7 +75,7 @@ impl AttemptContext {
         };
         Runner {
             launcher: self.launcher.clone(),
-            limit: self.spec.limits.command.0,
+            limit: self.spec.settings.limits.command.0,
             stop: &self.stop,
             doing: Box::new(show),
         }

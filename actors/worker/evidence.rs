@@ -4,22 +4,20 @@ use std::ops::ControlFlow;
 
 use super::{
     CheckInputs,
-    messages::{AttemptSpec, Conclusion, Outcome},
+    messages::{Conclusion, Outcome},
     run::End,
     second_look::{CommandResults, ReadChange},
+    spec::AttemptSpec,
 };
 use crate::{
     acceptance::{Audit, Ending, Findings, ReportFile, RunEnd, verdict_before_contract, verdict_with_contract},
     adapters::pi::Turn,
+    judge::{Edit, Ruling, diff},
     model::{
-        Check, Claim, ErrorCode, FailureKind, HeldWork, Question, Result, Verdict,
+        Check, Claim, CommandResult, ErrorCode, FailureKind, HeldWork, Question, Result, Verdict,
         secret::Mask,
         text::{one_line, some_of},
     },
-};
-use crate::{
-    judge::{Edit, Ruling, diff},
-    model::CommandResult,
 };
 
 /// What is known so far of a run that is to get a verdict.

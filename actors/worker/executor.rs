@@ -1,7 +1,11 @@
 //! How this machine starts pi and a job's commands.
 
-use crate::confinement::{Confined, Confinement, JobEnvironment, MachineSurvey, Place, SandboxRules};
-use std::{collections::BTreeMap, ffi::OsString, path::Path, path::PathBuf, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    ffi::OsString,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use tokio_util::sync::CancellationToken;
 
@@ -14,8 +18,9 @@ use crate::{
         sandbox::Scratch,
     },
     checkout::SavedCheckout,
+    confinement::{ConfinedProcess, Confinement, JobEnvironment, MachineSurvey, Place, SandboxRules},
     model::{Config, Limits, Result},
-    plan::Settings,
+    settings::Settings,
     tree::Machine,
 };
 
@@ -134,7 +139,7 @@ impl Executor {
         let (hidden, mut real) = self
             .sandbox
             .as_ref()
-            .map(SandboxRules::hidden_and_real)
+            .map(SandboxRules::hidden_and_passthrough_paths)
             .unwrap_or_default();
         real.push(temp.clone());
         let sandbox = self.sandbox.as_ref().map(|rules| rules.sandbox().clone());
@@ -176,9 +181,9 @@ impl Executor {
         let scratch = self.scratch(owner, Some(self.scratch(owner, None).temp.join("caches")));
         let confinement = self.confine(Place::nowhere(scratch), None)?;
         let mut launcher = self.launcher(cwd, owner, limits, force_stop);
-        launcher.sandbox = confinement.words(Confined::Pi, &launcher.tag)?;
+        launcher.sandbox = confinement.words(ConfinedProcess::Pi, &launcher.tag)?;
         launcher.mask = Default::default();
-        confinement.variables(Confined::Pi).apply_to(&mut launcher.env);
+        confinement.variables(ConfinedProcess::Pi).apply_to(&mut launcher.env);
         Ok((launcher, confinement))
     }
 

@@ -9,15 +9,16 @@ use crate::{
         prompts::{Prompt, Prompts},
         sandbox::Access,
     },
+    confinement::Confinement,
     model::{Contract, JobReport, ReportStatus},
-    plan::RowFinder,
+    plan::FoundRowExpander,
     tree::View,
+    worker::landing_limits::KeptFiles,
 };
-use crate::{confinement::Confinement, worker::landing_limits::KeptFiles};
 
 pub(super) struct ContractGuard {
     pub contract: Contract,
-    pub finder: Option<RowFinder>,
+    pub finder: Option<FoundRowExpander>,
     pub boundary: Boundary,
     pub prompts: Prompts,
     pub cwd: PathBuf,
@@ -50,7 +51,7 @@ impl ContractGuard {
         };
         let outside = || {
             confinement
-                .is_only_pis_to_write(path)
+                .refuses_model_write(path)
                 .then(|| "it is outside the job's sandbox".to_owned())
         };
         let kept = self.kept.holds(path).then(|| KeptFiles::RULE.to_owned());
@@ -70,7 +71,7 @@ impl ContractGuard {
             self.prompts
                 .fill(Prompt::ReadRefused, &[("path", &relative(path, &self.cwd))])
         };
-        confinement.is_only_pis_to_read(path, is_a_search).then(refusal)
+        confinement.refuses_model_read(path, is_a_search).then(refusal)
     }
 
     pub(super) fn take_report(&self, report: &str) -> (Reply, Option<JobReport>) {

@@ -15,13 +15,15 @@ use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::context::AttemptContext;
-use crate::confinement::Confinement;
 use crate::{
     adapters::{
         pi::{Invocation, PiProcess},
-        process::{self, Ended, Environment, Launcher, ProcessTag},
+        process::{
+            Ended, Environment, Launcher, ProcessTag, {self},
+        },
         sandbox,
     },
+    confinement::Confinement,
     model::{Result, Role, text::digest},
 };
 
@@ -59,9 +61,9 @@ impl Kind {
         let host = &context.host;
         let is_only_ours = host.wrapper.is_empty() && invocation.extensions.len() == 1 && !invocation.trust_project;
         let can_be_cleaned =
-            cfg!(target_os = "linux") && host.sweep && context.workplace().confinement.can_be_changed();
+            cfg!(target_os = "linux") && host.sweep && context.workplace().confinement.can_move_running_pi();
         let may_be_shared =
-            host.idle_pis.is_some() && context.spec.role == Role::Work && is_only_ours && can_be_cleaned;
+            host.idle_pis.is_some() && context.spec.role() == Role::Work && is_only_ours && can_be_cleaned;
         (may_be_shared && invocation.is_pi_itself(&host.env.variables)).then(|| {
             let fixed = (
                 Invocation {
@@ -89,7 +91,13 @@ impl IdlePis {
     /// Takes the pi out of the attempt, or else ends it.
     pub(super) async fn keep(&self, kind: Kind, instance: PiProcess, context: &AttemptContext) {
         let moved_out = async {
-            move_pi(&instance, Confinement::to_move_out, &Invocation::default(), context).await?;
+            move_pi(
+                &instance,
+                Confinement::move_out_command,
+                &Invocation::default(),
+                context,
+            )
+            .await?;
             instance.child().change_tag(&ProcessTag::of(
                 &context.host.state.batch(&context.spec.batch).idle_pis(),
             ))?;
@@ -133,7 +141,7 @@ impl IdlePis {
         };
         let moved_in = async {
             instance.child().change_tag(&context.launcher.tag)?;
-            let environment = move_pi(&instance, Confinement::to_move_in, invocation, context).await?;
+            let environment = move_pi(&instance, Confinement::move_in_command, invocation, context).await?;
             let cwd = context.workplace().view.seen(&context.spec.cwd).into_path();
             let cwd = cwd.to_str().ok_or(io::ErrorKind::InvalidFilename)?;
             timeout(PATIENCE, instance.begin_again(invocation, cwd, environment)).await?

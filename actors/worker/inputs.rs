@@ -1,7 +1,9 @@
 //! `inputs.json`: how a job's prerequisites ended.
 
 use std::{
-    io::{self, Write},
+    io::{
+        Write, {self},
+    },
     os::unix::fs::symlink,
     path::{Path, PathBuf},
 };

@@ -17,7 +17,7 @@ use crate::{
         secret::{Secrets, likely_keys},
         text::some_of,
     },
-    plan::Settings,
+    settings::Settings,
 };
 
 /// A shorter value could stand in a change by chance.

@@ -1,9 +1,5 @@
 //! The worker's first steps: its folders, a look at a contract that may hold already, and a pi with its prompt.
 
-use crate::{
-    adapters::{blocking, process::pids_with_tags},
-    tree::TreeSpec,
-};
 use std::{collections::BTreeSet, path::PathBuf, rc::Rc, sync::Arc};
 
 use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
@@ -16,15 +12,19 @@ use super::{
     guard::ContractGuard,
     idle_pis::Kind,
     judge, opening,
-    prepare::{self, Opening, Prepared},
+    prepare::{
+        Opening, Prepared, {self},
+    },
     run::End,
 };
 use crate::{
     adapters::{
-        git,
+        blocking, git,
         pi::{Command, Invocation, PiProcess, Session},
+        process::pids_with_tags,
     },
     model::{ErrorCode, FailureKind, Result, Role},
+    tree::TreeSpec,
 };
 
 /// All that a reviewer has.
@@ -59,7 +59,7 @@ impl Worker {
             contract,
             boundary,
             settled,
-            may_be_met,
+            can_skip_if_met,
         } = match prepared {
             Ok(prepared) => prepared,
             Err(error) => {
@@ -73,7 +73,7 @@ impl Worker {
             }
         };
         let context = Rc::clone(&self.context);
-        let footprint = RunTraces {
+        let traces = RunTraces {
             contract: Arc::new(contract),
             boundary,
             written: BTreeSet::new(),
@@ -82,24 +82,20 @@ impl Worker {
         if let Some(settled) = settled.filter(|_| self.run.end.is_none()) {
             (self.run.end, self.run.last_turn) = (Some(End::Judge(settled.ending)), settled.last_turn);
         }
-        if !may_be_met || self.run.end.is_some() {
-            return self.start_pi(footprint, opening, ctx);
+        if !can_skip_if_met || self.run.end.is_some() {
+            return self.start_pi(traces, opening, ctx);
         }
-        let checking = async move { (judge::already_met(&context, &footprint).await, footprint) };
-        ctx.spawn(
-            checking
-                .into_actor(self)
-                .map(|(met, footprint), worker, ctx| match met {
-                    Some(outcome) => worker.conclude(outcome, ctx),
-                    None => worker.start_pi(footprint, opening, ctx),
-                }),
-        );
+        let checking = async move { (judge::already_met(&context, &traces).await, traces) };
+        ctx.spawn(checking.into_actor(self).map(|(met, traces), worker, ctx| match met {
+            Some(outcome) => worker.conclude(outcome, ctx),
+            None => worker.start_pi(traces, opening, ctx),
+        }));
     }
 
     /// Unless the run is over before it has begun.
-    fn start_pi(&mut self, footprint: RunTraces, opening: Opening, ctx: &mut Context<Self>) {
+    fn start_pi(&mut self, traces: RunTraces, opening: Opening, ctx: &mut Context<Self>) {
         if self.run.end.is_some() {
-            return self.judge(footprint, None, None, ctx);
+            return self.judge(traces, None, None, ctx);
         }
         let (context, invocation) = (Rc::clone(&self.context), self.invocation(opening.system_prompt.clone()));
         let kind = Kind::of(&context, &invocation);
@@ -127,12 +123,12 @@ impl Worker {
             starting
                 .into_actor(self)
                 .map(move |started, worker, ctx| match started {
-                    Ok(instance) => worker.attend(instance, kind, opening, footprint, ctx),
+                    Ok(instance) => worker.attend(instance, kind, opening, traces, ctx),
                     Err(cause) => {
                         worker
                             .run
                             .break_off(FailureKind::LaunchError, format!("cannot start pi ({cause})"));
-                        worker.judge(footprint, None, None, ctx);
+                        worker.judge(traces, None, None, ctx);
                     }
                 }),
         );
@@ -143,7 +139,7 @@ impl Worker {
         instance: PiProcess,
         kind: Option<Kind>,
         opening: Opening,
-        footprint: RunTraces,
+        traces: RunTraces,
         ctx: &mut Context<Self>,
     ) {
         let Opening {
@@ -155,7 +151,7 @@ impl Worker {
         } = opening;
         let context = Rc::clone(&self.context);
         let (session, mut outputs) = Session::of(instance, &context.launcher, logs);
-        let (spec, folder, boundary) = (&context.spec, &context.folder, footprint.boundary.clone());
+        let (spec, folder, boundary) = (&context.spec, &context.folder, traces.boundary.clone());
         self.run.launched(self.shared_services.clock.now());
         ctx.add_stream(poll_fn(move |cx| outputs.poll_recv(cx)));
         session.send(&Command::Prompt(prompt));
@@ -167,7 +163,7 @@ impl Worker {
         let own_files = [folder.notes(), folder.report()];
         let guard = ContractGuard {
             contract: spec.contract.clone(),
-            finder: spec.finder.clone(),
+            finder: spec.finder().cloned(),
             boundary,
             prompts,
             cwd: spec.cwd.clone(),
@@ -182,7 +178,7 @@ impl Worker {
             guard: Arc::new(guard),
             was_reminded: false,
             has_masked: false,
-            footprint,
+            traces,
             writes,
             spilled,
             log: activity,
@@ -207,12 +203,12 @@ impl Worker {
                 .collect()
         };
         Invocation {
-            model: Some(spec.model.to_string()),
-            thinking: spec.model.thinking,
-            tools: if spec.role == Role::Review {
+            model: Some(spec.settings.model.to_string()),
+            thinking: spec.settings.model.thinking,
+            tools: if spec.role() == Role::Review {
                 Some(READERS.map(Into::into).into())
             } else {
-                spec.tools.as_ref().map(with_report)
+                spec.settings.tools.as_ref().map(with_report)
             },
             command,
             extensions: host

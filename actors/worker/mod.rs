@@ -11,6 +11,7 @@ mod dialogs;
 mod estimate;
 mod evidence;
 mod executor;
+mod gathering;
 mod guard;
 mod headline;
 mod held_out;
@@ -28,7 +29,9 @@ mod preparation;
 mod prepare;
 mod review;
 mod run;
+mod saving;
 mod second_look;
+mod spec;
 mod stall;
 mod steps;
 mod thought;
@@ -37,24 +40,28 @@ mod workplace;
 use std::{path::PathBuf, rc::Rc};
 
 use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, StreamHandler, WrapFuture};
-use serde_json::json;
-use tokio::sync::oneshot;
-
 pub(crate) use attempt::attempt;
 pub(crate) use blind_checks::{CheckInputs, CheckInputsCache};
-
+use child::{Child, Consulted};
 pub(crate) use context::SharedServices;
+use context::{AttemptContext, RunTraces};
 pub(crate) use executor::Executor;
+use headline::Publisher;
 pub(crate) use held_out::without_their_text;
 pub(crate) use idle_pis::IdlePis;
+use idle_pis::Kind;
 pub(crate) use inputs::{Input, Inputs, write_inputs};
-pub(crate) use messages::{
-    AttemptSpec, Conclusion, Headline, Judging, LandingRules, Order, Outcome, Progress, StartAttempt, Update,
-};
+use laps::Laps;
+pub(crate) use messages::{Conclusion, Headline, Order, Outcome, Progress, StartAttempt, Update};
 pub(crate) use preparation::{PrepareOutcome, prepare_once};
 #[cfg(feature = "temporal")]
 pub(crate) use prepare::Inheritance;
 pub(crate) use review::ReviewSpec;
+use run::{Effect, End, Run};
+use serde_json::json;
+pub(crate) use spec::{Assignment, AttemptSettings, AttemptSpec, Brief, JobHistory, Judging, LandingRules};
+use steps::Steps;
+use tokio::sync::oneshot;
 pub(crate) use workplace::{Runner, Workplace};
 
 use crate::{
@@ -67,13 +74,6 @@ use crate::{
     model::{FailureKind, Phase},
     throttle::{Lane, Permit, PermitRequest},
 };
-use child::{Child, Consulted};
-use context::{AttemptContext, RunTraces};
-use headline::Publisher;
-use idle_pis::Kind;
-use laps::Laps;
-use run::{Effect, End, Run};
-use steps::Steps;
 
 struct Worker {
     context: Rc<AttemptContext>,
@@ -176,8 +176,8 @@ impl Worker {
             (Effect::Up, _) => self.seat.under_way(),
             (Effect::AskPermit(caller), _) => {
                 let lane = Lane {
-                    model: context.spec.model.to_string(),
-                    config: context.spec.throttle,
+                    model: context.spec.settings.model.to_string(),
+                    config: context.spec.settings.throttle,
                 };
                 let (permit, answer) =
                     Permit::ask(&self.shared_services.throttle, PermitRequest::Call { lane, caller });
@@ -249,7 +249,7 @@ impl Worker {
             ) => {
                 for denial in &denials {
                     child
-                        .footprint
+                        .traces
                         .note_refusal(context.workplace().confinement.explain(denial, &context.spec.cwd));
                 }
                 child.tool_ended(&call, failed, spilled);
@@ -285,10 +285,7 @@ impl Worker {
             return;
         };
         let Child {
-            footprint,
-            kind,
-            spilled,
-            ..
+            traces, kind, spilled, ..
         } = *child;
         let is_pis = |path: &&PathBuf| {
             path.file_name()
@@ -298,12 +295,12 @@ impl Worker {
             .iter()
             .filter(is_pis)
             .for_each(|path| drop(std::fs::remove_file(path)));
-        self.judge(footprint, Some(exit), kind.zip(idle), ctx);
+        self.judge(traces, Some(exit), kind.zip(idle), ctx);
     }
 
     fn judge(
         &mut self,
-        footprint: RunTraces,
+        traces: RunTraces,
         exit: Option<Exit>,
         idle: Option<(Kind, PiProcess)>,
         ctx: &mut Context<Self>,
@@ -321,7 +318,7 @@ impl Worker {
         let capped = exit.as_ref().filter(|exit| exit.logs_capped).map(|_| {
             format!(
                 "its logs were capped at limits.logSize ({})",
-                self.context.spec.limits.log_size
+                self.context.spec.settings.limits.log_size
             )
         });
         let outcome = Outcome {
@@ -340,7 +337,7 @@ impl Worker {
             retry_after: failure
                 .as_ref()
                 .and_then(|failure| failure.wait)
-                .filter(|_| !self.context.spec.throttle.enabled || matches!(end, Some(End::OutOfQuota(_)))),
+                .filter(|_| !self.context.spec.settings.throttle.enabled || matches!(end, Some(End::OutOfQuota(_)))),
             warnings: capped.into_iter().map(Into::into).collect(),
             exit,
             ..Outcome::default()
@@ -351,7 +348,7 @@ impl Worker {
             if let Some((idle_pis, (kind, instance))) = context.host.idle_pis.as_ref().zip(idle) {
                 idle_pis.keep(kind, instance, &context).await;
             }
-            judge::judge(context, footprint, run, outcome).await
+            judge::judge(context, traces, run, outcome).await
         };
         ctx.spawn(
             judging

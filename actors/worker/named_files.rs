@@ -8,7 +8,7 @@ use std::{
 };
 
 use crate::{
-    acceptance::{paths_named, required_files},
+    acceptance::{paths_in_command, required_files},
     adapters::{artifacts::AttemptDir, files},
     model::{Contract, Result, Size, text::digest},
 };
@@ -21,7 +21,7 @@ const LARGEST_READ: Size = Size(1 << 20);
 type Digests = BTreeMap<String, u64>;
 
 fn digests(contract: &Contract, cwd: &Path) -> Digests {
-    let named = contract.commands.iter().flat_map(|command| paths_named(command));
+    let named = contract.commands.iter().flat_map(|command| paths_in_command(command));
     let named = named
         .map(|path| files::normal(&cwd.join(path)))
         .filter(|path| path.is_file());

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use super::{PrepareOutcome, Workplace, context::AttemptContext, prepare::anchored_contract, prepare_once};
 use crate::{
-    adapters::git::{self, RebasedWork},
+    adapters::git::{
+        RebasedWork, {self},
+    },
     model::{Check, Error, ErrorCode, Result},
     tree::{EmptyTree, NamedFiles, Opening, TreeSpec, View},
 };

@@ -1,6 +1,5 @@
 //! Lays out an attempt's folder: what it inherits from the attempt before, and what its model is told.
 
-use crate::model::Instruction;
 use std::{
     fs,
     path::{Path, PathBuf},
@@ -19,7 +18,7 @@ use crate::{
         pi::{Logs, copy_session_to_folder, holds_a_prompt, system_prompt_file},
         prompts::{Prompt, Prompts},
     },
-    model::{Cause, Contract, ErrorCode, IoContext, Result, Role, text::some_of},
+    model::{Cause, Contract, ErrorCode, Instruction, IoContext, Result, Role, text::some_of},
     tree::{JobTree, Start, TreeSpec, View},
 };
 
@@ -31,7 +30,7 @@ pub(super) struct Prepared {
     /// Its model has finished in an earlier attempt, so only the judging is left.
     pub settled: Option<RunEnd>,
     /// No model has been on the job yet, and its contract is to be checked first.
-    pub may_be_met: bool,
+    pub can_skip_if_met: bool,
 }
 
 /// What pi is told, and where its words go.
@@ -53,19 +52,19 @@ pub(crate) struct Inheritance {
 
 impl Inheritance {
     pub(crate) fn of(spec: &AttemptSpec, folder: &AttemptDir) -> Self {
-        let earlier = || spec.lineage.iter().map(|number| folder.sibling(*number));
+        let earlier = || spec.history.lineage.iter().map(|number| folder.sibling(*number));
         Self {
             session: earlier()
-                .chain(spec.forerunner.clone())
+                .chain(spec.history.forerunner.clone())
                 .find(|earlier| holds_a_prompt(&earlier.session())),
             notes: earlier()
-                .chain(spec.forerunner.clone())
+                .chain(spec.history.forerunner.clone())
                 .find(|earlier| earlier.notes().is_file()),
-            settled: match spec.role {
+            settled: match spec.role() {
                 Role::Judge => earlier().find(|earlier| earlier.settled().is_file() || earlier.report().is_file()),
                 _ => earlier()
                     .next()
-                    .filter(|_| spec.next.resumed && spec.lineage[0] + 1 == spec.number),
+                    .filter(|_| spec.next.resumed && spec.history.lineage[0] + 1 == spec.number),
             },
         }
     }
@@ -103,7 +102,7 @@ pub(super) fn prepare(
     }
     // Only the model can redo what could not be carried over.
     let is_whole = carried.as_ref().is_none_or(|carried| carried.conflicts.is_empty());
-    let unrecorded = (spec.role == Role::Judge).then_some(RunEnd {
+    let unrecorded = (spec.role() == Role::Judge).then_some(RunEnd {
         ending: Ending::Settled,
         last_turn: None,
     });
@@ -129,10 +128,10 @@ pub(super) fn prepare(
     };
     let elsewhere = (on_a_host && session.is_some() || has_moved)
         .then(|| prompts.fill(Prompt::Elsewhere, &[("folder", &cwd.to_string())]));
-    let (system, mut prompt) = match (spec.role, spec.review.as_ref().zip(tree)) {
+    let (system, mut prompt) = match (spec.role(), spec.review().zip(tree)) {
         (Role::Manager, _) => (
             Prompt::ManagerSystem,
-            prompts.fill(Prompt::ManagerReview, &[("review", &spec.prompt)]),
+            prompts.fill(Prompt::ManagerReview, &[("review", &spec.brief.prompt)]),
         ),
         (Role::Probe, _) => (Prompt::Probe, prompts.fill(Prompt::Probe, &[])),
         (_, Some((review, tree))) => {
@@ -163,15 +162,15 @@ pub(super) fn prepare(
     let mut hints = cache_hints(spec, view).to_string();
     host.env.secrets.mask().apply_to(&mut hints);
     write(&folder.cache_hints(), &hints)?;
-    spec.inputs.put_at(&folder.inputs(), view)?;
+    spec.brief.inputs.put_at(&folder.inputs(), view)?;
     let contract = anchored_contract(spec, view);
     let protected = tree
         .map(|tree| tree.files_at_start(&protected_patterns(&contract, &spec.cwd)))
         .transpose()?;
     if spec.is_on_the_job() {
-        named_files::record(&contract, &spec.cwd, folder, &spec.lineage)?;
+        named_files::record(&contract, &spec.cwd, folder, &spec.history.lineage)?;
     }
-    let log = |path: &Path| CappedLog::create(path, spec.limits.log_size);
+    let log = |path: &Path| CappedLog::create(path, spec.settings.limits.log_size);
     let (logs, activity) = (
         Logs {
             stdout: log(&folder.stdout())?,
@@ -190,8 +189,8 @@ pub(super) fn prepare(
         boundary: Boundary::new(&contract, &spec.cwd, protected.unwrap_or_default()),
         contract,
         settled,
-        may_be_met: spec.contract.may_be_met()
-            && !spec.instructions.iter().any(Instruction::needs_an_attempt)
+        can_skip_if_met: spec.contract.can_skip_if_met()
+            && !spec.brief.instructions.iter().any(Instruction::needs_an_attempt)
             && spec.next.cause == Cause::First
             && session.is_none(),
     })
@@ -255,7 +254,7 @@ fn prompt(spec: &AttemptSpec, prompts: &Prompts, folder: &AttemptDir, view: &Vie
     let is_in_why = |instruction: &Instruction| {
         matches!(spec.next.cause, Cause::Answer | Cause::Revision) && instruction.text == spec.next.note
     };
-    let instructions = prompts.list_instructions(spec.instructions.iter().filter(|it| !is_in_why(it)));
+    let instructions = prompts.list_instructions(spec.brief.instructions.iter().filter(|it| !is_in_why(it)));
     if continues {
         let interrupted = if spec.next.resumed || why.is_empty() {
             prompts.fill(Prompt::Resume, &[])
@@ -267,7 +266,7 @@ fn prompt(spec: &AttemptSpec, prompts: &Prompts, folder: &AttemptDir, view: &Vie
             &[("message", &(instructions + &why + &interrupted)), ("notes", &notes)],
         );
     }
-    let inputs = (!spec.inputs.are_none())
+    let inputs = (!spec.brief.inputs.are_none())
         .then(|| prompts.fill(Prompt::Inputs, &[("path", &view.seen(&folder.inputs()).to_string())]));
     let contract = (spec.contract != Contract::default())
         .then(|| Contract {
@@ -284,7 +283,7 @@ fn prompt(spec: &AttemptSpec, prompts: &Prompts, folder: &AttemptDir, view: &Vie
         .held_out
         .as_ref()
         .map(|_| prompts.fill(Prompt::HeldOut, &[]));
-    let rows = spec.finder.as_ref().map(|finder| {
+    let rows = spec.finder().map(|finder| {
         let (max, variables) = (
             finder.templates.max_rows.to_string(),
             json!(finder.variables()).to_string(),
@@ -305,7 +304,7 @@ fn prompt(spec: &AttemptSpec, prompts: &Prompts, folder: &AttemptDir, view: &Vie
     let values = [
         ("id", id.as_str()),
         ("name", &spec.name),
-        ("prompt", &spec.prompt),
+        ("prompt", &spec.brief.prompt),
         ("inputs", &inputs),
         ("contract", &contract),
         ("notes", &notes),
@@ -318,7 +317,7 @@ fn cache_hints(spec: &AttemptSpec, view: &View) -> Value {
     // OpenAI serves about 15 requests a minute for each key from one cache.
     const SLOTS_PER_KEY: u32 = 4;
     json!({
-        "start": spec.shared_start.filter(|_| spec.is_on_the_job()).map(|start| &spec.prompt[..start.bytes]),
+        "start": spec.brief.shared_start.filter(|_| spec.is_on_the_job()).map(|start| &spec.brief.prompt[..start.bytes]),
         "key": format!("pi-actors-{:016x}-{}", spec.prefix(), spec.slot / SLOTS_PER_KEY),
         "root": (view.is_apart() && view.mount.is_none()).then(|| view.folder.to_string_lossy()),
     })

@@ -66,7 +66,7 @@ pub(super) fn prompt(
     let tests = held
         .as_ref()
         .map(|held| prompts.fill(Prompt::ReviewTests, &[("tests", &some_of(held.keys()))]));
-    let task = spec.prompt.clone() + &prompts.list_instructions(&spec.instructions);
+    let task = spec.brief.prompt.clone() + &prompts.list_instructions(&spec.brief.instructions);
     let values = [
         ("prompt", &task),
         ("criteria", &review.criteria),

@@ -7,9 +7,9 @@ use super::{CheckInputs, context::AttemptContext, held_out};
 use crate::{
     acceptance::CommandRun,
     adapters::{files, git},
-    findings::{Faults, Reading, Retrial},
+    findings::{FailedRuns, Faults, Reading},
     judge::{
-        Commands, Edit, Inquiry, NextStep, Ruling, Split, Variant, concerns, has_a_judge, proves_the_change,
+        Commands, Edit, JudgeChangeInquiry, NextStep, Ruling, Split, Variant, concerns, has_a_judge, proves_the_change,
         without_the_work,
     },
     model::{Check, Error, Result, Size},
@@ -181,17 +181,17 @@ impl<'a> Examiner<'a> {
 
     async fn rule(&self, split: &Split, own_runs: &[CommandRun]) -> Result<Ruling> {
         let before_fixes = self.context.spec.judging.tests_before_fixes.as_ref();
-        if let Some(ruling) = Inquiry::by_the_text(split) {
+        if let Some(ruling) = JudgeChangeInquiry::ruling_from_text(split) {
             return Ok(ruling);
         }
         if self.context.spec.contract.score.is_some()
-            && let Some(ruling) = Inquiry::of_scored_work(split)
+            && let Some(ruling) = JudgeChangeInquiry::of_scored_work(split)
         {
             return Ok(ruling);
         }
         let mut commands = self.judge_commands();
         if self.tree.workspace().is_none() || commands.is_empty() {
-            return Ok(Inquiry::new(split, before_fixes, Vec::new()).without_runs());
+            return Ok(JudgeChangeInquiry::new(split, before_fixes, Vec::new()).ruling_without_runs());
         }
         commands.retain(|command| has_a_judge(command.text));
         if split.parts.is_empty() || commands.is_empty() {
@@ -211,7 +211,7 @@ impl<'a> Examiner<'a> {
         }
         // A flaky test must not hold work up. Old tests that fail beside edited ones are no surprise, and get no second run.
         let expects_failures = split.has_edited_tests();
-        let mut inquiry = Inquiry::new(split, before_fixes, as_it_is.clone());
+        let mut inquiry = JudgeChangeInquiry::new(split, before_fixes, as_it_is.clone());
         loop {
             match inquiry.next_step() {
                 NextStep::Rule(ruling) => return Ok(ruling),
@@ -276,7 +276,7 @@ impl<'a> Examiner<'a> {
         if !faults.have_a_test() {
             return Ok(run);
         }
-        let mut retrial = Retrial::after(command.text, &faults);
+        let mut retrial = FailedRuns::after(command.text, &faults);
         while retrial.is_worth_another_run(&self.context.spec.judging.flaky, 1) {
             // A test may pass on what its failed run has written, such as a snapshot.
             let variant = self.shown.borrow().clone();

@@ -185,7 +185,7 @@ mod tests {
     }
 
     fn clock(phase: Phase) -> StallClock {
-        let mut clock = StallClock::new(crate::plan::layered([]).unwrap().limits, at(0));
+        let mut clock = StallClock::new(crate::settings::layered([]).unwrap().limits, at(0));
         clock.enter(phase, at(0));
         clock
     }

@@ -20,9 +20,9 @@ use crate::{
         process::{Environment, Launcher, ProcessTag},
         sandbox::{Access, Scratch},
     },
-    confinement::{Confined, Confinement, Place, VariableChanges},
+    confinement::{ConfinedProcess, Confinement, Place, VariableChanges},
     model::{Check, JobId, Result},
-    plan::{Settings, paths_named_in},
+    settings::{Settings, outside_paths_in_text},
     tree::View,
 };
 
@@ -68,7 +68,10 @@ impl Workplace {
         commands: &[String],
         (job, attempt): (&JobId, &AttemptDir),
     ) -> Result<Self> {
-        let named: Vec<_> = commands.iter().flat_map(|command| paths_named_in(command)).collect();
+        let named: Vec<_> = commands
+            .iter()
+            .flat_map(|command| outside_paths_in_text(command))
+            .collect();
         let mut place = Self::place_for_commands(host, view, owner);
         place.named = named_paths(&named, &place.view.checkout, host);
         place
@@ -114,7 +117,7 @@ impl Workplace {
         let kept = spec.landing.kept.iter().map(PathBuf::as_path).chain(hooks);
         let kept: Vec<_> = kept.map(|path| view.folder.join(path)).collect();
         let mut place = Place {
-            named: named_paths(&spec.named_paths, &view.in_checkout(&spec.cwd), host),
+            named: named_paths(&spec.brief.named_paths, &view.in_checkout(&spec.cwd), host),
             writable,
             ..Place::nowhere(host.scratch(&folder.0, Some(caches)))
         };
@@ -123,8 +126,10 @@ impl Workplace {
             place.kept = [kept.clone(), vec![spec.cwd.join(Settings::SHARED_WITH_PI)]].concat();
         }
         place.view = view;
-        let mut workplace = Self::new(host, place, Some(&spec.model.provider))?;
-        workplace.before_pi = workplace.confinement.words(Confined::Pi, &ProcessTag::of(&folder.0))?;
+        let mut workplace = Self::new(host, place, Some(&spec.settings.model.provider))?;
+        workplace.before_pi = workplace
+            .confinement
+            .words(ConfinedProcess::Pi, &ProcessTag::of(&folder.0))?;
         workplace.kept = KeptFiles(kept);
         let has_secrets = !host.env.secrets.mask().is_empty();
         workplace.name_attempt(spec.job.of_job().as_str(), folder);
@@ -132,7 +137,10 @@ impl Workplace {
             ("PI_JOB_ATTEMPT_ID".into(), spec.id().as_str().into()),
             ("PI_JOB_SLOT".into(), spec.slot.to_string().into()),
             ("PI_JOB_HAS_SECRETS".into(), if has_secrets { "1" } else { "" }.into()),
-            ("PI_JOB_LOG_SIZE".into(), spec.limits.log_size.0.to_string().into()),
+            (
+                "PI_JOB_LOG_SIZE".into(),
+                spec.settings.limits.log_size.0.to_string().into(),
+            ),
         ]);
         if !workplace.view.is_apart() {
             workplace.refuse_pushes(host)?;
@@ -146,16 +154,16 @@ impl Workplace {
         place.spare_port = ports.spare();
         let confinement = host.confine(place, provider)?;
         let mut variables = host.env.variables.clone();
-        view.lead_variables(&mut variables);
+        view.point_variables_to_tree(&mut variables);
         variables.insert(Ports::VARIABLE.into(), ports.first.to_string().into());
         variables.extend(view.base.iter().map(|base| ("PI_JOB_BASE".into(), base.into())));
-        confinement.variables(Confined::Pi).apply_to(&mut variables);
+        confinement.variables(ConfinedProcess::Pi).apply_to(&mut variables);
         let (mut for_the_shell, mut for_commands) = (
             host.env.changes_for_the_shell.clone(),
             host.env.changes_for_commands.clone(),
         );
-        for_the_shell.extend(&confinement.variables(Confined::Shell));
-        for_commands.extend(&confinement.variables(Confined::Commands));
+        for_the_shell.extend(&confinement.variables(ConfinedProcess::Shell));
+        for_commands.extend(&confinement.variables(ConfinedProcess::Commands));
         Ok(Self {
             confinement,
             view,
@@ -216,7 +224,7 @@ impl Workplace {
     pub(super) fn before_shell(&self, tag: ProcessTag) -> impl FnOnce() -> Result<String> + Send + use<> {
         let (confinement, variables) = (self.confinement.clone(), self.for_the_shell.as_words());
         move || {
-            let words = [variables, confinement.words(Confined::Shell, &tag)?].concat();
+            let words = [variables, confinement.words(ConfinedProcess::Shell, &tag)?].concat();
             Ok(shlex::try_join(words.iter().map(String::as_str)).expect("neither a variable nor JSON holds a NUL"))
         }
     }
@@ -261,7 +269,7 @@ impl Workplace {
 
     async fn run(&self, (key, command, purpose): (&str, &str, Purpose<'_>), runner: &Runner<'_>) -> Option<CommandRun> {
         let (confinement, tag) = (self.confinement.clone(), runner.launcher.tag.clone());
-        let mut run = match blocking(move || confinement.words(Confined::Commands, &tag)).await {
+        let mut run = match blocking(move || confinement.words(ConfinedProcess::Commands, &tag)).await {
             Ok(words) => self.run_behind(words, (key, command, purpose), runner).await?,
             Err(error) => CommandRun::unread(command, Check::new(key, false, error.message)),
         };

@@ -12,11 +12,10 @@ mod strike;
 mod tally;
 mod trial;
 
-use pi_actors_test_support as support;
-
 use std::{process::ExitCode, time::Instant};
 
 use clap::Parser;
+use pi_actors_test_support as support;
 
 use crate::{
     batch::{Batch, Shape},

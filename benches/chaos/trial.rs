@@ -18,8 +18,12 @@ use crate::{
     batch::{Batch, JOBS},
     budget::Budget,
     delivery,
-    leftovers::{self, HOLD},
-    records::{self, Records},
+    leftovers::{
+        HOLD, {self},
+    },
+    records::{
+        Records, {self},
+    },
     results,
     status::Status,
     strike::{Strike, Target, kill_a_git_of},

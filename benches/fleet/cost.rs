@@ -4,9 +4,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::support::*;
-use crate::table::Line;
-use crate::{Options, meter};
+use crate::{Options, meter, support::*, table::Line};
 
 const SLOTS: usize = 6;
 /// Tokens a minute, and how many there are at the first call.

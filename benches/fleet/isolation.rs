@@ -1,10 +1,11 @@
 //! What the sandbox around an attempt costs, and what its proxy costs a download.
 
-use serde_json::{Value, json};
 use std::{
     io::{Read, Write},
     net::TcpListener,
 };
+
+use serde_json::{Value, json};
 
 use crate::{
     Options, meter,

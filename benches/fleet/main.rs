@@ -21,11 +21,10 @@ mod trees;
 mod watches;
 mod workload;
 
-use pi_actors_test_support as support;
-
 use std::{process::ExitCode, time::Instant};
 
 use clap::{Parser, ValueEnum};
+use pi_actors_test_support as support;
 
 use crate::{machine::Peer, table::Line};
 

@@ -2,10 +2,12 @@
 
 use serde_json::json;
 
-use crate::rounds::{interleave, median};
-use crate::support::*;
-use crate::table::Line;
-use crate::{Options, meter};
+use crate::{
+    Options, meter,
+    rounds::{interleave, median},
+    support::*,
+    table::Line,
+};
 
 pub(crate) fn measure(options: &Options) -> Vec<Line> {
     let (rows, jobs, rounds) = (options.size(100_000, 1000), options.size(10_000, 20), options.rounds(3));

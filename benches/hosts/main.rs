@@ -10,11 +10,10 @@ mod rounds;
 #[path = "../../tests/temporal/server.rs"]
 mod server;
 
-use pi_actors_test_support as support;
-
 use std::time::Instant;
 
 use cluster::*;
+use pi_actors_test_support as support;
 use rounds::{interleave, median};
 
 const ROUNDS: usize = 3;

@@ -3,11 +3,10 @@
 mod contender;
 mod storm;
 
-use pi_actors_test_support as support;
-
 use std::{process::ExitCode, time::Duration};
 
 use clap::Parser;
+use pi_actors_test_support as support;
 
 use crate::{contender::Contender, storm::Storm};
 

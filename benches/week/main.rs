@@ -14,14 +14,13 @@ mod meter;
 mod web_server;
 mod world;
 
-use pi_actors_test_support as support;
-
 use std::{
     process::ExitCode,
     thread::sleep,
     time::{Duration, Instant},
 };
 
+use pi_actors_test_support as support;
 use world::{MAX_WORKERS, World};
 
 const DAYS: usize = 7;

@@ -11,7 +11,7 @@ use crate::{
 
 pub(super) fn apply(global: &Global, Apply { jobs, which }: &Apply) -> Outcome {
     let client = global.client()?;
-    let batch = which.to_look_at(&client)?;
+    let batch = which.batch_to_read(&client)?;
     let done = client.apply(&batch, jobs).wait()?;
     if global.json {
         let mut document = json!(done);

@@ -9,7 +9,9 @@ use crate::{
     args::{Global, Job},
     exit::{Exit, Outcome},
     output,
-    render::{self, Hints},
+    render::{
+        CommandHints, {self},
+    },
 };
 
 const POLL: Duration = Duration::from_millis(500);
@@ -29,8 +31,8 @@ pub(super) fn attach(global: &Global, job: &Job) -> Outcome {
         ));
     }
     let client = global.client()?;
-    let batch = job.which.to_control(&client)?;
-    let hints = Hints::new(global, &batch);
+    let batch = job.which.batch_to_control(&client)?;
+    let hints = CommandHints::new(global, &batch);
     let mut transcript = client.transcript_reader(&batch, &job.job);
     let attached = Attached {
         client,

@@ -1,14 +1,13 @@
 //! `answer`, `accept`, `steer`, `cancel`, `revise` and `reject`: each sends a batch a control.
 
-use crate::args::Steer;
 use pi_actors::{BatchId, Client, Delivery, Error, Reply};
 use serde_json::json;
 
 use crate::{
-    args::{Global, Which},
+    args::{Global, Steer, Which},
     exit::{Exit, Outcome},
     output,
-    render::Hints,
+    render::CommandHints,
 };
 
 /// Sends a control to the chosen batch, and prints how far it got.
@@ -38,7 +37,7 @@ pub(super) fn control_and_warn(
     warning: impl FnOnce(&Client, &BatchId) -> Result<Option<String>, Error>,
 ) -> Outcome {
     let client = global.client()?;
-    let batch = which.to_control(&client)?;
+    let batch = which.batch_to_control(&client)?;
     let (warning, delivery) = (warning(&client, &batch)?, send(&client, &batch).wait()?);
     let mut document = json!({"schemaVersion": 1, "batchId": batch, "delivery": delivery});
     if let Some(warning) = warning {
@@ -48,7 +47,7 @@ pub(super) fn control_and_warn(
     if global.json {
         output::json(&document);
     } else {
-        output::result(&Hints::new(global, &batch).delivered(delivery));
+        output::result(&CommandHints::new(global, &batch).delivered(delivery));
     }
     Ok(Exit::Success)
 }

@@ -8,7 +8,9 @@ use crate::{
     args::Global,
     exit::{Exit, Outcome},
     output,
-    render::{self, Hints},
+    render::{
+        CommandHints, {self},
+    },
 };
 
 const FIRST_WAIT: Duration = Duration::from_secs(2);
@@ -72,7 +74,7 @@ fn revise_and_publish(
         Err(error) if error.code == ErrorCode::Owned => {}
         resumed => _ = resumed?,
     }
-    let hints = Hints::new(global, batch);
+    let hints = CommandHints::new(global, batch);
     render::progress(client, batch, first_seq, &hints);
     let status = runtime.handle().wait_for_overview(batch).wait()?;
     if !status.status.has_ended() {

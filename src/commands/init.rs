@@ -1,8 +1,12 @@
 //! `init`: writes a settings file and a starter plan.
 
 use std::{
-    fs::{self, File},
-    io::{self, Write},
+    fs::{
+        File, {self},
+    },
+    io::{
+        Write, {self},
+    },
     path::Path,
 };
 
@@ -13,7 +17,7 @@ use crate::{
     args::Global,
     exit::{Exit, Outcome},
     output,
-    render::Hints,
+    render::CommandHints,
 };
 
 const SETTINGS: &str = include_str!("../../config/starter/pi-actors.toml");
@@ -55,7 +59,7 @@ pub(super) fn init(global: &Global) -> Outcome {
     if global.json {
         output::json(&json!({"schemaVersion": 1, "written": written, "kept": kept}));
     }
-    let hints = Hints::of_project(global);
+    let hints = CommandHints::of_project(global);
     output::note(&format!(
         "\nCheck pi and its model: {}\nSee the plan's jobs:    {}\nRun them:               {}",
         hints.command("doctor"),

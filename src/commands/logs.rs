@@ -10,7 +10,7 @@ use crate::{
 
 pub(super) fn logs(global: &Global, job: &Job, follow: bool) -> Outcome {
     let client = global.client()?;
-    let batch = job.which.to_look_at(&client)?;
+    let batch = job.which.batch_to_read(&client)?;
     let entries = if follow {
         client.follow(&batch, &job.job)
     } else {

@@ -34,9 +34,8 @@ mod web;
 mod which_batch;
 mod worker;
 
-use which_batch::JobNeed;
-
 use pi_actors::{BatchId, BatchState, Client, Error, ErrorCode, Settings};
+use which_batch::JobNeed;
 
 use crate::{
     args::{Args, Command, Global, Which},
@@ -167,7 +166,7 @@ impl Global {
 
 impl Which {
     /// The batch that was named, or else the newest.
-    fn to_look_at(&self, client: &Client) -> Result<BatchId, Error> {
+    fn batch_to_read(&self, client: &Client) -> Result<BatchId, Error> {
         match &self.batch {
             Some(name) => client.find(name).wait(),
             None => {
@@ -184,7 +183,7 @@ impl Which {
 
     /// The batch that a control is for: the one that was named, or else the newest. It is an error to name none while
     /// several are running.
-    fn to_control(&self, client: &Client) -> Result<BatchId, Error> {
+    fn batch_to_control(&self, client: &Client) -> Result<BatchId, Error> {
         let batches = if self.batch.is_none() {
             client.list().wait()?
         } else {
@@ -205,7 +204,7 @@ impl Which {
             )),
             // The newest batch has ended, so the one that is running is meant.
             [only] if batches[0].status.has_ended() => Ok(only.into()),
-            _ => self.to_look_at(client),
+            _ => self.batch_to_read(client),
         }
     }
 }

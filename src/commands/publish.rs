@@ -24,7 +24,7 @@ pub(super) fn publish(
     let (client, mut options) = (global.client()?, PublishOptions::default());
     (options.remote, options.base, options.draft, options.each) = (remote, base, draft, each);
     options.title = title;
-    let batch = which.to_look_at(&client)?;
+    let batch = which.batch_to_read(&client)?;
     let published = client.publish(&batch, options.clone()).wait()?;
     published.warnings.iter().for_each(|warning| output::warn(warning));
     published

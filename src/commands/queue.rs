@@ -1,15 +1,14 @@
 //! `queue`: sends a control to a batch as a whole.
 
-use crate::{exit::Exit, output};
-use pi_actors::{BatchId, Client, QueueControl};
-use pi_actors::{Plan, printable};
+use pi_actors::{BatchId, Client, Plan, QueueControl, printable};
 use serde_json::json;
 
 use super::{control::control_and_warn, run::read_plan};
 use crate::{
     args::{Global, QueueCommand, Which},
-    exit::Outcome,
-    render::{Hints, shell_word},
+    exit::{Exit, Outcome},
+    output,
+    render::{CommandHints, shell_word},
 };
 
 pub(super) fn queue(global: &Global, which: &Which, command: QueueCommand) -> Outcome {
@@ -47,7 +46,7 @@ pub(super) fn queue(global: &Global, which: &Which, command: QueueCommand) -> Ou
             None
         };
         Ok(changed.map(|file| shell_word(&file.to_string_lossy())).map(|file| {
-            let amend = Hints::new(global, batch).command(&format!("queue amend {file}"));
+            let amend = CommandHints::new(global, batch).command(&format!("queue amend {file}"));
             format!(
                 "{file} has changed since the batch began, and a retry does not read it. To take its checks: {amend}"
             )
@@ -58,7 +57,7 @@ pub(super) fn queue(global: &Global, which: &Which, command: QueueCommand) -> Ou
 
 fn amend(global: &Global, which: &Which, plan: Plan) -> Outcome {
     let client = global.client()?;
-    let batch = which.to_control(&client)?;
+    let batch = which.batch_to_control(&client)?;
     let amended = client.amend(&batch, plan).wait()?;
     if global.json {
         output::json(
@@ -68,7 +67,7 @@ fn amend(global: &Global, which: &Which, plan: Plan) -> Outcome {
         for change in &amended.changes {
             output::result(&printable(change));
         }
-        output::result(&Hints::new(global, &batch).delivered(amended.delivery));
+        output::result(&CommandHints::new(global, &batch).delivered(amended.delivery));
     }
     Ok(Exit::Success)
 }

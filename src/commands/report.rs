@@ -1,7 +1,9 @@
 //! `report`, and the `--junit` of other commands: each writes a batch's report to a file.
 
 use std::{
-    fs::{self, File},
+    fs::{
+        File, {self},
+    },
     io,
     path::{Path, PathBuf},
 };
@@ -17,7 +19,7 @@ use crate::{
 
 pub(super) fn report(global: &Global, args: &Report) -> Outcome {
     let (project, client) = (global.settings()?.project().to_owned(), global.client()?);
-    let batch = args.which.to_look_at(&client)?;
+    let batch = args.which.batch_to_read(&client)?;
     let html = match &args.output {
         Some(path) => Destination::new(&project, path)?,
         None => Destination::new(&client.overview(&batch).wait()?.batch_dir, "report.html".as_ref())?,

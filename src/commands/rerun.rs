@@ -4,7 +4,9 @@ use pi_actors::{Client, Error, ErrorCode, Rerun};
 
 use super::supervise::run_plan;
 use crate::{
-    args::{self, Filter, Global},
+    args::{
+        Filter, Global, {self},
+    },
     exit::{Exit, Outcome},
     output,
 };
@@ -24,7 +26,7 @@ pub(super) fn rerun(global: &Global, args: &args::Rerun) -> Outcome {
     };
     let settings = args.options.settings_of_batches(global)?;
     let client = Client::new(settings.clone());
-    let plan = || client.rerun(&args.which.to_look_at(&client)?, which).wait();
+    let plan = || client.rerun(&args.which.batch_to_read(&client)?, which).wait();
     if args.print {
         output::result(plan()?.text());
         return Ok(Exit::Success);

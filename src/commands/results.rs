@@ -1,9 +1,10 @@
 //! `results` and `diff`: print what a batch has found out, and what it has changed.
 
-use pi_actors::one_line;
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::{
+    BufWriter, IsTerminal, Write, {self},
+};
 
-use pi_actors::{ResultsFormat, printable};
+use pi_actors::{ResultsFormat, one_line, printable};
 use serde_json::{Value, json};
 
 use crate::{
@@ -14,7 +15,7 @@ use crate::{
 
 pub(super) fn results(global: &Global, Results { format, explode, which }: &Results) -> Outcome {
     let client = global.client()?;
-    let batch = which.to_look_at(&client)?;
+    let batch = which.batch_to_read(&client)?;
     let format = match format.to_lowercase().as_str() {
         name if name == "jsonl" || global.json => ResultsFormat::JsonLines,
         "md" => ResultsFormat::Markdown,
@@ -44,7 +45,7 @@ pub(super) fn results(global: &Global, Results { format, explode, which }: &Resu
 
 pub(super) fn diff(global: &Global, which: &Which, job: Option<&str>, stat: bool) -> Outcome {
     let client = global.client()?;
-    let batch = which.to_look_at(&client)?;
+    let batch = which.batch_to_read(&client)?;
     let patch = client.diff(&batch, job, stat).wait()?;
     patch.warnings.iter().for_each(|warning| output::warn(warning));
     let text = String::from_utf8_lossy(&patch.bytes);

@@ -15,7 +15,7 @@ pub(super) fn resume(global: &Global, Resume { which, options }: &Resume) -> Out
         return status::one_batch(
             global,
             &client,
-            &which.to_look_at(&client)?,
+            &which.batch_to_read(&client)?,
             crate::render::Detail::EveryJob,
         );
     }
@@ -23,7 +23,7 @@ pub(super) fn resume(global: &Global, Resume { which, options }: &Resume) -> Out
         return detached(global, settings);
     }
     let client = Client::new(settings.clone());
-    let (batch, overrides) = (which.to_look_at(&client)?, options.overrides()?);
+    let (batch, overrides) = (which.batch_to_read(&client)?, options.overrides()?);
     let first_seq = client.overview(&batch).wait()?.last_seq + 1;
     supervise(global, options, settings, first_seq, |handle| {
         handle.resume(&batch, overrides)

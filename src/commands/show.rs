@@ -10,7 +10,7 @@ use crate::{
 
 pub(super) fn show(global: &Global, job: &Job, attempt: Option<u32>) -> Outcome {
     let client = global.client()?;
-    let detail = client.job(&job.which.to_look_at(&client)?, &job.job).wait()?;
+    let detail = client.job(&job.which.batch_to_read(&client)?, &job.job).wait()?;
     let no_attempt = |number| {
         Error::new(
             ErrorCode::NotFound,

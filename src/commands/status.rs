@@ -8,7 +8,9 @@ use crate::{
     args::{Global, Status, Which},
     exit::{Exit, Outcome},
     output,
-    render::{self, Detail, Hints},
+    render::{
+        CommandHints, Detail, {self},
+    },
 };
 
 pub(super) fn status(global: &Global, args: &Status) -> Outcome {
@@ -17,7 +19,7 @@ pub(super) fn status(global: &Global, args: &Status) -> Outcome {
     if args.all {
         return every_unfinished_batch(global, &client, detail);
     }
-    one_batch(global, &client, &args.which.to_look_at(&client)?, detail)
+    one_batch(global, &client, &args.which.batch_to_read(&client)?, detail)
 }
 
 pub(super) fn one_batch(global: &Global, client: &Client, batch: &BatchId, detail: Detail) -> Outcome {
@@ -25,7 +27,7 @@ pub(super) fn one_batch(global: &Global, client: &Client, batch: &BatchId, detai
     if global.json {
         output::json(&client.whole_status(&status));
     } else {
-        output::result(&render::summary(&status, &Hints::new(global, batch), detail));
+        output::result(&render::summary(&status, &CommandHints::new(global, batch), detail));
     }
     Ok(Exit::Success)
 }
@@ -53,7 +55,11 @@ fn every_unfinished_batch(global: &Global, client: &Client, detail: Detail) -> O
             troubles.push(in_the_project(json!(trouble)));
         }
         for batch in project.unfinished().wait()? {
-            parts.push(render::summary(&batch, &Hints::new(&options, &batch.batch_id), detail));
+            parts.push(render::summary(
+                &batch,
+                &CommandHints::new(&options, &batch.batch_id),
+                detail,
+            ));
             batches.push(in_the_project(json!(batch)));
         }
         if projects.len() > 1 && !parts.is_empty() {
@@ -73,7 +79,7 @@ fn every_unfinished_batch(global: &Global, client: &Client, detail: Detail) -> O
 
 pub(super) fn wait(global: &Global, which: &Which) -> Outcome {
     let client = global.client()?;
-    let batch = which.to_look_at(&client)?;
+    let batch = which.batch_to_read(&client)?;
     let first_seq = client.overview(&batch).wait()?.last_seq + 1;
     Ok(follow(global, &client, &batch, first_seq))
 }

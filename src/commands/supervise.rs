@@ -11,7 +11,9 @@ use crate::{
     detach,
     exit::{Exit, Outcome},
     output,
-    render::{self, Hints},
+    render::{
+        CommandHints, {self},
+    },
     signals,
 };
 
@@ -102,7 +104,7 @@ pub(super) fn detached(global: &Global, settings: Settings) -> Outcome {
         output::result(status.batch_id.as_str());
         output::note(&format!(
             "It runs in the background. Follow it with: {}",
-            Hints::new(global, &status.batch_id).command("wait")
+            CommandHints::new(global, &status.batch_id).command("wait")
         ));
     }
     Ok(Exit::Success)
@@ -154,7 +156,7 @@ pub(super) fn supervise(
         output::warn(warning);
     }
     if !global.json && !options.detached {
-        let command = Hints::of_project(global).command("web");
+        let command = CommandHints::of_project(global).command("web");
         output::note(&format!("To watch it and review its changes in a browser: {command}"));
     }
     let exit = follow(global, &handle, &batch, first_seq);
@@ -170,7 +172,7 @@ pub(super) fn supervise(
 
 /// Shows progress until no supervisor runs the batch, and then how it stands.
 pub(super) fn follow(global: &Global, client: &Client, batch: &BatchId, first_seq: u64) -> Exit {
-    let hints = Hints::new(global, batch);
+    let hints = CommandHints::new(global, batch);
     render::progress(client, batch, first_seq, &hints);
     match client.wait_for_overview(batch).wait() {
         Ok(status) => {

@@ -14,10 +14,10 @@ pub(super) fn top(global: &Global, which: &Which) -> Outcome {
         return one_batch(
             global,
             &client,
-            &which.to_look_at(&client)?,
+            &which.batch_to_read(&client)?,
             crate::render::Detail::EveryJob,
         );
     }
     let client = global.client()?;
-    top::top(global, &client, which.to_look_at(&client)?)
+    top::top(global, &client, which.batch_to_read(&client)?)
 }

@@ -9,12 +9,12 @@ use crate::{
     args::{Global, Which},
     exit::{Exit, Outcome},
     output,
-    render::{Hints, shell_word},
+    render::{CommandHints, shell_word},
 };
 
 pub(super) fn export(global: &Global, which: &Which, file: &Path) -> Outcome {
     let client = global.client()?;
-    let batch = which.to_look_at(&client)?;
+    let batch = which.batch_to_read(&client)?;
     client.export(&batch, global.path(file)).wait()?;
     if global.json {
         output::json(&json!({"schemaVersion": 1, "batchId": batch, "file": file.to_string_lossy()}));
@@ -38,7 +38,7 @@ pub(super) fn import(global: &Global, file: &Path) -> Outcome {
     if global.json {
         output::json(&json!({"schemaVersion": 1, "batchId": imported.batch_id, "patch": imported.patch}));
     } else {
-        let resume = Hints::new(global, &imported.batch_id).command("resume");
+        let resume = CommandHints::new(global, &imported.batch_id).command("resume");
         output::result(&format!("Batch {} is here. Go on: {resume}", imported.batch_id));
     }
     Ok(Exit::Success)

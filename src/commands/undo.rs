@@ -11,7 +11,7 @@ use crate::{
 
 pub(super) fn undo(global: &Global, Undo { job, which }: &Undo) -> Outcome {
     let client = global.client()?;
-    let batch = which.to_look_at(&client)?;
+    let batch = which.batch_to_read(&client)?;
     let undone = client.undo(&batch, job.as_deref()).wait()?;
     if global.json {
         let mut document = json!(undone);

@@ -12,7 +12,9 @@ use serde_json::json;
 use signal_hook::consts::SIGINT;
 
 use crate::{
-    args::{self, Global},
+    args::{
+        Global, {self},
+    },
     exit::{Exit, Outcome},
     output, signals,
 };

@@ -9,10 +9,9 @@ mod watch;
 use std::collections::BTreeMap;
 
 use console::{Style, style};
+pub(crate) use detail::{attempt, entry, entry_parts, job};
 use jiff::{Timestamp, tz::TimeZone};
 use pi_actors::{BatchId, Delivery, JobState, JobStatus, Usage, WaitingFor, printable};
-
-pub(crate) use detail::{attempt, entry, entry_parts, job};
 pub(crate) use plan::plan;
 pub(crate) use progress::progress;
 pub(crate) use summary::{Detail, next_steps, rank, summary};
@@ -26,9 +25,9 @@ fn time_of_day(at: Timestamp, zone: &TimeZone) -> String {
 
 /// Words the commands that the user is told to run, with the options for their batch and project, so that they can be
 /// pasted as they are.
-pub(crate) struct Hints(String);
+pub(crate) struct CommandHints(String);
 
-impl Hints {
+impl CommandHints {
     pub(crate) fn new(global: &Global, batch: &BatchId) -> Self {
         Self(format!(" --batch {batch}{}", Self::of_project(global).0))
     }

@@ -12,14 +12,14 @@ use jiff::{Timestamp, tz::TimeZone};
 use pi_actors::{BatchId, Client, Estimate, Event, EventType, JobId, Usage};
 use serde::Deserialize;
 
-use super::{Hints, colour, cost_of, elapsed, time_of_day};
+use super::{CommandHints, colour, cost_of, elapsed, time_of_day};
 use crate::output;
 
 const FRAME: Duration = Duration::from_millis(200);
 
 /// Shows the batch's progress from the event `first_seq` on, and returns when its events end. A fault in reading them
 /// is left for the caller to meet again.
-pub(crate) fn progress(client: &Client, batch: &BatchId, first_seq: u64, hints: &Hints) {
+pub(crate) fn progress(client: &Client, batch: &BatchId, first_seq: u64, hints: &CommandHints) {
     let terminal = Term::stderr();
     let bar = ProgressBar::new_spinner()
         .with_style(ProgressStyle::with_template("{msg}").unwrap_or_else(|_| ProgressStyle::default_spinner()));
@@ -61,7 +61,7 @@ pub(crate) fn progress(client: &Client, batch: &BatchId, first_seq: u64, hints: 
 }
 
 /// The line to print for an event, if it is worth one. With a board, only what the board would lose is printed.
-fn line(event: &Event, has_board: bool, hints: &Hints) -> Option<String> {
+fn line(event: &Event, has_board: bool, hints: &CommandHints) -> Option<String> {
     let word = match event.kind {
         EventType::BatchStarted => "batch",
         EventType::BatchResumed | EventType::BatchWaiting | EventType::ControlApplied => "note",

@@ -6,7 +6,7 @@ use pi_actors::{
     one_line,
 };
 
-use super::{Hints, colour, cost_of, counts, elapsed, heading, indented, question, tokens_and_cost, try_line};
+use super::{CommandHints, colour, cost_of, counts, elapsed, heading, indented, question, tokens_and_cost, try_line};
 
 /// How much of each list is shown without `--verbose`.
 const MOST_WAITING: usize = 3;
@@ -29,7 +29,7 @@ impl Detail {
     }
 }
 
-pub(crate) fn summary(batch: &BatchStatus, hints: &Hints, detail: Detail) -> String {
+pub(crate) fn summary(batch: &BatchStatus, hints: &CommandHints, detail: Detail) -> String {
     let triage = Triage::of(batch);
     let mut lines = headline_and_notes(batch, detail);
 
@@ -68,7 +68,7 @@ pub(crate) fn summary(batch: &BatchStatus, hints: &Hints, detail: Detail) -> Str
 }
 
 /// What a person should know and do, for a run whose result goes out as JSON.
-pub(crate) fn next_steps(batch: &BatchStatus, hints: &Hints) -> Vec<String> {
+pub(crate) fn next_steps(batch: &BatchStatus, hints: &CommandHints) -> Vec<String> {
     let mut lines = warnings(batch);
     lines.extend(step_lines(&Triage::of(batch), hints, Detail::Brief));
     lines
@@ -277,7 +277,7 @@ fn spent_by(job: &JobStatus) -> String {
     format!("({})", parts.join(", "))
 }
 
-fn step_lines(triage: &Triage<'_>, hints: &Hints, detail: Detail) -> Vec<String> {
+fn step_lines(triage: &Triage<'_>, hints: &CommandHints, detail: Detail) -> Vec<String> {
     let waiting = triage.waiting.iter().take(detail.limit(MOST_WAITING));
     let mut lines = Vec::new();
     for step in waiting

@@ -17,18 +17,17 @@ mod tests;
 
 use std::{io, time::Duration};
 
+use app::App;
 use crossbeam_channel::{Sender, unbounded};
 use jiff::Timestamp;
-use pi_actors::{BatchId, Client, Error, ErrorCode, QueueControl};
-use signal_hook::consts::{SIGCONT, SIGTSTP};
-
-use crate::{args::Global, exit::Exit, render::Hints};
-use app::App;
 use messages::{Action, Effect, Input};
+use pi_actors::{BatchId, Client, Error, ErrorCode, QueueControl};
 use reader::Reader;
 use screen::Screen;
-
 pub(crate) use screen::is_possible;
+use signal_hook::consts::{SIGCONT, SIGTSTP};
+
+use crate::{args::Global, exit::Exit, render::CommandHints};
 
 /// The screen is drawn at least this often, because its clocks count seconds.
 const TICK: Duration = Duration::from_secs(1);
@@ -81,7 +80,7 @@ fn act(global: &Global, client: &Client, batch: &BatchId, action: Action, inputs
         Action::Pause => client.queue(batch, QueueControl::Pause),
         Action::Start => client.queue(batch, QueueControl::Start),
     };
-    let (hints, inputs) = (Hints::new(global, batch), inputs.clone());
+    let (hints, inputs) = (CommandHints::new(global, batch), inputs.clone());
     std::thread::spawn(move || {
         let said = reply.wait().map(|delivery| hints.delivered(delivery));
         let _ = inputs.send(Input::Acted(action, said));

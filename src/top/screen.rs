@@ -1,7 +1,9 @@
 //! Takes the terminal, and gives it back whatever happens: on return, on a signal, on a panic and on Ctrl-Z.
 
 use std::{
-    io::{self, IsTerminal},
+    io::{
+        IsTerminal, {self},
+    },
     mem::ManuallyDrop,
     sync::atomic::{AtomicBool, Ordering},
 };
@@ -12,7 +14,9 @@ use ratatui::{
     backend::CrosstermBackend,
     crossterm::{
         cursor::Show,
-        event::{self, DisableBracketedPaste, EnableBracketedPaste},
+        event::{
+            DisableBracketedPaste, EnableBracketedPaste, {self},
+        },
         execute,
         terminal::{Clear, ClearType, EnterAlternateScreen, LeaveAlternateScreen, disable_raw_mode, enable_raw_mode},
     },

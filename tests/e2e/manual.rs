@@ -50,7 +50,11 @@ pub(crate) fn type_in(project: &Project, commands: &str, code: i32) {
 
 #[test]
 fn every_toml_example_is_a_plan_that_expands_or_settings_that_load() {
-    let project = Project::new();
+    let mut project = Project::new();
+    // A dry run of a goal runs its command.
+    project.put_bin_on_path();
+    project.file("bin/placeholder", "");
+    symlink("/bin/true", project.home.join("bin/ruff")).unwrap();
     project.write("src/a.rs", "");
     project.commit("src/a.py", "");
     let examples: Vec<_> = pages().iter().flat_map(|page| blocks(page, "toml")).collect();

@@ -18,13 +18,12 @@ fn mixed(project: &Project) -> String {
 fn piped_progress_is_plain_lines_and_the_summary_puts_failures_first() {
     let project = Project::new();
     let (summary, progress) = project.run(&["run", &mixed(&project)], 1);
-    has(summary.lines().next().unwrap(), "wrong");
+    has(summary.lines().next().unwrap(), "1 success, 1 error");
     for part in [
-        "acceptance_failed",
+        "1 acceptance_failed: wrong",
         "absent.md",
-        "not retryable",
         "pi-actors show wrong",
-        "pi-actors rerun failed",
+        "Once you have changed something: pi-actors queue retry",
     ] {
         has(&summary, part);
     }

@@ -1,8 +1,6 @@
 //! Going on after the supervisor has died.
 
-use std::os::unix::process::ExitStatusExt;
-
-use std::{fs, io::Write};
+use std::{fs, io::Write, os::unix::process::ExitStatusExt};
 
 use nix::sys::signal::Signal;
 use serde_json::json;

@@ -1,7 +1,9 @@
 //! The spans that an OpenTelemetry collector gets.
 
 use std::{
-    io::{self, BufRead, BufReader, Read, Write},
+    io::{
+        BufRead, BufReader, Read, Write, {self},
+    },
     net::TcpListener,
     sync::{Arc, Mutex},
 };

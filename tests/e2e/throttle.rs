@@ -78,7 +78,7 @@ fn a_rate_limited_call_is_made_again_unchanged_and_spends_no_retry_or_turn() {
         "scripted/worker",
     );
     has(
-        project.run(&["status"], 0).0,
+        project.run(&["status", "--verbose"], 0).0,
         status["throttle"]["scripted/worker"]["reason"].as_str().unwrap(),
     );
     assert!(events_of(&status, "job_blocked").is_empty());

@@ -77,10 +77,8 @@ fn a_careless_job_is_undone(flags: &[&str], removed: &[&str]) {
     let script = "git cat-file --filters HEAD:reverted > reverted; for file in edited staged unwatched deleted nested/clean; do echo theirs > $file; done; \
         rm -r clean tool .env .idea drafts raw* link; mkdir -p clean new/deep; touch clean/inner new/deep/file run.log; ln -s ~ link; mv src lib";
     let said = run(&project, script, flags);
-    has(
-        said.lines().nth_back(1).unwrap(),
-        &format!("which `undo` puts back: {}", removed[0]),
-    );
+    has(&said, &format!("which `undo` puts back: {}", removed[0]));
+    has(said.lines().last().unwrap(), "pi-actors undo");
     assert_eq!(project.status()["removedWork"], json!(removed));
     has(
         &project.status()["jobs"][0]["warnings"],

@@ -2,7 +2,9 @@
 
 use std::{
     collections::BTreeMap,
-    io::{self, BufRead, BufReader, Read, Write},
+    io::{
+        BufRead, BufReader, Read, Write, {self},
+    },
     net::TcpListener,
     sync::{Arc, Mutex},
 };

@@ -18,7 +18,7 @@ fn each_job_is_one_commit_by_the_user_and_its_row_names_it() {
     let log = fleet.git(&["log", "--format=%H %an %s", &format!("main..{BRANCH}")]);
     assert_eq!(
         log,
-        format!("{} Test Write the file", text(&job(&status, "a")["commit"]))
+        format!("{} Test Wrote the file", text(&job(&status, "a")["commit"]))
     );
     assert!(!fleet.dir.join("a.txt").exists());
 }

@@ -2,7 +2,9 @@
 
 use std::{
     collections::HashMap,
-    io::{self, BufRead, BufReader, Read, Write},
+    io::{
+        BufRead, BufReader, Read, Write, {self},
+    },
     net::{TcpListener, TcpStream},
     sync::{Arc, Mutex, MutexGuard},
     time::{Duration, Instant},

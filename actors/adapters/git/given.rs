@@ -9,7 +9,9 @@ use std::{
 use super::{ProvidedFiles, WorkFolder};
 use crate::{
     files,
-    generated::{self, Generated},
+    generated::{
+        Generated, {self},
+    },
     model::Result,
     stamps::Stamps,
 };

@@ -11,9 +11,10 @@ use std::{
 use super::{Saved, WorkFolder, Workspace, edits::Edit, given::GivenFiles, line};
 use crate::{
     files,
-    generated::{self, Generated},
-    model::{ErrorCode, IoContext, Result},
-    model::{Variant, Version},
+    generated::{
+        Generated, {self},
+    },
+    model::{ErrorCode, IoContext, Result, Variant, Version},
 };
 
 impl Workspace {

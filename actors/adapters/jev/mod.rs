@@ -9,9 +9,9 @@ use std::time::Duration;
 
 pub use consent::{Consent, consent, store_consent};
 use serde_json::{Map, Value};
+use wire::{Answers, variable};
 
 use super::{artifacts::StateDir, process::Launcher};
-use wire::{Answers, variable};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 

@@ -8,7 +8,9 @@ use tokio::{sync::mpsc, time::timeout};
 use super::wire::{Answers, probabilities, variable, with_type};
 use crate::{
     artifacts::StateDir,
-    pi::{self, Ask, Command, Invocation, Logs, Output, Record, Reply, Session},
+    pi::{
+        Ask, Command, Invocation, Logs, Output, Record, Reply, Session, {self},
+    },
     process::Launcher,
 };
 

@@ -7,7 +7,9 @@ mod relink;
 use std::{
     collections::{BTreeMap, BTreeSet},
     ffi::OsString,
-    fs::{self, FileType, Metadata, Permissions},
+    fs::{
+        FileType, Metadata, Permissions, {self},
+    },
     io,
     os::unix::fs::{DirEntryExt, MetadataExt, PermissionsExt, symlink},
     path::{Path, PathBuf},
@@ -19,7 +21,9 @@ pub use relink::relinked_text;
 pub use crate::stamps::Stamps;
 use crate::{
     files,
-    generated::{self, Generated},
+    generated::{
+        Generated, {self},
+    },
     git::GitContext,
     model::{
         Error, ErrorCode, IoContext, Result,

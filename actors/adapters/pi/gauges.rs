@@ -5,20 +5,20 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use super::failure::wait::time;
-use crate::model::{Gauge, GaugeKind};
+use crate::model::{RateLimitBucket, RateLimitKind};
 
 /// The largest number in a header that can be a real limit.
 const LARGEST_LIMIT: f64 = 1e12;
 
-const KINDS: [(&str, GaugeKind); 4] = [
-    ("requests", GaugeKind::Requests),
-    ("input-tokens", GaugeKind::InputTokens),
-    ("output-tokens", GaugeKind::OutputTokens),
-    ("tokens", GaugeKind::Tokens),
+const KINDS: [(&str, RateLimitKind); 4] = [
+    ("requests", RateLimitKind::Requests),
+    ("input-tokens", RateLimitKind::InputTokens),
+    ("output-tokens", RateLimitKind::OutputTokens),
+    ("tokens", RateLimitKind::Tokens),
 ];
 
 /// Reads the limits that a response's headers tell of. The headers' names must be in lower case.
-pub fn gauges(headers: &BTreeMap<String, String>, now: Timestamp) -> Vec<Gauge> {
+pub fn gauges(headers: &BTreeMap<String, String>, now: Timestamp) -> Vec<RateLimitBucket> {
     let number = |name: String| {
         headers
             .get(&name)?
@@ -27,19 +27,19 @@ pub fn gauges(headers: &BTreeMap<String, String>, now: Timestamp) -> Vec<Gauge> 
             .ok()
             .filter(|it| (0.0..=LARGEST_LIMIT).contains(it))
     };
-    let anthropic_gauge = |name: &str, kind: GaugeKind| {
+    let anthropic_gauge = |name: &str, kind: RateLimitKind| {
         let part = |part| number(format!("anthropic-ratelimit-{name}-{part}"));
         // Anthropic rounds what is left of tokens to the nearest thousand.
         let size = part("limit")?;
-        let rounding = if kind == GaugeKind::Requests { 0.0 } else { 500.0 };
-        Some(Gauge {
+        let rounding = if kind == RateLimitKind::Requests { 0.0 } else { 500.0 };
+        Some(RateLimitBucket {
             kind,
             size,
             level: part("remaining")? - rounding,
             per_second: size / 60.0,
         })
     };
-    let generic_gauge = |name: &str, kind: GaugeKind| {
+    let generic_gauge = |name: &str, kind: RateLimitKind| {
         let size = number(format!("x-ratelimit-limit-{name}"))?;
         let level = number(format!("x-ratelimit-remaining-{name}"))?;
         let full_in = headers
@@ -50,7 +50,7 @@ pub fn gauges(headers: &BTreeMap<String, String>, now: Timestamp) -> Vec<Gauge> 
             .filter(|it| !it.is_zero() && level < size)
             .map(|it| (size - level) / it.as_secs_f64());
         let is_another_span = |rate: &f64| !(size / 120.0..size / 30.0).contains(rate);
-        Some(Gauge {
+        Some(RateLimitBucket {
             kind,
             size,
             level,

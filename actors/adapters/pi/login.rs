@@ -14,7 +14,9 @@ use tokio::time::{sleep, timeout};
 use super::pi_config_folder;
 use crate::{
     blocking, files,
-    process::{self, Launcher, ProcessTag},
+    process::{
+        Launcher, ProcessTag, {self},
+    },
 };
 
 /// The longest wait for a refresh. pi gives one 15 s, and the rest is for saving the token on a busy machine.

@@ -14,7 +14,9 @@ use crate::{
         ErrorCode, PinnedModel, Result, Span,
         text::{did_you_mean, some_of, tail, version},
     },
-    process::{self, Launcher},
+    process::{
+        Launcher, {self},
+    },
     sandbox,
 };
 

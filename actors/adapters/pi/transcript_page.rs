@@ -2,7 +2,9 @@
 
 use std::{
     fs::File,
-    io::{self, BufRead, BufReader, Seek, SeekFrom},
+    io::{
+        BufRead, BufReader, Seek, SeekFrom, {self},
+    },
     os::unix::fs::FileExt,
     path::Path,
 };

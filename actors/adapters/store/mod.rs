@@ -19,18 +19,17 @@ use std::{
     time::Duration,
 };
 
+pub use commit::{Commit, NewBatch};
+use commit_count::CommitCount;
+use fault::fault;
+pub use outbox::{Notification, Undelivered};
 use rusqlite::{Connection, ToSql, types::FromSql};
 use serde::{Serialize, de::DeserializeOwned};
-
-pub use commit::{Commit, NewBatch};
-pub use outbox::{Notification, Undelivered};
 pub use served::ServiceRecord;
+use writer::{Change, Writer};
 
 use super::artifacts::StateDir;
 use crate::model::Result;
-use commit_count::CommitCount;
-use fault::fault;
-use writer::{Change, Writer};
 
 /// A handle on the database, which is cheap to clone. Nothing is created until something is written.
 #[derive(Clone)]

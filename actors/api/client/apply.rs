@@ -1,6 +1,5 @@
 //! Puts a failed job's change in the checkout after all.
 
-use crate::confinement::MachineSurvey;
 use std::collections::BTreeMap;
 
 use serde::Serialize;
@@ -9,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Client, Reply};
 use crate::{
     checkout::{Delivered, SavedCheckout, WorkToDeliver},
+    confinement::MachineSurvey,
     model::{BatchId, BatchSetup, ErrorCode, JobId, JobRecord, JobState, Result, WarningKind, text::some_of},
     report,
 };

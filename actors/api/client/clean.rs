@@ -1,6 +1,5 @@
 //! Tidies a state folder: ends what killed supervisors left running, and removes finished batches.
 
-use crate::confinement::MachineSurvey;
 use std::{collections::HashSet, fs};
 
 use serde::Serialize;
@@ -11,6 +10,7 @@ use crate::{
     adapters::{files, lock::Lock},
     batch::{moving::follow_the_project, sweep_leftovers},
     checkout::SavedCheckout,
+    confinement::MachineSurvey,
     landing::BatchFolders,
     model::{BatchId, IoContext, Result, text::some_of},
     remote::remove_refs,

@@ -1,6 +1,5 @@
 //! The controls by which a client tells a batch something: answer, accept, steer, cancel, revise and reject.
 
-use crate::model::{JobId, text::some_of};
 use std::{
     collections::BTreeSet,
     time::{Duration, Instant},
@@ -12,9 +11,13 @@ use super::{Client, Reply};
 use crate::{
     adapters::{
         serve,
-        socket::{self, LiveRequest, Request},
+        socket::{
+            LiveRequest, Request, {self},
+        },
     },
-    model::{BatchId, Control, ErrorCode, JobState, JobStatus, OperationKind, Result, Size, WaitingFor},
+    model::{
+        BatchId, Control, ErrorCode, JobId, JobState, JobStatus, OperationKind, Result, Size, WaitingFor, text::some_of,
+    },
 };
 
 /// How long to wait for a deployment to pick a control up.
@@ -165,7 +168,7 @@ impl Client {
             let revisable = |name: &String| {
                 let job = client.job_named(batch, name)?;
                 let why = match job.status {
-                    _ if job.id.try_number().is_some() => "is a try; name its job".into(),
+                    _ if job.id.is_a_try() => "is a try; name its job".into(),
                     _ if job.question.is_some() => "has asked something; `answer` it".into(),
                     state if !state.has_ended() => format!("is {state}; `steer` talks to a job while it runs"),
                     _ if job.attempts == 0 => "has never run".into(),
@@ -226,7 +229,7 @@ impl Client {
         let stored = self.store.controls(batch)?;
         let obstacle = if job.branch.is_none() && job.attempts > 0 {
             format!("is in no queue; `undo {}` puts back what it changed", job.id)
-        } else if !has_commits || job.id.try_number().is_some() {
+        } else if !has_commits || job.id.is_a_try() {
             "has nothing on the branch".into()
         } else if !job.status.has_ended() {
             format!("is {}; wait for it, or cancel it first", job.status)

@@ -7,10 +7,14 @@ use nix::unistd::{AccessFlags, access};
 use super::{Client, Reply, toolchain};
 use crate::{
     adapters::{
-        git::{self, Git},
+        git::{
+            Git, {self},
+        },
         lock::Lock,
         mounts, process, serve,
-        socket::{self, LiveRequest, Request},
+        socket::{
+            LiveRequest, Request, {self},
+        },
     },
     batch::leftover_tags,
     model::{BatchId, BatchState, BatchStatus, Finding, Result, Subject, text::some_of},

@@ -261,13 +261,13 @@ fn naming_no_path(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::paths_named_in;
+    use crate::settings::outside_paths_in_text;
 
     #[test]
     fn what_ci_prints_opens_no_path_outside_the_project() {
         let printed = naming_no_path("see src/a.rs, ~/notes, ../other, $HOME/x, file:///etc/y and /home/me/z");
         assert!(printed.contains("src/a.rs"));
-        for path in paths_named_in(&printed) {
+        for path in outside_paths_in_text(&printed) {
             assert!(path.contains('\u{200b}'), "{path}");
         }
     }

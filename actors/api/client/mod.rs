@@ -21,10 +21,6 @@ mod transfer;
 mod undo;
 mod watches;
 
-use crate::{
-    adapters::files,
-    model::{ErrorCode, text::some_of},
-};
 use std::{path::Path, sync::Arc};
 
 pub use apply::Applied;
@@ -41,10 +37,14 @@ pub use transcript::TranscriptReader;
 pub use transfer::Imported;
 
 use crate::{
-    adapters::store::Store,
-    model::{BatchId, BatchStatus, Event, JobId, JobStatus, Result, text::unique},
-    plan::{Plan, Rerun, Settings, UntrustedSetting},
+    adapters::{files, store::Store},
+    model::{
+        BatchId, BatchStatus, ErrorCode, Event, JobId, JobStatus, Result,
+        text::{some_of, unique},
+    },
+    plan::{Plan, Rerun},
     report,
+    settings::{Settings, UntrustedSetting},
     supervisor::Faults,
 };
 
@@ -235,7 +235,7 @@ impl Client {
             }
         }
         let mut jobs = self.store.batch_and_jobs(batch)?.1;
-        jobs.retain(|job| job.id.try_number().is_none());
+        jobs.retain(|job| !job.id.is_a_try());
         let id = JobId::from(unique("job", name, jobs.iter().map(|job| job.id.as_str()))?);
         self.job_named(batch, id.as_str())
     }
@@ -246,7 +246,7 @@ impl Client {
         let wanted = in_full(path);
         let found = self.store.map_specs(batch, |job| {
             let its_path = job.vars.get("path")?.as_str()?;
-            (in_full(its_path) == wanted && job.id.try_number().is_none()).then_some(job.id)
+            (in_full(its_path) == wanted && !job.id.is_a_try()).then_some(job.id)
         })?;
         Ok(found.into_iter().flatten().collect())
     }

@@ -1,16 +1,19 @@
 //! `publish`: pushes a queue's work, and opens its pull requests. Nothing else pushes for people to see.
 
-use crate::model::{OperationKind, text::mentioning_nobody};
 use serde::Serialize;
 
 use super::{Client, Reply, request_text::default_title};
 use crate::{
     adapters::git::{PullRequest, PullRequests, Repository, Upstream},
     model::{
-        BatchId, BatchSetup, ErrorCode, JobRecord, QueueSetup, Result, Usage,
-        text::{one_line, some_of},
+        BatchId, BatchSetup, ErrorCode, JobRecord, OperationKind, QueueSetup, Result, Usage,
+        text::{defuse_mentions, one_line, some_of},
     },
-    report::{self, changes, results::family},
+    report::{
+        changes,
+        results::family,
+        {self},
+    },
 };
 
 /// How [`Client::publish`] goes about it. Start from the default and set what you need.
@@ -236,7 +239,7 @@ impl Publisher<'_> {
         };
         repository.set_ref(&kept, &commit)?;
         let (title, body) = (
-            mentioning_nobody(&repository.subject(job.commits().next().map_or(last, String::as_str))?),
+            defuse_mentions(&repository.subject(job.commits().next().map_or(last, String::as_str))?),
             self.body(&[(batch.clone(), job.clone())], job.usage)?,
         );
         self.publish(&format!("{}-{name}", queue.branch), &commit, &title, body)

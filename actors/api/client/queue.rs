@@ -1,12 +1,11 @@
 //! The controls of `pi-actors queue`. Those that make sense there work on a plain batch too.
 
-use crate::model::FailureKind;
 use std::{collections::BTreeSet, num::NonZeroUsize, path::PathBuf};
 
 use super::{Client, Delivery, Reply};
 use crate::{
     model::{
-        BatchId, Control, ErrorCode, JobStatus, Move, OperationKind, Result,
+        BatchId, Control, ErrorCode, FailureKind, JobStatus, Move, OperationKind, Result,
         text::{did_you_mean, some_of},
     },
     plan::{Plan, changed_plan_file},

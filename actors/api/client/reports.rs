@@ -5,7 +5,9 @@ use jiff::Timestamp;
 use super::{Client, Reply};
 use crate::{
     model::{BatchId, BudgetStatus, Result},
-    report::{self, ReportFormat},
+    report::{
+        ReportFormat, {self},
+    },
 };
 
 impl Client {

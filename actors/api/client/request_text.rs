@@ -7,7 +7,7 @@ use crate::{
     model::{
         BatchId, BatchSetup, ErrorCode, JobRecord, JobStatus, QueueSetup, Result, Usage,
         redact::redact,
-        text::{mentioning_nobody, one_line},
+        text::{defuse_mentions, one_line},
     },
     report::{
         pull_request::{Contents, body},
@@ -51,7 +51,7 @@ impl Client {
         for id in family(&self.store, batch)? {
             let (batch, records) = self.store.batch_and_jobs(&id)?;
             usage += batch.status.usage;
-            for job in records.into_iter().filter(|job| job.id.try_number().is_none()) {
+            for job in records.into_iter().filter(|job| !job.id.is_a_try()) {
                 match *places.entry(job.id.clone()).or_insert(jobs.len()) {
                     place if place == jobs.len() => jobs.push((id.clone(), job)),
                     place => jobs[place] = (id.clone(), job),
@@ -95,8 +95,8 @@ impl Client {
 /// The title of a new request, if the user gives none.
 pub(super) fn default_title(setup: &BatchSetup, queue: &QueueSetup, batch_name: &str) -> String {
     match &setup.goal {
-        Some(goal) => mentioning_nobody(goal),
+        Some(goal) => defuse_mentions(goal),
         None if batch_name == "batch" => queue.branch.clone(),
-        None => mentioning_nobody(batch_name),
+        None => defuse_mentions(batch_name),
     }
 }

@@ -12,8 +12,9 @@ use crate::{
         BatchId, BatchState, Channel, Control, DaySpend, ErrorCode, Finding, JobId, Result, ServiceTrouble, Subject,
         text::one_line,
     },
-    plan::{Plan, Settings},
+    plan::Plan,
     serve::{Controls, DeploymentRecord, ProjectView, troubles_of},
+    settings::Settings,
 };
 
 impl Client {

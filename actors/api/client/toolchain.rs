@@ -6,7 +6,9 @@ use crate::{
     adapters::{
         git::root_of,
         pi::{Invocation, OLDEST_NODE, OLDEST_PI, PI_VERSION, preflight, sweep_after_preflight},
-        process::{self, Launcher},
+        process::{
+            Launcher, {self},
+        },
         prompts::Prompts,
         sandbox::Sandbox,
     },
@@ -15,7 +17,7 @@ use crate::{
         Config, Error, Finding, IoContext, Result, SandboxConfig, Severity, Subject,
         text::{one_line, version},
     },
-    plan::Settings,
+    settings::Settings,
     worker::Executor,
 };
 

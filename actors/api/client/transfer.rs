@@ -1,7 +1,5 @@
 //! `export` and `import`: a batch as one file, for another clone to go on with.
 
-use crate::adapters::lock::Lock;
-use crate::confinement::MachineSurvey;
 use std::{
     fs,
     path::{Path, PathBuf},
@@ -16,13 +14,18 @@ use crate::{
         artifacts::StateDir,
         files,
         git::{BranchWork, GitContext, Repository, root_of},
+        lock::Lock,
         store::Store,
     },
     batch::moving::{Moves, folder_for_its_jobs},
     checkout::SavedCheckout,
+    confinement::MachineSurvey,
     landing::BatchFolders,
     model::{BatchId, BatchSetup, ErrorCode, IoContext, JobId, JobRecord, QueueSetup, Result},
-    report::{self, results::family},
+    report::{
+        results::family,
+        {self},
+    },
 };
 
 /// The archive's list of contents. It is the last file, so an archive that is cut short lacks it.
@@ -289,8 +292,7 @@ impl Client {
         let (settings, (batch, jobs), setup) = (&*self.settings, source.batch_and_jobs(id)?, source.setup(id)?);
         let is_sound = |job: &JobRecord| {
             let is_its_branch = |branch: &String| branch.starts_with(&QueueSetup::job_branches(id));
-            let is_an_id =
-                |it: &JobId| JobId::is_valid(it.of_job().as_str()) && (it.of_job() == *it || it.try_number().is_some());
+            let is_an_id = |it: &JobId| JobId::is_valid(it.of_job().as_str()) && (it.of_job() == *it || it.is_a_try());
             is_an_id(&job.id) && job.tries().iter().all(|it| it.branch.iter().all(is_its_branch))
         };
         let is_inside = |path: &PathBuf| files::normal(path) == *path && path.is_relative() && !path.starts_with("..");

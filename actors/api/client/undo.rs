@@ -1,11 +1,11 @@
 //! Takes a plain batch's changes back.
 
-use crate::confinement::MachineSurvey;
 use tokio_util::sync::CancellationToken;
 
 use super::{Client, Reply};
 use crate::{
     checkout::{SavedCheckout, Undone, undo},
+    confinement::MachineSurvey,
     model::{BatchId, ErrorCode},
 };
 

@@ -8,12 +8,16 @@ use serde_json::{Value, json};
 use super::{Client, Reply};
 use crate::{
     adapters::{
-        jev::{self, Consent},
+        jev::{
+            Consent, {self},
+        },
         lock::Lock,
-        serve::{self, Call, Hello, ServeInfo},
+        serve::{
+            Call, Hello, ServeInfo, {self},
+        },
     },
+    input::Watch,
     model::{ErrorCode, Response, Result, Scope, Wake, WatchControl, WatchStatus},
-    plan::Watch,
     watcher::Registry,
 };
 

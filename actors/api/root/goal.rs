@@ -8,8 +8,8 @@ use serde_json::{Map, Value};
 use super::invocation::Invocation;
 use crate::{
     model::{ErrorCode, Result, text::printable},
-    plan::Settings,
     serve::arguments_of,
+    settings::Settings,
 };
 
 #[derive(Deserialize)]

@@ -17,8 +17,9 @@ use crate::{
         ErrorCode, Result,
         text::{one_line, printable, some_of},
     },
-    plan::{Plan, Settings},
+    plan::Plan,
     serve::arguments_of,
+    settings::Settings,
 };
 
 #[derive(Deserialize)]

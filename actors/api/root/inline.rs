@@ -206,7 +206,7 @@ fn only(what: &str, arguments: Map<String, Value>, keys: &[&str]) -> Result<Valu
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::Settings;
+    use crate::settings::Settings;
 
     fn refusal(tool: &str, arguments: Value) -> Option<String> {
         let settings = Settings::new(".").unwrap();

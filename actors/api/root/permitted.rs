@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::{
     model::{Config, ErrorCode, Result},
-    plan::{Rule, layered},
+    settings::{Rule, layered},
 };
 
 /// How a tool call may change this key of this table.
@@ -71,7 +71,7 @@ pub(super) fn check_settings<'a>(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::Settings;
+    use crate::settings::Settings;
 
     #[test]
     fn a_key_with_no_rule_is_refused_in_any_table() {

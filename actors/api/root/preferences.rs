@@ -11,7 +11,7 @@ use crate::{
         ErrorCode, IoContext, Result, Size,
         text::{one_line, some_of},
     },
-    plan::{Settings, merge},
+    settings::{Settings, merge},
 };
 
 const WAVES: &str = "waveGuidance";

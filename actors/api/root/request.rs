@@ -11,13 +11,15 @@ use super::{
     extension::Extension,
     follow, handover, inline,
     preferences::Preferences,
-    texts::{self, Texts},
+    texts::{
+        Texts, {self},
+    },
 };
 use crate::{
     adapters::serve::PROTOCOL,
     api::client::Client,
     model::{BatchId, Control, Error, ErrorCode, Result},
-    plan::Settings,
+    settings::Settings,
 };
 
 #[derive(Deserialize)]

@@ -7,7 +7,7 @@ use super::{contract_schema::contract_schema, preferences::Preferences};
 use crate::{
     adapters::prompts::Prompt,
     model::{ErrorCode, Result},
-    plan::{Settings, merge},
+    settings::{Settings, merge},
 };
 
 /// The short texts that the extension shows or gives to the model.

@@ -2,17 +2,18 @@
 
 mod services;
 
-pub use services::Serving;
 use std::{ops::Deref, sync::Arc, thread::JoinHandle};
 
 use actix::Addr;
+pub use services::Serving;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     api::client::{Client, Reply},
     manager::Proposer,
     model::{BatchId, Error, ErrorCode},
-    plan::{Overrides, Plan, Settings},
+    plan::Plan,
+    settings::{Overrides, Settings},
     supervisor::{Request, Supervisor, Task},
 };
 

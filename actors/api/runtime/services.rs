@@ -10,9 +10,12 @@ use super::Handle;
 use crate::{
     adapters::serve::ServeInfo,
     api::client::{ClientControls, Reply},
+    input::Watch,
     model::{Error, ErrorCode, Route, WatchControl, WatchStatus},
-    plan::{Settings, Watch},
-    serve::{self, ServeMode, Wiring},
+    serve::{
+        ServeMode, Wiring, {self},
+    },
+    settings::Settings,
     supervisor::{Request, Service},
     watcher::{Finish, Watcher},
 };
@@ -67,7 +70,7 @@ impl Handle {
         let handle = self.clone();
         Reply::from_thread(move |is_wanted| {
             let registry = handle.registry();
-            let (start, mut lock) = registry.add_afresh(registry.draft(spec)?)?;
+            let (start, mut lock) = registry.add_for_foreground(registry.draft(spec)?)?;
             let (key, enough, is_over) = (&start.status.key, CancellationToken::new(), CancellationToken::new());
             let ends = enough.clone().drop_guard();
             let (own, its_key, running) = (registry.clone(), key.clone(), is_over.clone().drop_guard());

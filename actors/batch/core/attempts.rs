@@ -99,7 +99,7 @@ impl Core {
             Update::Doing(headline) => self.show(job, headline, now),
             Update::Spent { usage, turn } => self.spend(job, usage, turn),
             // It has been told to wind down instead.
-            Update::MayCall if self.meter.is_over_budget => {}
+            Update::MayCall if self.budget.is_over_budget() => {}
             // Its next attempt finds the limit that the job's tries have reached together.
             Update::MayCall if self.owner(job) != job && self.is_spent(self.owner(job)) => {
                 self.act(Effect::Order(job, Order::WindDown))
@@ -237,7 +237,8 @@ impl Core {
         let next = self.job(job).latest().next.clone();
         let has_a_reviewer = self.facts[job].models.reviewer.is_some() && outcome.claim != Some(Claim::Already);
         if let Conclusion::OutOfQuota(message) = &outcome.conclusion {
-            self.out_of_quota(&model, message, outcome.retry_after, now);
+            self.providers
+                .note_spent_quota(&mut self.ledger, &model, message, outcome.retry_after, now);
         }
         if let Conclusion::DiskFull(message) = &outcome.conclusion {
             self.pause(PauseReason::DiskFull, message.clone(), now);

@@ -1,20 +1,21 @@
 //! Best of N. Each try has a record of its own, just after its job's, and goes through a job's phases. The job follows
 //! them, lets one at a time land, and takes its result from the one that did.
 
-use std::{cmp::Ordering, ops::Range};
+use std::cmp::Ordering;
 
 use super::{phase_kind::PhaseKind, state::Core};
 use crate::model::{BestOfProgress, Better, Cause, FailureKind, JobRecord, JobState, Move, Next, Now, Pick, TryPhase};
 
 impl Core {
     /// The positions of the job's tries. An ordinary job has none.
-    pub(super) fn tries(&self, job: usize) -> Range<usize> {
-        job + 1..job + 1 + self.job(job).best_of.tries()
+    pub(super) fn tries(&self, job: usize) -> std::vec::IntoIter<usize> {
+        // The list is a copy, so that the caller can change the tries as it goes through them.
+        Vec::from(self.ledger.try_links().tries(job)).into_iter()
     }
 
-    /// For a try, its job. For a job, itself.
+    /// The job that a try belongs to. A job belongs to itself.
     pub(in crate::batch) fn owner(&self, job: usize) -> usize {
-        job - self.job(job).id.try_number().unwrap_or(0)
+        self.ledger.try_links().owner(job)
     }
 
     /// Whether it is a try whose job has ended, or goes on alone.
@@ -36,7 +37,7 @@ impl Core {
     fn wants_a_race(&self, job: usize) -> bool {
         let record = self.job(job);
         let is_alone = record.attempts > 0 || record.tries().len() > 1 || record.has_won;
-        !self.tries(job).is_empty()
+        record.best_of.tries() > 0
             && !is_alone
             && !matches!(record.latest().next.cause, Cause::Recovery | Cause::Revision)
     }
@@ -215,7 +216,7 @@ impl Core {
         // What the work lacked says more than what the provider did.
         let failed = failed.min_by_key(|one| {
             let kind = self.job(*one).failure_kind();
-            (kind != FailureKind::AcceptanceFailed, !kind.is_the_works())
+            (kind != FailureKind::AcceptanceFailed, !kind.is_caused_by_the_work())
         });
         let Some(one) = winner.or(failed) else {
             return self.abort(job, now);

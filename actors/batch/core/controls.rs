@@ -5,12 +5,11 @@ use super::{
     state::{Core, Hold},
     vocabulary::Effect,
 };
-use crate::model::InstructionKind;
 use crate::{
     adapters::socket::LiveRequest,
     model::{
-        BatchState, Cause, Control, ErrorCode, Fact, FailureKind, JobId, JobState, Move, Next, Now, OperationKind,
-        PauseReason, Question, Result, TryPhase, WaitingFor, text::some_of,
+        BatchState, Cause, Control, ErrorCode, Fact, FailureKind, InstructionKind, JobId, JobState, Move, Next, Now,
+        OperationKind, PauseReason, Question, Result, TryPhase, WaitingFor, text::some_of,
     },
     worker::Order,
 };
@@ -100,7 +99,8 @@ impl Core {
                     .take_if(|_| matches!(self.hold, Some(Hold::Pause(PauseReason::Pilot, _))));
                 self.hold
                     .take_if(|hold| matches!(hold, Hold::User(_) | Hold::Pause(..)));
-                (self.meter.is_over_budget, self.recovery.landing_fault) = (false, None);
+                self.budget.look_afresh();
+                self.lander.clear_fault();
                 self.set_status(BatchState::Running, None, None);
                 ("start", "started".into())
             }
@@ -139,7 +139,8 @@ impl Core {
             && (self.schedule.count(PhaseKind::Queued) > 0 || !self.batch().operations.is_empty())
         {
             // A pause that came as its last job was ending is long over.
-            (self.ledger.batch_mut().held_by_user, self.meter.counted) = (None, now.moment);
+            self.ledger.batch_mut().held_by_user = None;
+            self.budget.start(now.moment);
             self.hold.take_if(|hold| matches!(hold, Hold::User(_)));
             self.run_on("reopened", now);
         }

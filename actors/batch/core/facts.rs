@@ -10,7 +10,8 @@ use crate::{
     landing::commit_values,
     manager::is_repairable,
     model::{AfterMode, Allowance, BatchSetup, JobId, JobKind, JobModels, JobSpec, OnQuestion, Pick},
-    plan::{for_job, models_of},
+    plan::models_of,
+    settings::for_job,
 };
 
 #[derive(Clone, Debug)]
@@ -112,7 +113,7 @@ fn areas(job: &JobSpec, setup: &BatchSetup) -> Vec<PathPattern> {
     }
     match &job.acceptance.allowed_write_paths {
         // A job holds its areas for all its tries.
-        Some(areas) if setup.queue.is_some() && job.id.try_number().is_none() => PathPattern::all(areas, &job.cwd),
+        Some(areas) if setup.queue.is_some() && !job.id.is_a_try() => PathPattern::all(areas, &job.cwd),
         _ => Vec::new(),
     }
 }

@@ -39,7 +39,7 @@ impl Core {
         } else {
             &mut latest.retries
         }) += 1;
-        latest.provider_retries += u32::from(kind.may_pass_with_the_provider());
+        latest.provider_retries += u32::from(kind.is_transient_provider_failure());
         // An answer, or what its checks said, must not be lost with the host that was to pass it on.
         if !outcome.left_no_trace || latest.next.cause == Cause::First {
             latest.next = next;
@@ -85,7 +85,7 @@ impl Core {
     /// Starts afresh on the next model, if there is one and the fault was the work's.
     fn escalate(&mut self, job: usize, kind: FailureKind, reason: &str, now: Now) -> bool {
         let (record, facts) = (self.job(job), &self.facts[job]);
-        let is_due = kind.is_the_works() && record.latest().passed.is_none() && self.owner(job) == job;
+        let is_due = kind.is_caused_by_the_work() && record.latest().passed.is_none() && self.owner(job) == job;
         let Some(model) = facts
             .models
             .ladder

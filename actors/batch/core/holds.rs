@@ -6,7 +6,7 @@ use super::{
     vocabulary::Effect,
 };
 use crate::{
-    model::{BatchState, Fact, Halt, JobState, Now, PauseReason},
+    model::{BatchState, Fact, HaltDetails, JobState, Now, PauseReason},
     worker::Order,
 };
 
@@ -88,7 +88,7 @@ impl Core {
             failed - self.schedule.count(PhaseKind::UnderReview),
             self.ledger.count_all(),
         );
-        let (fact, message): (fn(Halt) -> Fact, _) =
+        let (fact, message): (fn(HaltDetails) -> Fact, _) =
             if self.are_all_jobs_settled() && self.batch().operations.is_empty() {
                 let last_check = self.batch().last_check_failure.clone();
                 let state = match (failed, cancelled) {
@@ -117,7 +117,7 @@ impl Core {
             } else {
                 let (reason, mut message) = self.why_paused();
                 let raised = if reason == PauseReason::Budget {
-                    self.suggested_budget()
+                    super::budget_meter::suggested_budget(self.batch(), &self.setup.settings.budget)
                 } else {
                     Vec::new()
                 };
@@ -131,7 +131,7 @@ impl Core {
                 (Fact::BatchPaused, message)
             };
         self.ledger
-            .event(fact(Halt::of(&self.batch().status)), None, &message, now.at);
+            .event(fact(HaltDetails::of(&self.batch().status)), None, &message, now.at);
     }
 
     fn why_paused(&self) -> (PauseReason, String) {

@@ -6,8 +6,8 @@ use super::{
     state::{Core, Hold},
     vocabulary::Effect,
 };
-use crate::acceptance::asks_something;
 use crate::{
+    acceptance::asks_something,
     landing::{CandidateId, LandingResult},
     model::{
         BatchState, Cause, Claim, Fact, Failure, FailureKind, JobId, Landing, Next, Now, PauseReason, Question,
@@ -91,7 +91,7 @@ impl Core {
             self.hold,
             Some(Hold::Interrupt | Hold::Restart | Hold::User(BatchState::Stopped))
         );
-        !is_halted && self.recovery.landing_fault.is_none()
+        !is_halted && self.lander.fault().is_none()
     }
 
     fn land(&mut self, job: usize, landing: Landing) {
@@ -107,9 +107,10 @@ impl Core {
     }
 
     pub(super) fn hand_over(&mut self, now: Now) {
-        let fault = self.recovery.landing_fault.clone();
-        if let Some((reason, message)) = fault.filter(|_| !self.has_batch_incident()) {
-            self.pause(reason, message, now);
+        if let Some(fault) = self.lander.fault().cloned()
+            && !self.has_batch_incident()
+        {
+            self.pause(fault.reason, fault.message, now);
         }
         for job in self.schedule.jobs(PhaseKind::Passed).collect::<Vec<_>>() {
             // With an intent, it may be on the branch already.
@@ -146,7 +147,7 @@ impl Core {
 
     /// One at a time, so that they cannot conflict with one another again. Says whether one's turn had come.
     pub(super) fn unpark_next(&mut self, now: Now) -> bool {
-        let may_go = self.hold.is_none() && self.recovery.landing_fault.is_none();
+        let may_go = self.hold.is_none() && self.lander.fault().is_none();
         let first = self.schedule.jobs(PhaseKind::Parked).next();
         let Some(job) = first.filter(|_| may_go && !self.has_other_work()) else {
             return false;
@@ -199,7 +200,8 @@ impl Core {
 
     pub(super) fn on_landing_fault(&mut self, fault: String) {
         self.raise_batch_incident(format!("landing is broken: {fault}"));
-        self.recovery.landing_fault = Some((PauseReason::Landing, format!("work cannot land: {fault}")));
+        self.lander
+            .note_fault(PauseReason::Landing, format!("work cannot land: {fault}"));
     }
 
     /// The lander has given the job back, or has died with its owner.

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use jiff::Timestamp;
 use serde_json::json;
 
+use super::try_links::TryLinks;
 use crate::{
     adapters::store::Commit,
     model::{
@@ -18,6 +19,7 @@ pub(in crate::batch) struct Ledger {
     batch: BatchRecord,
     jobs: Vec<JobRecord>,
     positions: HashMap<JobId, usize>,
+    try_links: TryLinks,
     sample: Sample,
     changes: Changes,
 }
@@ -43,13 +45,31 @@ impl Ledger {
             .enumerate()
             .map(|(position, job)| (job.id.clone(), position))
             .collect();
-        Self {
+        let mut ledger = Self {
             sample: Sample::of(&jobs),
             batch,
             jobs,
             positions,
+            try_links: TryLinks::default(),
             changes: Changes::default(),
+        };
+        for record in 0..ledger.jobs.len() {
+            ledger.link_if_it_is_a_try(record);
         }
+        ledger
+    }
+
+    fn link_if_it_is_a_try(&mut self, record: usize) {
+        let id = &self.jobs[record].id;
+        if id.is_a_try()
+            && let Some(job) = self.position(&id.of_job())
+        {
+            self.try_links.link(record, job);
+        }
+    }
+
+    pub(super) fn try_links(&self) -> &TryLinks {
+        &self.try_links
     }
 
     pub(super) fn batch(&self) -> &BatchRecord {
@@ -93,7 +113,7 @@ impl Ledger {
     /// `by` is 1 or -1. A job's tries do not count.
     fn count_in(&mut self, job: usize, by: isize) {
         let (status, job) = (&mut self.batch.status, &self.jobs[job]);
-        if job.id.try_number().is_none() {
+        if !job.id.is_a_try() {
             let count = status.counts.entry(job.state()).or_default();
             *count = count.saturating_add_signed(by);
             status.counts.retain(|_, count| *count > 0);
@@ -125,10 +145,11 @@ impl Ledger {
         let job = self.jobs.len();
         self.positions.insert(spec.id.clone(), job);
         self.jobs.push(JobRecord::new(&spec, model));
+        self.link_if_it_is_a_try(job);
         self.put_spec(job, spec);
         self.count_in(job, 1);
         self.changes.jobs.insert(job);
-        if self.jobs[job].id.try_number().is_none() {
+        if !self.jobs[job].id.is_a_try() {
             self.event(Fact::JobQueued {}, Some(job), "queued", at);
         }
     }
@@ -155,7 +176,7 @@ impl Ledger {
         let mut event = Event::of_the_batch(batch, &fact, message, at);
         if let Some(position) = job {
             let subject = &self.jobs[position];
-            let job = &self.jobs[position - subject.id.try_number().unwrap_or(0)];
+            let job = &self.jobs[self.try_links.owner(position)];
             if let Some(number) = subject.id.try_number() {
                 event.message = one_line(&format!("try {number}: {message}"), 600);
                 event.data["try"] = number.into();

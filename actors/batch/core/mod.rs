@@ -6,6 +6,7 @@
 mod attempts;
 mod best_of;
 mod budget;
+mod budget_meter;
 mod concerns;
 mod controls;
 mod facts;
@@ -14,12 +15,15 @@ mod goal;
 mod holds;
 mod hosts;
 mod instructions;
+mod lander_state;
 mod landing;
 mod last_check;
 mod ledger;
+mod manager_reviews;
 mod operations;
 mod phase_kind;
 mod pilot;
+mod provider_health;
 mod providers;
 mod questions;
 mod ready_queues;
@@ -34,29 +38,30 @@ mod simulation;
 mod state;
 mod transition;
 mod trees;
+mod try_links;
 mod undone;
 mod vocabulary;
 
+use std::time::Duration;
+
 pub(super) use facts::JobFacts;
 pub(super) use ledger::Ledger;
+use phase_kind::PhaseKind;
 pub(super) use pilot::choose_pilot;
 pub(super) use schedule::{LaneKey, Prerequisites};
 pub(super) use state::Core;
+use state::{Hold, Ownership};
 pub(super) use vocabulary::{Effect, Effects, Input};
-
-use std::time::Duration;
 
 use crate::{
     landing::CandidateId,
     model::{BatchState, Fact, Now, PauseReason, TryPhase},
     throttle::Notice,
 };
-use phase_kind::PhaseKind;
-use state::{Hold, Ownership};
 
 impl Core {
     pub(super) fn handle(&mut self, input: Input, now: Now) -> Effects {
-        self.skip_time_spent_waiting_for_a_slot(now);
+        self.budget.skip_time_spent_waiting(now.moment);
         let has_read_controls = matches!(input, Input::Opened { .. } | Input::Controls(_));
         match input {
             _ if self.has_let_go() => {}
@@ -80,8 +85,8 @@ impl Core {
             Input::LandingEnded(CandidateId::Job(job), result) => self.on_landing_ended(&job, result, now),
             Input::LandingEnded(CandidateId::Operation, result) => self.on_operation_ended(result, now),
             Input::LanderBroke(fault) => self.on_landing_fault(fault),
-            Input::DiskFull(message) => self.recovery.landing_fault = Some((PauseReason::DiskFull, message)),
-            Input::RedBase(message) => self.recovery.landing_fault = Some((PauseReason::RedBase, message)),
+            Input::DiskFull(message) => self.lander.note_fault(PauseReason::DiskFull, message),
+            Input::RedBase(message) => self.lander.note_fault(PauseReason::RedBase, message),
             Input::Doubt(job, claim) => self.on_doubt(&job, claim),
             Input::KnownFailures(names) => self.ledger.batch_mut().status.set_known_failures(names),
             Input::Findings(tally) => self.on_findings(&tally, now),
@@ -101,13 +106,14 @@ impl Core {
         }
         self.advance(now);
         self.let_go_if_idle(has_read_controls, now);
-        self.meter.waits_for_a_slot = self.is_quiet() && !self.lanes().is_empty();
+        self.budget
+            .set_waiting_for_a_slot(self.is_quiet() && !self.lanes().is_empty());
         std::mem::take(&mut self.effects)
     }
 
     /// Takes up what the last owner left.
     fn open(&mut self, after_a_crash: bool, now: Now) {
-        self.meter.counted = now.moment;
+        self.budget.start(now.moment);
         self.forget_reported_refusals();
         let has_run = self.ledger.jobs().iter().any(|job| job.attempts > 0);
         if !self.status().has_ended() && self.hold.is_none() && (has_run || self.status() != BatchState::Running) {
@@ -141,7 +147,8 @@ impl Core {
         if self.has_let_go() || self.status().has_ended() {
             return;
         }
-        self.count_time(now);
+        self.budget
+            .count_time(&mut self.ledger, &self.setup.settings.budget, now.moment);
         while let Some(job) = self.schedule.first_due(now.moment) {
             self.transition(job, TryPhase::Queued);
         }
@@ -173,10 +180,9 @@ impl Core {
     /// Whether no attempt, landing, review or probe is under way.
     fn is_quiet(&self) -> bool {
         self.schedule.count(PhaseKind::Working) + self.schedule.count(PhaseKind::Landing) == 0
-            && self.recovery.review.is_none()
-            && !self.probing.is_under_way()
-            && self.undone_looks == 0
-            && !self.is_operating
+            && self.reviews.under_way().is_none()
+            && !self.providers.is_probing()
+            && !self.lander.is_the_base_in_doubt()
     }
 
     /// A control that is stored while the batch runs out of work must not wait for the next owner.

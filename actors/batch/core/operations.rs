@@ -1,11 +1,10 @@
 //! `reject`, `queue sync` and the last check, which go through the lander, one at a time.
 
 use super::{Core, Effect, phase_kind::PhaseKind};
-use crate::model::InstructionKind;
 use crate::{
     landing::LandingResult,
     model::{
-        Fact, JobId, Now, Operation, OperationKind, TryPhase,
+        Fact, InstructionKind, JobId, Now, Operation, OperationKind, TryPhase,
         text::{one_line, some_of},
     },
 };
@@ -57,13 +56,13 @@ impl Core {
     }
 
     pub(super) fn hand_operation_over(&mut self) {
-        if !self.batch().operations.is_empty() && !std::mem::replace(&mut self.is_operating, true) {
+        if !self.batch().operations.is_empty() && self.lander.begin_operation() {
             self.act(Effect::Operate);
         }
     }
 
     pub(super) fn on_operation_ended(&mut self, result: LandingResult, now: Now) {
-        self.is_operating = false;
+        self.lander.end_operation();
         let ended = match result {
             LandingResult::Withdrawn | LandingResult::NotNeeded | LandingResult::Measured => return,
             LandingResult::Listed(listed) => {

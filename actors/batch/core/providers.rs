@@ -1,57 +1,34 @@
 //! A provider's trouble: telling it from a job's own, going on with another model, waiting, and probing.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{phase_kind::PhaseKind, state::Core, vocabulary::Effect};
+use super::{
+    phase_kind::PhaseKind,
+    provider_health::{
+        QUOTA_MARGIN, {self},
+    },
+    state::Core,
+    vocabulary::Effect,
+};
 use crate::{
     model::{
-        BatchState, Fact, Failure, FailureCause, FailureKind, Next, Now, PauseReason, PossibleOutage, ProviderTrouble,
-        Role, Span, TryPhase, Verdict, text::one_line,
+        BatchState, Fact, Failure, FailureKind, Next, Now, PauseReason, PossibleOutage, ProviderTrouble, Role, Span,
+        TryPhase,
     },
-    worker::{Conclusion, Outcome},
+    worker::Outcome,
 };
-
-/// Providers round the reset time that they give.
-const QUOTA_MARGIN: Duration = Duration::from_secs(1);
-const LONGEST_QUOTA_POLL: Duration = Duration::from_secs(15 * 60);
-/// For a quota with no known reset, or a dead login, while the batch goes on with a fallback.
-const QUOTA_PROBES: Duration = Duration::from_secs(5 * 60);
-const OUTAGE_PROBES: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(15));
 /// A job that meets this many outages with no good turn between them is what brings them on.
 const MOST_OUTAGES: u32 = 5;
 
-/// What ends with this owner.
-#[derive(Default)]
-pub(super) struct Probing {
-    probe: Option<Probe>,
-    /// When each model's last trouble ended.
-    recovered: BTreeMap<String, Timestamp>,
-}
-
-struct Probe {
-    model: String,
-    /// What a failure must be like to be the same.
-    said: String,
-    /// The jobs that failed before it began.
-    suspects: Vec<usize>,
-    is_stopped: bool,
-}
-
-impl Probing {
-    pub(super) fn is_under_way(&self) -> bool {
-        self.probe.is_some()
-    }
-}
-
 impl Core {
     fn troubles(&self) -> &[ProviderTrouble] {
-        &self.batch().status.provider_trouble
+        provider_health::troubles(&self.ledger)
     }
 
     fn trouble(&self, model: &str) -> Option<&ProviderTrouble> {
-        self.troubles().iter().find(|trouble| trouble.model == model)
+        provider_health::trouble_of(&self.ledger, model)
     }
 
     /// The models that its next attempt may run on, in order. A reviewer has no stand-in.
@@ -82,80 +59,11 @@ impl Core {
     pub(super) fn forget_trouble_that_holds_jobs_up(&mut self) {
         let is_held_up = |job| !self.job(job).has_ended() && self.usable_model(job).is_none();
         if !self.troubles().is_empty() && (0..self.facts.len()).any(is_held_up) {
-            self.ledger.batch_mut().status.provider_trouble.clear();
+            self.providers.forget_troubles(&mut self.ledger, |_| true);
         }
     }
 
-    pub(super) fn out_of_quota(&mut self, model: &str, said: &str, resets_in: Option<Duration>, now: Now) {
-        if self
-            .trouble(model)
-            .is_none_or(|known| known.reason != PauseReason::Quota || !known.resets)
-        {
-            // A provider that keeps naming a near time gets asked less and less often.
-            let wait =
-                resets_in.map(|wait| wait.max(self.batch().waited_for_quota.min(LONGEST_QUOTA_POLL)) + QUOTA_MARGIN);
-            self.note_trouble(
-                model,
-                (PauseReason::Quota, said),
-                (wait.unwrap_or(QUOTA_PROBES), wait.is_some()),
-                now,
-            );
-        }
-    }
-
-    /// Notes that the model cannot be used until the user logs in again. Unless a fallback can take over, the batch pauses.
-    fn note_dead_login(&mut self, model: &str, said: &str, now: Now) {
-        self.note_trouble(model, (PauseReason::Login, said), (QUOTA_PROBES, false), now);
-    }
-
-    fn note_trouble(
-        &mut self,
-        model: &str,
-        (reason, said): (PauseReason, &str),
-        (wait, resets): (Duration, bool),
-        now: Now,
-    ) {
-        let since = self
-            .trouble(model)
-            .filter(|known| known.reason == reason)
-            .map(|known| known.since);
-        let next_try = now.at.checked_add(wait).unwrap_or(Timestamp::MAX);
-        let mut trouble = ProviderTrouble::new(model, reason, said, since.unwrap_or(now.at));
-        trouble.next_try = next_try;
-        trouble.resets = resets;
-        if since.is_none() {
-            self.ledger.event(
-                Fact::ProviderTrouble(trouble.clone()),
-                None,
-                &trouble.to_string(),
-                now.at,
-            );
-        }
-        let troubles = &mut self.ledger.batch_mut().status.provider_trouble;
-        troubles.retain(|known| known.model != trouble.model);
-        troubles.push(trouble);
-    }
-
-    fn end_trouble(&mut self, model: &str, now: Now) {
-        if self.trouble(model).is_some() {
-            self.ledger
-                .batch_mut()
-                .status
-                .provider_trouble
-                .retain(|trouble| trouble.model != model);
-            self.probing.recovered.insert(model.to_owned(), now.at);
-            self.ledger.event(
-                Fact::ProviderRecovered {
-                    model: model.to_owned(),
-                },
-                None,
-                &format!("{model} is used again"),
-                now.at,
-            );
-        }
-    }
-
-    /// For a job whose attempt has just failed. True if the failure may be the provider's, and the job is seen to.
+    /// Sees to a job whose attempt has just failed, if that may be the provider's fault. Returns whether it has.
     pub(super) fn suspects_the_provider(
         &mut self,
         job: usize,
@@ -169,7 +77,8 @@ impl Core {
             && let Some(work) = self.job(job).work()
         {
             let model = work.model.clone();
-            self.note_dead_login(&model, &failure.reason, now);
+            self.providers
+                .note_dead_login(&mut self.ledger, &model, &failure.reason, now);
             // No job can bring a dead login on, so it does not count as one of the job's outages.
             let next = Next {
                 resumed: true,
@@ -183,7 +92,7 @@ impl Core {
             );
             return true;
         }
-        let may_be = failure.kind.may_pass_with_the_provider() || outcome.is_unexplained;
+        let may_be = failure.kind.is_transient_provider_failure() || outcome.is_unexplained;
         let Some(work) = self
             .job(job)
             .work()
@@ -192,11 +101,7 @@ impl Core {
             return false;
         };
         let (model, waits) = (work.model.clone(), !self.setup.settings.retry.outage_wait.0.is_zero());
-        let was_down = self
-            .probing
-            .recovered
-            .get(&model)
-            .is_some_and(|at| work.started_at < *at);
+        let was_down = self.providers.has_recovered_since(&model, work.started_at);
         if was_down || self.trouble(&model).is_some() && (waits || self.usable_model(job).is_some()) {
             self.spare(job, now);
         } else if has_retry || !waits && self.choices(job).count() == 1 {
@@ -245,33 +150,10 @@ impl Core {
     }
 
     pub(super) fn on_probe(&mut self, outcome: Outcome, now: Now) {
-        let Some(Probe {
-            model,
-            said,
-            suspects,
-            is_stopped,
-        }) = self.probing.probe.take()
-        else {
+        let Some(probe) = self.providers.end_probe(&mut self.ledger, &outcome, now) else {
             return;
         };
-        let cause = |said: &str| FailureCause::new(&"".into(), FailureKind::None, &one_line(said, 400));
-        match &outcome.conclusion {
-            Conclusion::Interrupted if is_stopped => return,
-            Conclusion::OutOfQuota(said) => self.out_of_quota(&model, said, outcome.retry_after, now),
-            Conclusion::Judged(Verdict::Failed { reason, .. }) if outcome.needs_login => {
-                self.note_dead_login(&model, reason, now);
-            }
-            Conclusion::Judged(Verdict::Failed { kind, reason, .. })
-                if kind.may_pass_with_the_provider() || outcome.is_unexplained && cause(reason) == cause(&said) =>
-            {
-                let since = self.trouble(&model).map_or(now.at, |trouble| trouble.since);
-                let so_far = Duration::try_from(now.at.duration_since(since)).unwrap_or_default();
-                let wait = (so_far / 2).clamp(OUTAGE_PROBES.0, OUTAGE_PROBES.1);
-                self.note_trouble(&model, (PauseReason::Outage, reason), (wait, false), now);
-            }
-            // The provider has answered, or this machine cannot ask it.
-            _ => self.end_trouble(&model, now),
-        }
+        let (model, suspects) = (probe.model, probe.suspects);
         let trouble = self.trouble(&model).map(|trouble| trouble.reason);
         let waits = matches!(trouble, Some(PauseReason::Quota | PauseReason::Login))
             || !self.setup.settings.retry.outage_wait.0.is_zero();
@@ -292,16 +174,12 @@ impl Core {
 
     /// Ends the troubles that are over, has the batch wait while no job that is next can start, and sends a probe.
     pub(super) fn advance_providers(&mut self, now: Now) {
-        let over = self
-            .troubles()
-            .iter()
-            .filter(|trouble| trouble.resets && trouble.next_try <= now.at);
-        over.map(|trouble| trouble.model.clone())
-            .collect::<Vec<_>>()
-            .iter()
-            .for_each(|model| self.end_trouble(model, now));
+        self.providers.end_troubles_that_have_reset(&mut self.ledger, now);
         if self.hold.is_some() || !self.has_other_work() {
-            return self.stop_probe();
+            if self.providers.stop_probe() {
+                self.act(Effect::StopProbe);
+            }
+            return;
         }
         let can_start =
             self.troubles().is_empty() || self.schedule.heads().any(|(_, job)| self.usable_model(job).is_some());
@@ -311,7 +189,7 @@ impl Core {
             None if self.status() == BatchState::Waiting => self.run_on("a model can be used again", now),
             None => {}
         }
-        if self.hold.is_none() && !self.probing.is_under_way() {
+        if self.hold.is_none() && !self.providers.is_probing() {
             self.probe_if_due(now);
         }
     }
@@ -349,12 +227,7 @@ impl Core {
             let why = match reason {
                 // Each job finds the outage for itself, and fails.
                 PauseReason::Outage if retry.outage_wait.0.is_zero() => {
-                    return self
-                        .ledger
-                        .batch_mut()
-                        .status
-                        .provider_trouble
-                        .retain(|trouble| trouble.model != *model);
+                    return self.providers.forget_troubles(&mut self.ledger, |other| other == model);
                 }
                 PauseReason::Outage => {
                     format!(
@@ -431,32 +304,7 @@ impl Core {
             return;
         };
         let suspects = self.possible_outages().map(|(job, _)| job).collect();
-        self.probing.probe = Some(Probe {
-            model: model.clone(),
-            said,
-            suspects,
-            is_stopped: false,
-        });
+        self.providers.begin_probe(model.clone(), said, suspects);
         self.act(Effect::Probe { job, model });
-    }
-
-    fn stop_probe(&mut self) {
-        if self
-            .probing
-            .probe
-            .as_mut()
-            .is_some_and(|probe| !std::mem::replace(&mut probe.is_stopped, true))
-        {
-            self.act(Effect::StopProbe);
-        }
-    }
-
-    /// When a quota resets, or a probe is due.
-    pub(super) fn next_try(&self, now: Now) -> Option<Timestamp> {
-        self.troubles()
-            .iter()
-            .map(|trouble| trouble.next_try)
-            .filter(|at| *at > now.at)
-            .min()
     }
 }

@@ -1,12 +1,14 @@
 //! Jobs that need a person: a question from the model, or work that is held because it changed its judge.
 
-use super::vocabulary::Effect;
-use super::{phase_kind::PhaseKind, state::Core};
-use crate::model::InstructionKind;
-use crate::model::{
-    Cause, Fact, Failure, FailureKind, JobId, Next, Now, OnQuestion, Question, TryPhase, WaitingFor, text::one_line,
+use super::{phase_kind::PhaseKind, state::Core, vocabulary::Effect};
+use crate::{
+    acceptance::asks_something,
+    model::{
+        Cause, Fact, Failure, FailureKind, InstructionKind, JobId, Next, Now, OnQuestion, Question, TryPhase,
+        WaitingFor, text::one_line,
+    },
+    worker::Order,
 };
-use crate::{acceptance::asks_something, worker::Order};
 
 impl Core {
     pub(super) fn asked(&mut self, job: usize, question: Question, has_reported: bool, now: Now) {

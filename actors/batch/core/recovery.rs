@@ -1,10 +1,9 @@
 //! The part of the core that sends incidents to the manager, and checks and applies the grants that come back.
 
-use std::time::Duration;
-
 use super::{
+    manager_reviews::OpenReview,
     phase_kind::PhaseKind,
-    state::{Core, Hold, OpenReview},
+    state::{Core, Hold},
     vocabulary::Effect,
 };
 use crate::{
@@ -16,12 +15,9 @@ use crate::{
     },
 };
 
-const BACKOFF: Duration = Duration::from_secs(5);
 /// Keeps a review's prompt bounded. The rest wait for the next.
 const MOST_JOBS_REVIEWED: usize = 20;
 const MOST_DECISIONS_SHOWN: usize = 100;
-/// With work ready and nothing to wait for, a job starts within milliseconds.
-const NO_PROGRESS: Duration = Duration::from_secs(60);
 
 /// What an incident is about: a job, or with none, the batch.
 type Subject = Option<usize>;
@@ -107,7 +103,7 @@ impl Core {
     pub(super) fn withdraw_from_review(&mut self, job: usize) {
         self.give_up(Some(job));
         let is_moot = |review: &OpenReview| review.subjects().into_iter().all(|it| self.reviews(it).is_none());
-        if self.recovery.review.as_ref().is_some_and(is_moot) {
+        if self.reviews.under_way().is_some_and(is_moot) {
             self.act(Effect::StopReview);
         }
     }
@@ -132,7 +128,7 @@ impl Core {
 
     /// It is empty while a review is under way.
     fn next_review(&self) -> OpenReview {
-        let is_free = self.recovery.review.is_none();
+        let is_free = self.reviews.under_way().is_none();
         let jobs = self
             .schedule
             .jobs(PhaseKind::UnderReview)
@@ -147,7 +143,7 @@ impl Core {
         self.watch_for_no_progress(now.moment);
         let review = self.next_review();
         let is_held = self.hold.is_some() || self.status() != BatchState::Running;
-        if is_held || now.moment < self.recovery.not_before || review.subjects().is_empty() {
+        if is_held || self.reviews.backoff_ends(now.moment).is_some() || review.subjects().is_empty() {
             return;
         }
         for subject in review.subjects() {
@@ -177,7 +173,7 @@ impl Core {
             &message,
             now.at,
         );
-        self.recovery.review = Some(review);
+        self.reviews.begin(review);
         self.act(Effect::Review(jobs));
     }
 
@@ -189,16 +185,7 @@ impl Core {
             && !has_an_excuse
             && self.schedule.count(PhaseKind::Working) == 0
             && !self.lanes().is_empty();
-        self.recovery.stuck_since = if is_stuck {
-            self.recovery.stuck_since.or(Some(now))
-        } else {
-            None
-        };
-        if self
-            .recovery
-            .stuck_since
-            .is_some_and(|since| now - since >= NO_PROGRESS)
-        {
+        if self.reviews.has_been_stuck_for_long(is_stuck, now) {
             let queued = self.ledger.count(JobState::Queued);
             self.raise_batch_incident(format!(
                 "{queued} jobs are queued and some are ready, but none has started for a minute"
@@ -208,7 +195,7 @@ impl Core {
 
     /// Ends the review that is under way, with the gate's rulings or with why there are none.
     pub(super) fn on_rulings(&mut self, rulings: Result<Vec<Ruling>, String>, now: Now) {
-        let Some(mut review) = self.recovery.review.take() else {
+        let Some(mut review) = self.reviews.end(rulings.is_err(), now.moment) else {
             return;
         };
         // One that the user has retried or cancelled meanwhile is no longer the job that was reviewed.
@@ -219,7 +206,7 @@ impl Core {
             Ok(rulings) => rulings,
             Err(why) => return self.review_failed(&review, &why, now),
         };
-        self.recovery.failed_reviews = 0;
+
         let mut rejected = Vec::new();
         for ruling in rulings {
             rejected.extend(self.carry_out_ruling(ruling, &mut review, now));
@@ -249,8 +236,6 @@ impl Core {
     }
 
     fn review_failed(&mut self, review: &OpenReview, why: &str, now: Now) {
-        self.recovery.failed_reviews += 1;
-        self.recovery.not_before = now.moment + BACKOFF * 2u32.pow(self.recovery.failed_reviews.min(4) - 1);
         for subject in review.subjects() {
             // It was the provider's trouble, and no review is sent until that is over.
             if self.status() == BatchState::Waiting {

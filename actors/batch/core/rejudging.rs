@@ -117,7 +117,7 @@ impl Core {
             self.ledger.put_spec(job, spec);
             changed.push(job);
         }
-        self.schedule.extend(self.ledger.jobs(), &self.facts, &self.setup);
+        self.schedule.extend(&self.ledger, &self.facts, &self.setup);
         let batch = self.ledger.batch_mut();
         (batch.commands, batch.canary) = Default::default();
         if has_new_checks {
@@ -165,9 +165,13 @@ impl Core {
 
     /// For a batch whose last jobs were still ending when the amendment came.
     fn lift_pause_for_checks(&mut self, now: Now) {
-        self.recovery
-            .landing_fault
-            .take_if(|(reason, _)| *reason == PauseReason::RedBase);
+        if self
+            .lander
+            .fault()
+            .is_some_and(|fault| fault.reason == PauseReason::RedBase)
+        {
+            self.lander.clear_fault();
+        }
         if self
             .hold
             .take_if(|hold| {
@@ -179,7 +183,7 @@ impl Core {
             .is_some()
         {
             // A budget that was spent behind that pause has yet to make its own.
-            self.meter.is_over_budget = false;
+            self.budget.look_afresh();
             self.run_on("its checks are amended", now);
         }
     }

@@ -9,6 +9,7 @@ use std::{
 pub(in crate::batch) use super::ready_queues::LaneKey;
 use super::{
     facts::JobFacts,
+    ledger::Ledger,
     phase_kind::PhaseKind,
     ready_queues::{Obstacle, Rank, ReadyQueues},
 };
@@ -83,7 +84,8 @@ impl Prerequisites {
 }
 
 impl Schedule {
-    pub(super) fn new(jobs: &[JobRecord], facts: &[JobFacts], setup: &BatchSetup) -> Self {
+    pub(super) fn new(ledger: &Ledger, facts: &[JobFacts], setup: &BatchSetup) -> Self {
+        let jobs = ledger.jobs();
         let nodes = jobs.iter().zip(facts);
         let nodes = nodes.map(|(job, facts)| Node {
             id: &job.id,
@@ -118,7 +120,7 @@ impl Schedule {
                 .then(|| facts[job].models.ladder[0].clone()),
             rank: Rank {
                 is_put_first: Reverse(jobs[job].first),
-                chain: Reverse(chains[job - jobs[job].id.try_number().unwrap_or(0)]),
+                chain: Reverse(chains[ledger.try_links().owner(job)]),
                 job,
             },
             unmet: graph.needs[job].iter().filter(|group| groups[**group].open > 0).count(),
@@ -146,8 +148,8 @@ impl Schedule {
     }
 
     /// Takes in the jobs that were added. A pattern of an earlier job may name them.
-    pub(super) fn extend(&mut self, jobs: &[JobRecord], facts: &[JobFacts], setup: &BatchSetup) {
-        let before = std::mem::replace(self, Self::new(jobs, facts, setup));
+    pub(super) fn extend(&mut self, ledger: &Ledger, facts: &[JobFacts], setup: &BatchSetup) {
+        let before = std::mem::replace(self, Self::new(ledger, facts, setup));
         self.generation = before.generation + 1;
         before
             .ended_watches

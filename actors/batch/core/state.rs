@@ -3,16 +3,21 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
+    budget_meter::BudgetMeter,
     facts::JobFacts,
+    lander_state::LanderState,
     ledger::Ledger,
+    manager_reviews::ManagerReviews,
     phase_kind::PhaseKind,
-    providers::Probing,
+    provider_health::{
+        ProviderHealth, {self},
+    },
     schedule::{LaneKey, Prerequisites, Schedule},
     vocabulary::{Effect, Effects},
 };
 use crate::{
     adapters::store::Commit,
-    model::{BatchRecord, BatchSetup, BatchState, JobId, JobRecord, Moment, PauseReason},
+    model::{BatchRecord, BatchSetup, BatchState, JobId, JobRecord, Moment, Now, PauseReason},
 };
 
 pub(in crate::batch) struct Core {
@@ -23,17 +28,15 @@ pub(in crate::batch) struct Core {
     pub(super) schedule: Schedule,
     pub(super) hold: Option<Hold>,
     pub(super) ownership: Ownership,
-    pub(super) meter: Meter,
-    pub(super) recovery: Recovery,
-    pub(super) probing: Probing,
+    pub(super) budget: BudgetMeter,
+    pub(super) providers: ProviderHealth,
+    pub(super) reviews: ManagerReviews,
+    pub(super) lander: LanderState,
     /// The jobs whose tries have moved since they were last looked at.
     pub(super) best_of_jobs_to_advance: BTreeSet<usize>,
     /// The last control that was applied, so that one whose commit is still on its way is not applied twice.
     pub(super) last_control: i64,
-    /// How many looks for undone work are under way.
-    pub(super) undone_looks: u32,
-    /// The lander has the first of the batch's operations.
-    pub(super) is_operating: bool,
+
     pub(super) random: fastrand::Rng,
     pub(super) effects: Effects,
 }
@@ -56,34 +59,6 @@ pub(super) enum Ownership {
     LetGo,
 }
 
-#[derive(Default)]
-pub(super) struct Meter {
-    /// The time up to which `worked` has been committed.
-    pub counted: Moment,
-    pub is_over_budget: bool,
-    /// Attempts have been interrupted for `budget.time`.
-    pub is_out_of_time: bool,
-    /// Whether the batch has done nothing since its last input but wait for leave to start a job.
-    pub waits_for_a_slot: bool,
-}
-
-#[derive(Default)]
-pub(super) struct Recovery {
-    pub review: Option<OpenReview>,
-    pub not_before: Moment,
-    pub failed_reviews: u32,
-    pub stuck_since: Option<Moment>,
-    /// Why nothing may land under this owner.
-    pub landing_fault: Option<(PauseReason, String)>,
-}
-
-/// The review that is under way, and those of its incidents that have had no accepted proposal yet.
-pub(super) struct OpenReview {
-    /// Each with the failure that the manager was shown.
-    pub jobs: Vec<(usize, Option<String>)>,
-    pub about_the_batch: bool,
-}
-
 impl Core {
     /// For a large plan this takes a while, so it is not done on the actors' thread.
     pub(in crate::batch) fn new(
@@ -97,20 +72,21 @@ impl Core {
                 facts[job].models = Arc::clone(&facts[job - 1].models);
             }
         }
+        let ledger = Ledger::new(batch, jobs);
         Self {
-            schedule: Schedule::new(&jobs, &facts, &setup),
-            hold: batch.held_by_user.map(Hold::User),
-            ledger: Ledger::new(batch, jobs),
+            schedule: Schedule::new(&ledger, &facts, &setup),
+            hold: ledger.batch().held_by_user.map(Hold::User),
+            ledger,
             setup,
             facts,
             ownership: Ownership::Busy,
-            meter: Meter::default(),
-            recovery: Recovery::default(),
-            probing: Probing::default(),
+            budget: BudgetMeter::default(),
+            providers: ProviderHealth::default(),
+            reviews: ManagerReviews::default(),
+            lander: LanderState::default(),
             best_of_jobs_to_advance: BTreeSet::new(),
             last_control: 0,
-            undone_looks: 0,
-            is_operating: false,
+
             random,
             effects: Effects::default(),
         }
@@ -163,7 +139,8 @@ impl Core {
 
     /// The lanes in which a job could start now.
     pub(in crate::batch) fn lanes(&self) -> Vec<LaneKey> {
-        // In a queue, checking does not hold a coding slot. It does hold a folder, so it cannot fall far behind.
+        // In a queue, a job that is being checked does not count towards `concurrency`. It does hold a folder, so no job
+        // starts while twice that many are working or being checked.
         let holds_a_slot =
             |job: &usize| self.setup.queue.is_none() || self.job(*job).work().is_some_and(|it| it.pi_runs);
         // Delivery to the checkout is brief, and the next job should begin with its result.
@@ -177,11 +154,11 @@ impl Core {
                 && self.schedule.jobs(PhaseKind::Working).filter(holds_a_slot).count() + delivering < ceiling
         });
         let may_start = has_room && self.hold.is_none() && self.status() == BatchState::Running && !self.has_let_go();
-        // A job that starts while the branch is being changed would build on what is about to go.
+
         let heads = self
             .schedule
             .heads()
-            .filter(|_| may_start && self.undone_looks == 0 && !self.is_operating);
+            .filter(|_| may_start && !self.lander.is_the_base_in_doubt());
         heads
             .filter(|(_, job)| self.usable_model(*job).is_some() && self.pilot_admits(*job))
             .map(|(lane, _)| lane.clone())
@@ -202,6 +179,22 @@ impl Core {
     pub(in crate::batch) fn model_in_lane(&self, lane: &LaneKey) -> Option<String> {
         let (_, job) = self.schedule.heads().find(|(its, _)| *its == lane && lane.is_some())?;
         self.usable_model(job).cloned()
+    }
+
+    /// When the core next needs an `Input::Tick`. The budget's heartbeat also notices the end of a wait for quota, which
+    /// is a time on the wall clock.
+    pub(in crate::batch) fn deadline(&self, now: Now) -> Option<Moment> {
+        if self.has_let_go() || self.status().has_ended() {
+            return None;
+        }
+        let next_try = provider_health::next_try(&self.ledger, now);
+        let deadlines = [
+            Some(self.budget.deadline(self.batch(), &self.setup.settings.budget)),
+            self.schedule.deadline(),
+            next_try.map(|at| now.moment + at.duration_since(now.at).try_into().unwrap_or_default()),
+            self.reviews.backoff_ends(now.moment),
+        ];
+        deadlines.into_iter().flatten().min()
     }
 
     pub(super) fn act(&mut self, effect: Effect) {

@@ -1,6 +1,5 @@
 //! The one function that moves a job, and the moves that many decisions share.
 
-use crate::plan::with_prompt;
 use std::collections::HashSet;
 
 use super::{facts::JobFacts, phase_kind::PhaseKind, schedule::FailedPrerequisite, state::Core};
@@ -9,7 +8,7 @@ use crate::{
         Fact, Failure, FailureKind, JobId, JobPhase, JobRecord, JobSpec, Next, Now, Transition, TryPhase, WatchState,
         Work,
     },
-    plan::model_of,
+    plan::{model_of, with_prompt},
 };
 
 impl Core {
@@ -185,7 +184,7 @@ impl Core {
             self.ledger.add_job(job, model, now.at);
         }
         self.set_ceiling(self.batch().ceiling);
-        self.schedule.extend(self.ledger.jobs(), &self.facts, &self.setup);
+        self.schedule.extend(&self.ledger, &self.facts, &self.setup);
     }
 
     pub(super) fn set_ceiling(&mut self, ceiling: Option<usize>) {

@@ -12,13 +12,12 @@ impl Core {
     /// Nothing starts meanwhile, since it may follow a job whose work is gone.
     pub(super) fn look_for_undone_work(&mut self) {
         self.ledger.batch_mut().may_have_undone_work = true;
-        self.undone_looks += 1;
+        self.lander.begin_look_for_undone_work();
         self.act(Effect::FindUndoneWork);
     }
 
     pub(super) fn on_undone_work(&mut self, found: BTreeMap<JobId, PutBack>, now: Now) {
-        self.undone_looks -= 1;
-        self.ledger.batch_mut().may_have_undone_work = self.undone_looks > 0;
+        self.ledger.batch_mut().may_have_undone_work = self.lander.end_look_for_undone_work();
         for (id, PutBack { changed, mut files }) in found {
             let has_succeeded = |job: &usize| PhaseKind::of(self.job(*job)) == PhaseKind::Succeeded;
             let Some(job) = self.ledger.position(&id).filter(has_succeeded) else {

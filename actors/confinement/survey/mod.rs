@@ -19,7 +19,9 @@ use super::{
     filters::Filters,
     hidden,
     shown::Shown,
-    tool_paths::{self, ToolPath},
+    tool_paths::{
+        ToolPath, {self},
+    },
 };
 use crate::{
     adapters::{files, listeners, process::Environment},
@@ -27,7 +29,7 @@ use crate::{
         BatchSetup, Config, Destination, Result, Size,
         secret::{Secret, Secrets},
     },
-    plan::Settings,
+    settings::Settings,
 };
 
 /// The largest file of settings that is searched. A larger file is taken to be data.
@@ -161,7 +163,7 @@ impl Survey<'_> {
             let is_there = socket
                 .metadata()
                 .is_ok_and(|it| std::os::unix::fs::FileTypeExt::is_socket(&it.file_type()));
-            if is_there && !is_ours && !hidden::is_the_systems(&socket) {
+            if is_there && !is_ours && !hidden::is_system_socket(&socket) {
                 self.found.sockets.insert(socket);
             }
         }
@@ -184,7 +186,7 @@ impl Survey<'_> {
         let mut variables = (*settings.environment).clone();
         if let Some(rules) = SandboxRules::of(settings, &found, config, &environment.variables)? {
             self.filters
-                .confine(&rules.words_for_filters(&environment, checkouts)?, &mut variables);
+                .confine(&rules.filter_command_prefix(&environment, checkouts)?, &mut variables);
         }
         Arc::get_mut(&mut found).expect("the rules are gone").git_environment = Some(Arc::new(variables));
         Ok(found)

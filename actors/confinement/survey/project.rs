@@ -10,7 +10,9 @@ use super::{Survey, read_settings};
 use crate::{
     adapters::{
         files,
-        generated::{self, Generated},
+        generated::{
+            Generated, {self},
+        },
         git::{Git, git_folders, root_of, settings_of},
     },
     confinement::{shown::entries, tool_paths},
@@ -18,7 +20,8 @@ use crate::{
         Config,
         secret::{Secret, is_env_file},
     },
-    plan::{folder_for_jobs, paths_named_in},
+    plan::folder_for_jobs,
+    settings::outside_paths_in_text,
 };
 
 /// How many entries the walks look at in all, shallowest first. This limits only the survey: a tree gets its stand-ins
@@ -117,7 +120,7 @@ impl Survey<'_> {
                 ));
             }
             if key.starts_with("filter.") {
-                for path in paths_named_in(&value) {
+                for path in outside_paths_in_text(&value) {
                     self.found.shown.add_program(&self.settings.path_from(root, path));
                 }
             }
@@ -195,7 +198,7 @@ impl Survey<'_> {
             }
             // A package may take its settings from the workspace that it lies in.
             let workspace =
-                root_of(&real).filter(|root| !tool_paths::holds_many_tools(root, &home) && has_a_manifest(root));
+                root_of(&real).filter(|root| !tool_paths::is_shared_tool_folder(root, &home) && has_a_manifest(root));
             let package = real
                 .ancestors()
                 .take(3)
@@ -282,7 +285,7 @@ fn walk(root: &Path, skipped: &[PathBuf], entries_left: &mut usize) -> Found {
 /// The paths that a file's text names, with relative ones taken from `base`.
 fn paths_in_file(file: &Path, base: &Path) -> Vec<PathBuf> {
     let text = read_settings(file).unwrap_or_default();
-    paths_named_in(&text)
+    outside_paths_in_text(&text)
         .iter()
         .map(|path| files::normal(&base.join(path)))
         .collect()

@@ -12,7 +12,7 @@ use crate::{
         tool_paths,
     },
     model::Config,
-    plan::paths_named_in,
+    settings::outside_paths_in_text,
 };
 
 /// The variables that name a toolchain, a library or a certificate, or a list of them.
@@ -42,7 +42,7 @@ impl Survey<'_> {
         }
         for variable in VARIABLES.split_whitespace() {
             for path in self.paths_in(variable) {
-                if !tool_paths::holds_many_tools(&path, &self.found.home) {
+                if !tool_paths::is_shared_tool_folder(&path, &self.found.home) {
                     if LISTS_OF_SOURCES.contains(&variable) {
                         self.found.shown.add_sources(&path);
                     }
@@ -75,7 +75,7 @@ impl Survey<'_> {
         }
         let own_settings = read_settings(&folder.join("settings.json")).unwrap_or_default();
         needed.extend(
-            paths_named_in(&own_settings)
+            outside_paths_in_text(&own_settings)
                 .iter()
                 .map(|it| settings.path_from(&folder, it)),
         );

@@ -6,10 +6,12 @@ use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 use regex::Regex;
 
 use super::table::{Cell, Table};
-use crate::plan::{
-    file::Var,
-    job_limit::{MOST_JOBS, TOO_MANY_JOBS},
-    source::LineFault,
+use crate::{
+    input::{
+        job_limit::{MOST_JOBS, TOO_MANY_JOBS},
+        source::LineFault,
+    },
+    plan::file::Var,
 };
 
 /// An item of the checklist whose box is not ticked.

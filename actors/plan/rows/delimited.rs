@@ -2,10 +2,12 @@
 
 use super::{
     Wanted,
-    grid::{self, HEADER_WITHIN, MOST_RECORDS, Record, Shape},
+    grid::{
+        HEADER_WITHIN, MOST_RECORDS, Record, Shape, {self},
+    },
     table::{Table, Tally},
 };
-use crate::plan::{job_limit::TOO_MANY_JOBS, source::LineFault};
+use crate::input::{job_limit::TOO_MANY_JOBS, source::LineFault};
 
 /// A line that is added after the text, to detect a quote that is never closed. The reader takes such a quote to last
 /// to the end, so this line then ends up inside a cell.

@@ -7,8 +7,8 @@ use serde::Deserialize;
 use super::{columns::same_but_for_case, json};
 use crate::{
     model::{
+        impl_json_schema,
         text::{did_you_mean, one_line, some_of},
-        written_as,
     },
     plan::file::Row,
 };
@@ -25,7 +25,7 @@ pub(in crate::plan) struct Condition {
     is_negated: bool,
 }
 
-written_as!(Condition, {"type": "string", "pattern": "="});
+impl_json_schema!(Condition, {"type": "string", "pattern": "="});
 
 impl TryFrom<String> for Condition {
     type Error = String;

@@ -7,8 +7,9 @@ use super::{
     table::{Cell, Table},
 };
 use crate::{
+    input::{job_limit::MOST_JOBS, source::LineFault},
     model::text::{head, one_line, some_of},
-    plan::{file::Var, job_limit::MOST_JOBS, source::LineFault},
+    plan::file::Var,
 };
 
 /// How many records the header is looked for in.

@@ -7,12 +7,12 @@ use serde_json::value::RawValue;
 
 use super::table::{Cell, Table};
 use crate::{
-    model::text::{head, some_of},
-    plan::{
-        file::{Name, Var},
+    input::{
         job_limit::{JobList, MOST_JOBS, TOO_MANY_JOBS},
         source::LineFault,
     },
+    model::text::{head, some_of},
+    plan::file::{Name, Var},
 };
 
 /// How many objects deep the list of rows is looked for, and a cell's keys are made variables.

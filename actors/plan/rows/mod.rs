@@ -25,12 +25,14 @@ use format::RowsFormat;
 pub(super) use prerequisites::{KnownIds, job_id, read_prerequisites};
 use table::Table;
 
-use super::{
-    file::Row,
-    source::{Format, LineFault, Source},
-    yaml,
+use super::file::Row;
+use crate::{
+    input::{
+        source::{Format, LineFault, Source},
+        yaml,
+    },
+    model::{Error, ErrorCode, Result},
 };
-use crate::model::{Error, ErrorCode, Result};
 
 /// What a plan wants from its file of rows.
 #[derive(Default)]

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use super::columns::Columns;
 use crate::{
-    model::Size,
-    plan::{
-        file::{Name, Row, Var},
+    input::{
         job_limit::{MOST_JOBS, TOO_MANY_JOBS},
         source::LineFault,
     },
+    model::Size,
+    plan::file::{Name, Row, Var},
 };
 
 pub(super) const MOST_CELLS: usize = 5_000_000;

@@ -4,7 +4,10 @@ use std::io::{Cursor, Write};
 
 use serde_json::{Value, json};
 
-use crate::plan::{ExpandedPlan, Plan, Settings};
+use crate::{
+    plan::{ExpandedPlan, Plan},
+    settings::Settings,
+};
 
 fn expand(name: &str, content: impl AsRef<[u8]>, mut plan: Value) -> Result<ExpandedPlan, String> {
     let project = tempfile::tempdir().unwrap();

@@ -3,7 +3,9 @@
 use std::{
     collections::BTreeMap,
     fmt::Display,
-    io::{self, Cursor, Read},
+    io::{
+        Cursor, Read, {self},
+    },
     path::Path,
 };
 
@@ -16,8 +18,8 @@ use super::{
     table::{MOST_CELLS, Tally},
 };
 use crate::{
+    input::{job_limit::TOO_MANY_JOBS, source::LARGEST},
     model::text::{did_you_mean, some_of},
-    plan::{job_limit::TOO_MANY_JOBS, source::LARGEST},
 };
 
 const ZIP: &[u8] = b"PK\x03\x04";

@@ -16,16 +16,20 @@ use super::{
 use crate::{
     adapters::{
         blocking,
-        git::{self, BranchWork},
+        git::{
+            BranchWork, {self},
+        },
     },
     model::{Config, ErrorCode, FailureKind, Result, Verdict, WarningKind, text::some_of},
-    plan::Settings,
     remote::{
         messages::{Beat, Entry, PULSE, ReturnManifest, Signal, WorkflowInput, artifacts, progress},
         temporal::{History, Offer, request_id},
     },
+    settings::Settings,
     throttle::{Lane, Notice, Permit, PermitRequest},
-    worker::{self, AttemptSpec, Conclusion, Executor, Headline, Order, Outcome, Progress, StartAttempt, Update},
+    worker::{
+        AttemptSpec, Conclusion, Executor, Headline, Order, Outcome, Progress, StartAttempt, Update, {self},
+    },
 };
 
 /// Receives the worker actor's updates and the throttle's notices, as the batch would on the supervisor's machine.
@@ -181,7 +185,9 @@ impl HostedAttempt<'_> {
         let (setup, parcel) = (self.context.setup.clone(), self.input.parcel.clone());
         let attempt = git::call(move || slot.unpack(&repository, &setup, &parcel)).await?;
         let spec = &attempt.spec;
-        self.change(|beat| (beat.cwd, beat.spent, beat.turns) = (spec.cwd.clone(), spec.spent, spec.turns));
+        self.change(|beat| {
+            (beat.cwd, beat.spent, beat.turns) = (spec.cwd.clone(), spec.history.spent, spec.history.turns)
+        });
         let Some(outcome) = self.run(&attempt, orders).await else {
             return Ok("stopped before it began");
         };
@@ -210,9 +216,9 @@ impl HostedAttempt<'_> {
             updates,
         }
         .start();
-        let lane = spec.throttle.enabled.then(|| Lane {
-            model: spec.model.to_string(),
-            config: spec.throttle,
+        let lane = spec.settings.throttle.enabled.then(|| Lane {
+            model: spec.settings.model.to_string(),
+            config: spec.settings.throttle,
         });
         let request = PermitRequest::Start {
             lane,
@@ -339,7 +345,9 @@ impl HostedAttempt<'_> {
         let parcel = self
             .pack(work.clone(), Some(outcome), artifacts(&attempt.folder))
             .await?;
-        let pushing = self.persist(attempt.spec.limits.command.0, async || self.push(&parcel).await);
+        let pushing = self.persist(attempt.spec.settings.limits.command.0, async || {
+            self.push(&parcel).await
+        });
         match (self.fenced.run_until_cancelled(pushing).await, work) {
             (Some(Ok(())), _) => Ok("sent back"),
             (Some(Err(error)), Some(work)) if !self.fenced.is_cancelled() => {
@@ -527,7 +535,7 @@ impl HostedAttempt<'_> {
 /// host has no value for.
 fn host_for(settings: &Settings, spec: &AttemptSpec) -> Result<(Executor, Vec<String>)> {
     let config = Config {
-        sandbox: settings.config.sandbox.tightened(&spec.sandbox),
+        sandbox: settings.config.sandbox.tightened(&spec.settings.sandbox),
         ..settings.config.clone()
     };
     let value = |name: &String| {
@@ -546,6 +554,7 @@ fn host_for(settings: &Settings, spec: &AttemptSpec) -> Result<(Executor, Vec<St
         ))
     };
     let unset = spec
+        .settings
         .variables
         .iter()
         .filter(|name| value(name).is_none())
@@ -554,7 +563,7 @@ fn host_for(settings: &Settings, spec: &AttemptSpec) -> Result<(Executor, Vec<St
         .worker
         .env
         .keys()
-        .chain(&spec.variables)
+        .chain(&spec.settings.variables)
         .filter_map(value)
         .collect();
     // A host runs for days, so it looks again for each attempt.

@@ -7,14 +7,13 @@ mod slot;
 
 use std::{rc::Rc, time::Duration};
 
+use context::HostContext;
+pub(super) use slot::sweep;
 use tokio::{sync::mpsc, time::sleep};
 use tokio_util::task::TaskTracker;
 
-pub(super) use slot::sweep;
-
 use super::{temporal::Poller, worker::Worker};
 use crate::model::Result;
-use context::HostContext;
 
 /// How long a host that has nothing left to do waits for the server to hear so.
 const EXIT_WAIT: Duration = Duration::from_secs(10);

@@ -14,12 +14,14 @@ use crate::{
         blocking, files,
         git::{BranchWork, GitContext, IgnoredFileRules, Note, Repository, WorkFolder, Workspace},
         lock::Lock,
-        process::{self, Grace, ProcessTag},
+        process::{
+            Grace, ProcessTag, {self},
+        },
         sandbox::Scratch,
     },
     model::{ErrorCode, IoContext, QueueSetup, Result, text::digest},
-    plan::Settings,
     remote::messages::{StartManifest, progress},
+    settings::Settings,
     tree::{OwnTreeSpec, Start, TreePlace, TreeSpec},
     worker::AttemptSpec,
 };
@@ -146,7 +148,13 @@ impl Slot {
         repository.set_ref(&format!("refs/pi-actors-slots/{}/base", self.name), &tip)?;
         let folder = AttemptDir(self.attempts().join(format!("attempt-{}", spec.number)));
         repository.unpack(parcel, &progress(&folder.sibling(spec.number.saturating_sub(1))))?;
-        spec.lineage = spec.lineage.first().map(|_| spec.number - 1).into_iter().collect();
+        spec.history.lineage = spec
+            .history
+            .lineage
+            .first()
+            .map(|_| spec.number - 1)
+            .into_iter()
+            .collect();
         // The folder is made before any process has its tag, since a sweep finds the tags by their folders.
         fs::create_dir_all(&folder.0).cannot("create", &folder.0)?;
         let place = TreePlace {

@@ -8,6 +8,7 @@ mod shell;
 
 use std::{sync::Arc, time::Duration};
 
+use connections::{Connections, TIDYING};
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -15,12 +16,13 @@ use super::{
     temporal::{Endpoint, Server, machine_name},
 };
 use crate::{
-    adapters::git::{self, GitContext, Remote, Repository},
+    adapters::git::{
+        GitContext, Remote, Repository, {self},
+    },
     model::{BatchId, BatchSetup, ErrorCode, Result, text::some_of},
-    plan::Settings,
+    settings::Settings,
     worker::StartAttempt,
 };
-use connections::{Connections, TIDYING};
 
 /// Keys that a host takes from its own settings, whatever the plan says.
 const HOSTS_OWN: [&str; 9] = [

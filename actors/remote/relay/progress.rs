@@ -47,7 +47,7 @@ impl RemoteProgress {
     }
 
     /// Whether the order ends the attempt's workflow. Any other order is passed on to the host.
-    pub(super) fn is_a_recall(&self, order: &Order) -> bool {
+    pub(super) fn cancels_workflow(&self, order: &Order) -> bool {
         // The batch knows which kind of stop it asked for.
         matches!(order, Order::Cancel | Order::Interrupt) || *order == Order::WindDown && !self.has_begun()
     }
@@ -273,9 +273,9 @@ mod tests {
 
     #[test]
     fn winding_down_recalls_only_an_attempt_that_no_host_has_begun() {
-        assert!(RemoteProgress::default().is_a_recall(&Order::WindDown));
-        assert!(!begun().is_a_recall(&Order::WindDown));
-        assert!(begun().is_a_recall(&Order::Cancel));
+        assert!(RemoteProgress::default().cancels_workflow(&Order::WindDown));
+        assert!(!begun().cancels_workflow(&Order::WindDown));
+        assert!(begun().cancels_workflow(&Order::Cancel));
     }
 
     #[test]

@@ -64,7 +64,7 @@ pub(super) async fn relay(connections: &Connections, start: StartAttempt) {
     let relay = Relay {
         connections,
         id: spec.id().to_string(),
-        progress: RefCell::new(RemoteProgress::new(spec.spent, spec.turns)),
+        progress: RefCell::new(RemoteProgress::new(spec.history.spent, spec.history.turns)),
         parcels: Parcels {
             repository: connections.remote.repository.clone(),
             refs: Refs::of(&spec),
@@ -98,7 +98,7 @@ impl Relay<'_> {
     /// Queues the batch's orders for delivery, or recalls the attempt. It returns when the batch is gone.
     async fn take_orders(&self, mut orders: mpsc::UnboundedReceiver<Order>) {
         while let Some(order) = orders.recv().await {
-            if self.progress.borrow().is_a_recall(&order) {
+            if self.progress.borrow().cancels_workflow(&order) {
                 self.recall.cancel();
             } else {
                 self.outbox.borrow_mut().push_back(order);
@@ -276,7 +276,7 @@ impl Relay<'_> {
     async fn fetch_result(&self, ending: &Ending) -> Result<Option<ReturnManifest>> {
         let limits = (
             self.connections.server.endpoint.config.host_timeout,
-            self.parcels.spec.limits.grace,
+            self.parcels.spec.settings.limits.grace,
         );
         let until = self
             .progress
@@ -362,11 +362,9 @@ impl Relay<'_> {
 
     fn tell(&self, updates: impl IntoIterator<Item = Update>) {
         let job = &self.parcels.spec.job;
-        updates.into_iter().for_each(|update| {
-            self.batch.do_send(Progress {
-                job: job.clone(),
-                update,
-            })
-        });
+        for update in updates {
+            let job = Some(job.clone());
+            self.batch.do_send(Progress { job, update });
+        }
     }
 }

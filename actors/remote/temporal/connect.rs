@@ -10,7 +10,7 @@ use temporalio_client::{
 
 use crate::{
     model::{Error, ErrorCode, Result, TemporalConfig, text::one_line},
-    plan::Settings,
+    settings::Settings,
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);

@@ -66,7 +66,7 @@ impl History {
 fn entry(event: Attributes) -> Option<Entry> {
     let ending = match event {
         Attributes::WorkflowExecutionStartedEventAttributes(started) => {
-            Ending::OtherProtocol(value::<Envelope>(started.input.as_ref())?.refusal_to_follow()?)
+            Ending::OtherProtocol(value::<Envelope>(started.input.as_ref())?.protocol_mismatch()?)
         }
         Attributes::ActivityTaskScheduledEventAttributes(_) => return Some(Entry::Offered),
         Attributes::WorkflowExecutionSignaledEventAttributes(signal) => {

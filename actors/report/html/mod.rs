@@ -11,15 +11,14 @@ mod tables;
 mod timeline;
 mod units;
 
+use axis::Axis;
+pub(crate) use live::LiveCharts;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
+pub(crate) use overview::{badge, figures, notes};
+pub(crate) use units::{count_of, dollars, duration};
 
 use super::{input::ReportInput, markup::representable};
 use crate::model::text::one_line;
-use axis::Axis;
-
-pub(crate) use live::LiveCharts;
-pub(crate) use overview::{badge, figures, notes};
-pub(crate) use units::{count_of, dollars, duration};
 
 pub(crate) const STYLE: &str = include_str!("style.css");
 /// The report's content security policy. Under it, text that got past the escaping could neither run nor fetch.

@@ -9,12 +9,11 @@ mod unfinished;
 
 pub(super) use backoff::Backoff;
 pub(super) use inbox::{Inbox, remove_old_inbox_entries};
+use jiff::Timestamp;
 pub(super) use listed::ListedPlans;
 pub(super) use plan_file::PlanFile;
 pub(super) use schedules::Schedules;
 pub(super) use unfinished::{UnfinishedBatches, goes_on_by_itself};
-
-use jiff::Timestamp;
 
 use super::project::Project;
 use crate::{

@@ -3,11 +3,7 @@
 use std::path::PathBuf;
 
 use super::{Backoff, PLAN_REJECTED};
-use crate::{
-    model::Result,
-    plan::{FileChanges, Plan},
-    serve::project::Project,
-};
+use crate::{model::Result, plan::Plan, serve::project::Project, settings::FileChanges};
 
 pub(in crate::serve) struct PlanFile {
     pub path: PathBuf,
@@ -34,7 +30,7 @@ impl PlanFile {
 
     /// Reads the file if it has changed. `check` says whether the plan is good.
     pub(in crate::serve) fn refresh(&mut self, project: &Project, check: impl FnOnce(&Plan) -> Result<()>) {
-        if self.changes.has_settled_anew() {
+        if self.changes.has_stable_change() {
             self.doubt();
         }
         let Some(backoff) = self.rereading.as_mut().filter(|backoff| backoff.is_over()) else {

@@ -10,8 +10,9 @@ use super::{Due, PLAN_REJECTED, PlanFile, Source, Work, goes_on_by_itself, no_lo
 use crate::{
     adapters::{serve::SERVED_KEY_PREFIX, store::ServiceRecord},
     model::{BatchId, Result, ScheduleConfig, text::digest},
-    plan::{Plan, Timetable},
+    plan::Plan,
     serve::{project::Project, upkeep::Publication},
+    settings::Timetable,
 };
 
 /// Where a schedule stands.

@@ -20,15 +20,16 @@ use crate::{
     confinement::MachineSurvey,
     model::{
         BatchId, Budget, ErrorCode, Result, TrackerConfig,
-        text::{digest, mentioning_nobody, one_line},
+        text::{defuse_mentions, digest, one_line},
     },
-    plan::{Issue, Plan, Settings},
+    plan::{Issue, Plan},
     report,
     serve::{
         project::Project,
         sources::{Backoff, Due, PLAN_REJECTED, PlanFile, goes_on_by_itself, no_longer_due},
         upkeep::Publication,
     },
+    settings::Settings,
 };
 
 const DEFAULT_BUDGET: f64 = 10.0;
@@ -331,7 +332,7 @@ impl FollowedTracker {
             plan = plan.on_branch(format!("{}-{}", branch.trim(), issue.job_id()));
         }
         if self.config.publish {
-            let title = Some(mentioning_nobody(&issue.title)).filter(|title| !title.trim().is_empty());
+            let title = Some(defuse_mentions(&issue.title)).filter(|title| !title.trim().is_empty());
             Publication::order(&project.store, key, title, Some(self.config.every))?;
         }
         self.admitting.insert(key.to_owned());

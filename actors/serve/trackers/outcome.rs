@@ -5,11 +5,11 @@ use serde::{Deserialize, Serialize};
 use crate::{
     model::{
         BatchId, BatchState, BatchStatus, JobId, JobState, PauseReason, Proof, WaitingFor,
-        redact::redact_knowing,
+        redact::redact_with_environment,
         text::{head, printable},
     },
-    plan::Settings,
     serve::upkeep::Publication,
+    settings::Settings,
 };
 
 const LONGEST_TEXT: usize = 4000;
@@ -122,7 +122,10 @@ impl Outcome {
     pub(super) fn redact(&mut self, settings: &Settings) {
         let texts = [&mut self.message, &mut self.publish_error, &mut self.question];
         for text in texts.into_iter().flatten().chain(&mut self.choices) {
-            *text = printable(&head(&redact_knowing(text, &settings.environment), LONGEST_TEXT));
+            *text = printable(&head(
+                &redact_with_environment(text, &settings.environment),
+                LONGEST_TEXT,
+            ));
         }
     }
 

@@ -5,11 +5,11 @@ mod parse;
 
 use std::{ops::Range, sync::LazyLock};
 
+pub(super) use highlight::highlighted;
 use regex::Regex;
 use similar::{Algorithm, DiffTag, capture_diff_slices};
 
 use crate::Patch;
-pub(super) use highlight::highlighted;
 
 /// Lines that are longer than this are not compared word by word, since that takes quadratic time.
 const LONGEST_COMPARED_LINE: usize = 1000;

@@ -10,13 +10,13 @@ use std::{
 };
 
 use serde::Deserialize;
+pub(super) use shapes::Shapes;
 
 use super::site::{Batch, Site};
 use crate::{
     model::{JobId, JobState, JobStatus, MarkedChange, Proof, Result, ReviewMark},
     report::in_reading_order,
 };
-pub(super) use shapes::Shapes;
 
 /// A job's change as it was after some attempt. In a form it is written `job@attempts`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]

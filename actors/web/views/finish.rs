@@ -4,7 +4,9 @@ use maud::{Markup, html};
 use pulldown_cmark::{Event, Parser, TagEnd};
 
 use super::{
-    controls::{self, form},
+    controls::{
+        form, {self},
+    },
     layout::{Tab, batch_page, empty},
     review::marks_bar,
 };

@@ -3,7 +3,9 @@
 use maud::{Markup, html};
 
 use super::{
-    controls::{self, form, hidden, text_box},
+    controls::{
+        form, hidden, text_box, {self},
+    },
     diff::diff_of,
     evidence::evidence,
     layout::{Tab, batch_page},

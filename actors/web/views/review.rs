@@ -3,7 +3,9 @@
 use maud::{Markup, html};
 
 use super::{
-    controls::{self, form, hidden},
+    controls::{
+        form, hidden, {self},
+    },
     diff::diff_of,
     evidence::evidence,
     job::heading,

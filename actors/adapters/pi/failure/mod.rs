@@ -10,14 +10,14 @@ pub(super) mod wait;
 
 use std::{sync::LazyLock, time::Duration};
 
+use facts::pattern;
+pub use facts::{FailureClass, FailureFacts};
 use jiff::Timestamp;
 use regex::Regex;
+use reply::ErrorReply;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Span, text::head};
-use facts::pattern;
-pub use facts::{FailureClass, FailureFacts};
-use reply::ErrorReply;
 
 /// The shortest wait that counts as a spent quota. No pi process is kept that long: the batch waits instead.
 const QUOTA_WAIT: Duration = Duration::from_secs(300);

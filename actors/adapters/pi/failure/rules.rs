@@ -5,7 +5,9 @@ use std::{ops::RangeInclusive, sync::LazyLock};
 use regex::Regex;
 
 use super::{
-    FailureClass::{self, Permanent, Quota, RateLimit, Transient, Unknown},
+    FailureClass::{
+        Permanent, Quota, RateLimit, Transient, Unknown, {self},
+    },
     login::REFRESH_FAILED,
     pattern,
     reply::{ErrorReply, Period},

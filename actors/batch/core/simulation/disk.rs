@@ -132,7 +132,7 @@ impl Disk {
         let mut counts = BTreeMap::new();
         self.jobs
             .iter()
-            .filter(|job| job.id.try_number().is_none())
+            .filter(|job| !job.id.is_a_try())
             .for_each(|job| *counts.entry(job.state()).or_default() += 1);
         assert_eq!(self.batch.status.counts, counts, "the counts are off");
         let mut recounted = self.batch.status.clone();

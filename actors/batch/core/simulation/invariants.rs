@@ -71,7 +71,7 @@ pub(super) fn at_the_end(world: &World) {
     assert_eq!(
         batch.status.status == BatchState::Success,
         jobs.iter()
-            .all(|job| job.state() == JobState::Success || job.id.try_number().is_some())
+            .all(|job| job.state() == JobState::Success || job.id.is_a_try())
             && batch.last_check_failure.is_none()
     );
     assert!(

@@ -10,10 +10,10 @@ mod world;
 use std::collections::BTreeSet;
 
 use proptest::prelude::*;
+use world::World;
 
 use super::phase_kind::PhaseKind;
 use crate::model::{BatchState, BatchStatus, JobRecord, PauseReason};
-use world::World;
 
 proptest! {
     #![proptest_config(crate::testing::seeded(100))]

@@ -1,12 +1,11 @@
 //! Random plans and settings.
 
-use crate::model::RowTemplates;
 use fastrand::Rng;
 use serde_json::json;
 
 use crate::{
-    model::{BatchSetup, JobSpec, PinnedModel, PlainSetup, QueueSetup},
-    plan::layered,
+    model::{BatchSetup, JobSpec, PinnedModel, PlainSetup, QueueSetup, RowTemplates},
+    settings::layered,
 };
 
 pub(super) const WATCH: &str = "outside";

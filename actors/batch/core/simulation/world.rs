@@ -1,6 +1,5 @@
 //! Stands in for the batch's shell and for all that is around it. It reaches the core through `Core::handle` alone.
 
-use super::words::{Words, assert_carried_out_or_refused};
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
@@ -19,6 +18,7 @@ use super::{
     },
     disk::Disk,
     invariants, plan,
+    words::{Words, assert_carried_out_or_refused},
 };
 use crate::{
     checkout::PutBack,
@@ -26,8 +26,8 @@ use crate::{
     manager::{Ruling, StoredState, gate},
     model::{
         Amendment, BatchRecord, BatchSetup, BatchStatus, Check, Claim, CommandResult, Control, FailureKind, HeldWork,
-        JobPhase, JobSpec, JobState, Move, Now, Operation, OperationKind, PauseReason, Proposal, Question, RepairLine,
-        Role, Usage, Verdict, WaitingFor, WatchState,
+        JobPhase, JobSpec, JobState, Move, Now, OperationKind, PauseReason, Proposal, Question, RepairLine, Role,
+        Usage, Verdict, WaitingFor, WatchState,
     },
     worker::{Conclusion, Headline, Order, Outcome, Update},
 };
@@ -580,7 +580,7 @@ impl World {
                     .disk
                     .specs
                     .iter()
-                    .filter(|it| it.id.try_number().is_none() && self.random.bool())
+                    .filter(|it| !it.id.is_a_try() && self.random.bool())
                     .cloned()
                     .collect();
                 Control::Amend(Box::new(Amendment {
@@ -714,7 +714,7 @@ fn the_time_budget_interrupts_an_attempt_that_winds_down() {
         .find(|world| world.core.schedule.heads().next().is_some())
         .unwrap();
     let budget = json!({"budget": {"tokens": 100, "time": "1m"}});
-    Arc::make_mut(&mut world.setup).settings.budget = crate::plan::layered([&budget]).unwrap().budget;
+    Arc::make_mut(&mut world.setup).settings.budget = crate::settings::layered([&budget]).unwrap().budget;
     world.restart();
     let (lane, job) = world
         .core
@@ -743,7 +743,7 @@ fn the_time_budget_does_not_run_while_the_batch_only_waits_for_a_slot() {
         .find(|world| !world.core.lanes().is_empty())
         .unwrap();
     let budget = json!({"budget": {"time": "1m"}});
-    Arc::make_mut(&mut world.setup).settings.budget = crate::plan::layered([&budget]).unwrap().budget;
+    Arc::make_mut(&mut world.setup).settings.budget = crate::settings::layered([&budget]).unwrap().budget;
     world.restart();
     let at = |seconds| Now {
         moment: world.now.moment + Duration::from_secs(seconds),

@@ -1,0 +1,61 @@
+//! Paces the manager's reviews: one at a time, with a backoff after one that fails, and one for a batch that is stuck.
+
+use std::time::Duration;
+
+use crate::model::Moment;
+
+/// A review that fails, or whose reply cannot be read, is repeated after this time, which doubles up to three times.
+const BACKOFF: Duration = Duration::from_secs(5);
+/// With work ready and nothing to wait for, a job starts within milliseconds. After this time the batch is stuck.
+const NO_PROGRESS: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub(super) struct ManagerReviews {
+    under_way: Option<OpenReview>,
+    not_before: Moment,
+    failures_in_a_row: u32,
+    stuck_since: Option<Moment>,
+}
+
+/// A review that is under way, and those of its incidents that have had no accepted proposal yet.
+pub(super) struct OpenReview {
+    /// Each job, with the failure that the manager was shown.
+    pub jobs: Vec<(usize, Option<String>)>,
+    pub about_the_batch: bool,
+}
+
+impl ManagerReviews {
+    pub(super) fn under_way(&self) -> Option<&OpenReview> {
+        self.under_way.as_ref()
+    }
+
+    /// When the backoff ends, if one is running.
+    pub(super) fn backoff_ends(&self, now: Moment) -> Option<Moment> {
+        (now < self.not_before).then_some(self.not_before)
+    }
+
+    pub(super) fn begin(&mut self, review: OpenReview) {
+        self.under_way = Some(review);
+    }
+
+    /// Ends the review that is under way, and returns it.
+    pub(super) fn end(&mut self, has_failed: bool, now: Moment) -> Option<OpenReview> {
+        let review = self.under_way.take()?;
+        if has_failed {
+            self.not_before = now + BACKOFF * 2u32.pow(self.failures_in_a_row.min(3));
+            self.failures_in_a_row += 1;
+        } else {
+            self.failures_in_a_row = 0;
+        }
+        Some(review)
+    }
+
+    /// Takes whether the batch could start a job and does not. Returns whether that has been so for too long.
+    pub(super) fn has_been_stuck_for_long(&mut self, is_stuck: bool, now: Moment) -> bool {
+        if !is_stuck {
+            self.stuck_since = None;
+            return false;
+        }
+        now - *self.stuck_since.get_or_insert(now) >= NO_PROGRESS
+    }
+}

@@ -1,0 +1,56 @@
+//! Decides whose settings a watch is worked on with. One client's keys and consent never stand in for another's.
+
+use std::{collections::HashMap, sync::Arc};
+
+use crate::{
+    model::{Scope, WatchRecord},
+    settings::Settings,
+};
+
+/// The settings that clients have lent, by the key of the watch. `own` is always those of this process.
+pub(super) struct ClientSettings {
+    by_key: HashMap<String, Arc<Settings>>,
+    /// Whether the watches belong to other processes, so that this one's settings will not do for them.
+    are_required: bool,
+}
+
+impl ClientSettings {
+    pub(super) fn new(are_required: bool) -> Self {
+        Self {
+            by_key: HashMap::new(),
+            are_required,
+        }
+    }
+
+    /// Records the settings for a watch. Watches with equal settings share one copy.
+    pub(super) fn insert(&mut self, key: String, settings: Arc<Settings>) {
+        let is_same =
+            |other: &&Arc<Settings>| other.environment == settings.environment && other.config == settings.config;
+        let shared = self.by_key.values().find(is_same).cloned();
+        self.by_key.insert(key, shared.unwrap_or(settings));
+    }
+
+    pub(super) fn remove(&mut self, key: &str) {
+        self.by_key.remove(key);
+    }
+
+    /// The settings that a watch's command and classifier run with, or `None` if its client has lent none.
+    pub(super) fn for_looking(&self, watch: &WatchRecord, own: &Arc<Settings>) -> Option<Arc<Settings>> {
+        let is_a_clients = self.are_required && watch.scope != Scope::Settings;
+        if is_a_clients {
+            self.by_key.get(&watch.status.key).cloned()
+        } else {
+            Some(Arc::clone(own))
+        }
+    }
+
+    /// Where a watch's `notify.command` comes from: its asker if that has one, and else this process.
+    pub(super) fn for_notifying(&self, key: &str, own: &Arc<Settings>) -> Arc<Settings> {
+        Arc::clone(
+            self.by_key
+                .get(key)
+                .filter(|lent| lent.config.notify.command.is_some())
+                .unwrap_or(own),
+        )
+    }
+}

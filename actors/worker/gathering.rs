@@ -1,0 +1,162 @@
+//! Gathers the evidence on an attempt's work: its writes, its contract's clauses, its commands and its size.
+
+use std::sync::Arc;
+
+use super::{
+    Outcome,
+    context::{AttemptContext, RunTraces},
+    evidence::Evidence,
+    landing_limits, named_files,
+    saving::anchored_report,
+    second_look::{Examiner, ReadChange},
+};
+use crate::{
+    acceptance::{Work, audit_writes, check_work, has_call_as_text, says_it_failed},
+    adapters::{blocking, git, pi::holds_a_tool_call},
+    confinement::own_home,
+    judge::Edit,
+    model::{Check, Error, Result},
+    tree::{Changes, JobTree, TreeSpec},
+};
+
+/// It stops as soon as the verdict needs nothing more, since a contract's commands may take minutes.
+pub(super) async fn gather(
+    context: &AttemptContext,
+    evidence: &mut Evidence,
+    traces: &RunTraces,
+    changes: Result<Changes>,
+) -> Result<()> {
+    let (spec, contract, boundary) = (
+        Arc::clone(&context.spec),
+        Arc::clone(&traces.contract),
+        traces.boundary.clone(),
+    );
+    let changed = changes
+        .as_ref()
+        .map(|changes| changes.files.clone())
+        .map_err(Error::clone);
+    evidence.add_audit(blocking(move || Ok(audit_writes(changed?, &contract, &boundary, &spec.cwd))).await)?;
+    if !evidence.needs_contract() {
+        return Ok(());
+    }
+    let (spec, changes) = (&context.spec, Arc::new(changes?));
+    if changes.files.is_empty() && spec.contract.checks_files() && !spec.judging.may_change_nothing {
+        evidence.findings.has_done_nothing = !has_unseen_work(context, traces).await;
+    }
+    evidence.findings.has_given_up =
+        changes.files.is_empty() && spec.rests_on_its_word() && says_it_failed(&evidence.outcome.final_text);
+    if evidence.outcome.report.is_none() && has_call_as_text(&evidence.outcome.final_text) {
+        let session = context.folder.session();
+        evidence.findings.wrote_a_call_as_text = !blocking(move || holds_a_tool_call(&session)).await;
+    }
+    if let Some(finder) = spec.finder().cloned() {
+        let data = evidence.outcome.report.as_ref().and_then(|report| report.data.clone());
+        let rows = blocking(move || finder.jobs(data.as_ref())).await;
+        let detail = rows
+            .as_ref()
+            .map_or_else(String::clone, |rows| format!("it found {} rows", rows.len()));
+        evidence.add_checks(vec![Check::new("matrix", rows.is_ok(), detail)]);
+        evidence.outcome.rows = rows.ok();
+    }
+    let change = ReadChange::of(context, &changes).await?;
+    evidence.outcome.has_changed_its_environment = has_changed_its_environment(context, &changes).await?;
+    evidence.add_checks(read_clauses(context, traces, &evidence.outcome).await?);
+    if let Some(tree) = context.tree.get() {
+        let trials = Examiner::examine(context, tree, &changes, &change).await?;
+        let folders = [
+            &tree.view().folder,
+            &context.workplace().scratch.temp,
+            &context.folder.0,
+        ];
+        let mut particulars = spec.particulars();
+        particulars.extend(folders.map(|folder| folder.to_string_lossy().into_owned()));
+        let is_shared = |edit: &Edit| changes.shared.contains(&tree.view().folder.join(&edit.path));
+        evidence.add_trials(trials, change, &particulars, is_shared);
+    }
+    add_saved_work(context, evidence, changes).await
+}
+
+/// Only a job's own commands run in its tree, so with none of those it does not matter.
+pub(super) async fn has_changed_its_environment(context: &AttemptContext, changes: &Changes) -> Result<bool> {
+    let workspace = context.tree.get().and_then(JobTree::workspace).cloned();
+    let own_home = context
+        .workplace()
+        .scratch
+        .caches
+        .as_deref()
+        .map(own_home)
+        .unwrap_or_default();
+    match workspace
+        .zip(changes.saved.clone())
+        .filter(|_| !context.spec.contract.commands.is_empty())
+    {
+        Some((workspace, saved)) => git::call(move || workspace.has_changed_its_environment(&saved, &own_home)).await,
+        None => Ok(false),
+    }
+}
+
+/// Adds the commit that is to land, and how it keeps to the limits on landing.
+pub(super) async fn add_saved_work(
+    context: &AttemptContext,
+    evidence: &mut Evidence,
+    changes: Arc<Changes>,
+) -> Result<()> {
+    let own_changes = changes.files.difference(&changes.shared);
+    let kept = Vec::from_iter(context.workplace().kept.check(own_changes, &context.spec.cwd));
+    let workspace = context.tree.get().and_then(JobTree::workspace).cloned();
+    let (Some(saved), Some(workspace)) = (changes.saved.clone(), workspace) else {
+        evidence.add_work(None, kept);
+        return Ok(());
+    };
+    let secrets = context.host.env.secrets.clone();
+    (evidence.outcome.base, evidence.outcome.lines) = (Some(saved.base.clone()), saved.lines);
+    let (commit, spec) = (
+        (!saved.files.is_empty()).then(|| saved.commit.clone()),
+        Arc::clone(&context.spec),
+    );
+    let hold_to_limits = move || match (&spec.landing.limits, spec.tree.as_ref().and_then(TreeSpec::own)) {
+        (Some(config), Some(own)) => landing_limits::limits(config, &own.place.project, &workspace, &saved, &secrets),
+        _ => Ok(Default::default()),
+    };
+    let (limits, warnings) = git::call(hold_to_limits).await?;
+    evidence.outcome.warnings.extend(warnings.into_iter().map(Into::into));
+    evidence.add_work(commit, [kept, limits].concat());
+    Ok(())
+}
+
+/// Whether a file that the contract names has changed where the job's tree does not look.
+pub(super) async fn has_unseen_work(context: &AttemptContext, traces: &RunTraces) -> bool {
+    let (contract, cwd, folder) = (
+        Arc::clone(&traces.contract),
+        context.spec.cwd.clone(),
+        context.folder.clone(),
+    );
+    let view = context.workplace().view.clone();
+    let is_unseen = move |path: &std::path::Path| !view.is_apart() || !path.starts_with(&view.folder);
+    blocking(move || named_files::have_changed(&contract, &cwd, &folder, is_unseen)).await
+}
+
+pub(super) async fn read_clauses(
+    context: &AttemptContext,
+    traces: &RunTraces,
+    outcome: &Outcome,
+) -> Result<Vec<Check>> {
+    let (contract, cwd, notes) = (
+        Arc::clone(&traces.contract),
+        context.spec.cwd.clone(),
+        context.folder.notes(),
+    );
+    let (report, final_text) = (anchored_report(context, outcome), outcome.final_text.clone());
+    blocking(move || {
+        check_work(
+            &contract,
+            &Work {
+                cwd: &cwd,
+                notes: &notes,
+                final_text: &final_text,
+                report: report.as_ref(),
+            },
+        )
+    })
+    .await
+}

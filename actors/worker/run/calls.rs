@@ -1,0 +1,164 @@
+//! Follows a model call from the request for a permit to its cost.
+
+use super::{Call, Effect, End, Run};
+use crate::{
+    acceptance::Ending,
+    adapters::pi::{Command, Failure, FailureClass, Reply, StopReason, Turn},
+    model::{FailureKind, Moment, Now, Usage},
+    throttle::{Answer, CallEnd, Caller, NextTry, Reading},
+    worker::{Update, estimate::CallOutcome},
+};
+
+impl Run {
+    pub(super) fn may_spend(&mut self) -> bool {
+        if let Some(limit) = self.limits.allowance().reached(self.spent, self.turns) {
+            self.finish(End::Judge(Ending::Limit(format!(
+                "the job reached {limit} after {} turns and {}",
+                self.turns, self.spent
+            ))));
+        } else if self.wind_down_by.is_some() {
+            self.finish(End::Interrupted);
+        }
+        self.end.is_none()
+    }
+
+    pub(super) fn call_when_due(&mut self, now: Moment) {
+        let Call::Asked(id) = self.call.clone() else { return };
+        let caller = Caller {
+            turns: self.turns,
+            failing_since: self.refusals.failing_since,
+            ..self.estimator.caller(self.prefix)
+        };
+        match self.refusals.next_try(self.throttle.give_up_after.0, now) {
+            NextTry::WaitUntil(_) => {}
+            NextTry::GiveUp => self.give_up(),
+            // With the throttle off, a call still waits for the first of its siblings to fill the cache.
+            NextTry::Now if self.throttle.enabled || caller.prefix.is_some() && !self.is_a_probe => {
+                self.call = Call::AwaitingPermit(id);
+
+                self.effects.push(Effect::AskPermit(caller));
+            }
+            NextTry::Now => self.permitted(id),
+        }
+    }
+
+    pub(in crate::worker) fn on_permit(&mut self, answer: Answer) {
+        let Call::AwaitingPermit(id) = self.call.clone() else {
+            return;
+        };
+        match answer {
+            Answer::GaveUp => self.give_up(),
+            Answer::Granted => self.permitted(id),
+        }
+    }
+
+    pub(super) fn give_up(&mut self) {
+        // It may have been held back on account of others, and never refused itself.
+        let Failure { message, .. } = self.failure.get_or_insert_with(|| Failure {
+            class: FailureClass::RateLimit,
+            message: "the provider kept asking for a wait".into(),
+            status: None,
+            wait: None,
+        });
+        let reason = format!(
+            "no call got through for throttle.giveUpAfter ({}): {message}",
+            self.throttle.give_up_after
+        );
+        self.break_off(FailureKind::ProviderTransient, reason);
+    }
+
+    /// The batch's go-ahead comes last, and after its commit, so that no call slips out on old figures.
+    pub(super) fn permitted(&mut self, id: String) {
+        self.call = Call::AwaitingGoAhead(id);
+        if self.budgeted {
+            self.effects.push(Effect::Tell(Update::MayCall))
+        } else {
+            self.go_ahead()
+        }
+    }
+
+    pub(super) fn go_ahead(&mut self) {
+        if let Call::AwaitingGoAhead(id) = self.call.clone() {
+            self.call = Call::InFlight;
+            self.effects.push(Effect::Send(Command::Reply(id, Reply::GO)));
+        }
+    }
+
+    pub(super) fn call_ended(&mut self, end: CallEnd, now: Moment) {
+        self.refusals.note(end, self.random.f64(), now);
+        self.call = Call::None;
+        self.effects.push(Effect::ReturnPermit(end));
+    }
+
+    pub(super) fn said(&mut self, turn: Turn, now: Now) {
+        let answered = !matches!(turn.stop_reason, StopReason::Error | StopReason::Aborted);
+        self.effects.extend(
+            self.estimator
+                .weight(turn.usage)
+                .map(|weight| Effect::TellThrottle(Reading::Used(weight))),
+        );
+        // The extension has told us more than the text does, and the call ended then.
+        let failure = self.told.take().filter(|_| !answered).or_else(|| {
+            let failure = (!answered).then(|| Failure::from_text(turn.error.as_deref().unwrap_or_default(), now.at));
+            self.call_ended(failure.as_ref().map_or(CallEnd::Succeeded, end_of), now.moment);
+            failure
+        });
+        let outcome = match turn.stop_reason {
+            StopReason::Aborted => CallOutcome::Abandoned,
+            _ => failure.as_ref().map_or(CallOutcome::Answered, outcome_of),
+        };
+        self.charge(turn.usage, outcome, answered);
+        (self.failure, self.last_turn) = (failure, Some(turn));
+    }
+
+    pub(super) fn compacted(&mut self, usage: Usage, has_summary: bool, failure: Option<Failure>, now: Moment) {
+        let (end, outcome) = match &failure {
+            Some(failure) => (end_of(failure), outcome_of(failure)),
+            None if has_summary => (CallEnd::Succeeded, CallOutcome::Answered),
+            None => (CallEnd::Neutral, CallOutcome::Abandoned),
+        };
+        self.call_ended(end, now);
+        self.charge(usage, outcome, false);
+        let is_the_providers = |failure: &Failure| match failure.class {
+            FailureClass::RateLimit | FailureClass::Quota | FailureClass::DeadLogin | FailureClass::Transient => true,
+            // Without a status, it is pi's own word on the summary.
+            FailureClass::Unknown => failure.status.is_some(),
+            FailureClass::Permanent => false,
+        };
+        // The call that it was to make room for has failed, and would not have but for the provider's trouble.
+        if let Some((last, trouble)) = self.failure.as_mut().zip(failure.filter(is_the_providers)) {
+            *last = trouble;
+        }
+    }
+
+    pub(super) fn charge(&mut self, reported: Usage, outcome: CallOutcome, turn: bool) {
+        let usage = self.estimator.close(reported, outcome);
+        self.spend(usage, turn);
+    }
+
+    pub(super) fn spend(&mut self, usage: Usage, turn: bool) {
+        if turn || usage != Usage::default() {
+            self.spent += usage;
+            self.turns += u32::from(turn);
+            self.effects.push(Effect::Tell(Update::Spent { usage, turn }));
+        }
+    }
+}
+
+pub(super) fn end_of(failure: &Failure) -> CallEnd {
+    match failure.class {
+        FailureClass::RateLimit => CallEnd::RateLimited(failure.wait),
+        FailureClass::Transient => CallEnd::Transient(failure.wait),
+        FailureClass::Quota | FailureClass::DeadLogin | FailureClass::Permanent | FailureClass::Unknown => {
+            CallEnd::Neutral
+        }
+    }
+}
+
+pub(super) fn outcome_of(failure: &Failure) -> CallOutcome {
+    if failure.is_a_cut_stream() {
+        CallOutcome::Cut
+    } else {
+        CallOutcome::Refused
+    }
+}
