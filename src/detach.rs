@@ -2,9 +2,7 @@
 
 use std::{
     fs::File,
-    io::{
-        BufRead, {self},
-    },
+    io::{self, BufRead},
     os::unix::process::CommandExt,
     path::Path,
     process::{Command, Stdio},

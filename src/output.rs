@@ -1,9 +1,7 @@
 //! Results go to stdout, and everything else to stderr. A closed pipe or terminal is no reason to stop a batch.
 
 use std::{
-    io::{
-        Write, {self},
-    },
+    io::{self, Write},
     sync::{Once, OnceLock},
 };
 

@@ -10,9 +10,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     adapters::{
         blocking, files,
-        process::{
-            Ended, Launcher, {self},
-        },
+        process::{self, Ended, Launcher},
     },
     findings::{CommandOutput, LARGEST_OUTPUT, Reading, shell},
     model::{Check, CommandLine, Size, secret::Mask, text::one_line},

@@ -11,11 +11,7 @@ use serde_json::Value;
 use super::json_size::{DEEPEST_JSON, json_depth, json_length};
 use crate::{
     adapters::files,
-    model::{
-        AttemptId, JobId, JobReport, SCHEMA_VERSION, Size,
-        text::head,
-        {self},
-    },
+    model::{self, AttemptId, JobId, JobReport, SCHEMA_VERSION, Size, text::head},
 };
 
 /// The largest report, measured as compact JSON.

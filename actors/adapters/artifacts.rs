@@ -1,9 +1,7 @@
 //! Where everything lies in the state folder, and the logs that are kept there.
 
 use std::{
-    fs::{
-        DirBuilder, File, {self},
-    },
+    fs::{self, DirBuilder, File},
     io::Write,
     os::unix::fs::{DirBuilderExt, PermissionsExt},
     path::{Path, PathBuf},

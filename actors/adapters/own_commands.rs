@@ -1,9 +1,7 @@
 //! Runs the commands by which the supervisor itself talks to a tracker. They are the user's, and run in no sandbox.
 
 use std::{
-    io::{
-        Seek, Write, {self},
-    },
+    io::{self, Seek, Write},
     path::{Path, PathBuf},
     process::{Command, Output},
     sync::Arc,

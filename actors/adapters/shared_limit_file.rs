@@ -1,9 +1,7 @@
 //! A small JSON file that one user's supervisors take turns at, and the locks that show which of them are alive.
 
 use std::{
-    fs::{
-        File, {self},
-    },
+    fs::{self, File},
     io,
     os::unix::fs::FileExt,
     path::PathBuf,

@@ -2,9 +2,7 @@
 
 use std::{
     collections::HashMap,
-    fs::{
-        Metadata, {self},
-    },
+    fs::{self, Metadata},
     hash::{DefaultHasher, Hash, Hasher},
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::Path,

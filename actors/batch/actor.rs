@@ -22,12 +22,8 @@ use crate::{
     landing::{Lander, Withdraw},
     manager::{Manager, Proposer},
     model::{Control, Error, ErrorCode, Event, Result},
-    remote::{
-        Hosts, {self},
-    },
-    report::{
-        Telemetry, {self},
-    },
+    remote::{self, Hosts},
+    report::{self, Telemetry},
     throttle::{Notice, Permit},
     watcher::Watcher,
     worker::{Order, SharedServices, StartAttempt},

@@ -20,9 +20,7 @@ use crate::{
     checkout::SavedCheckout,
     confinement::MachineSurvey,
     findings::KnownFailures,
-    landing::{
-        Suite, {self},
-    },
+    landing::{self, Suite},
     manager::Proposer,
     model::{
         BatchId, BatchRecord, BatchSetup, BatchStatus, Config, Error, ErrorCode, Fact, IoContext, JobRecord, JobSpec,

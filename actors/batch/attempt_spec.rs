@@ -2,11 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{
-    core::Prerequisites,
-    dispatch::Dispatcher,
-    inputs::{self},
-};
+use super::{core::Prerequisites, dispatch::Dispatcher, inputs};
 use crate::{
     adapters::artifacts::AttemptDir,
     model::{

@@ -10,9 +10,7 @@ use crate::{
     landing::{
         Candidate, CandidateId, Change, CommitMessage, JobWork, Lander, LanderUpdate, ListRequest, Reconfigure, Target,
     },
-    manager::{
-        FailedJob, Manager, ManagerRequest, ManagerUpdate, Proposer, Review, by_cause, {self},
-    },
+    manager::{self, FailedJob, Manager, ManagerRequest, ManagerUpdate, Proposer, Review, by_cause},
     model::{JobRecord, Operation, OperationKind, Result},
     plan::FindingJobs,
 };

@@ -7,9 +7,7 @@ use crate::{
     adapters::{git, store::Store},
     confinement::MachineSurvey,
     findings::KnownFailures,
-    landing::{
-        Tally, {self},
-    },
+    landing::{self, Tally},
     model::{BatchId, BatchRecord, BatchSetup, ErrorCode, FindingCount, Operation, OperationKind, Result},
     plan::{ExpandedPlan, FindingJobs, Plan},
 };

@@ -2,9 +2,7 @@
 
 use std::{
     collections::HashMap,
-    fs::{
-        Permissions, {self},
-    },
+    fs::{self, Permissions},
     io,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},

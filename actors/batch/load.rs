@@ -13,12 +13,8 @@ use super::{
 use crate::{
     adapters::{
         blocking,
-        git::{
-            GitContext, {self},
-        },
-        process::{
-            Grace, ProcessTag, sweep, {self},
-        },
+        git::{self, GitContext},
+        process::{self, Grace, ProcessTag, sweep},
         sandbox::Scratch,
         socket,
         store::Store,

@@ -14,9 +14,7 @@ use crate::{
         store::Store,
     },
     checkout::SavedCheckout,
-    landing::{
-        BatchFolders, {self},
-    },
+    landing::{self, BatchFolders},
     model::{BatchId, BatchRecord, BatchSetup, ErrorCode, JobRecord, QueueSetup, Result},
     plan::folder_for_jobs,
     settings::Settings,

@@ -14,9 +14,7 @@ use super::UnderService;
 use crate::{
     adapters::store::{Commit, Notification, Store},
     model::{BatchStatus, Event, EventType, PauseReason},
-    outbox::{
-        Courier, Round, Scope, {self},
-    },
+    outbox::{self, Courier, Round, Scope},
     settings::Settings,
 };
 

@@ -3,9 +3,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs::{
-        File, {self},
-    },
+    fs::{self, File},
     io::{Read, Write},
     path::{Path, PathBuf},
 };

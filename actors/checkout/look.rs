@@ -2,9 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs::{
-        Metadata, {self},
-    },
+    fs::{self, Metadata},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
@@ -15,9 +13,7 @@ use super::{
 };
 use crate::{
     adapters::{
-        files::{
-            changed_at, {self},
-        },
+        files::{self, changed_at},
         git::{Git, GitContext, Listing, Unlisted},
     },
     model::{ErrorCode, IoContext, Result, Size, text::some_of},

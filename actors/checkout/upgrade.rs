@@ -12,9 +12,7 @@ use serde_json::{Value, json};
 
 use super::{
     SavedCheckout,
-    journal::{
-        Authors, Entry, Journal, {self},
-    },
+    journal::{self, Authors, Entry, Journal},
     version::RawPath,
 };
 use crate::{

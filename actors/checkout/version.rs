@@ -2,12 +2,8 @@
 
 use std::{
     ffi::OsString,
-    fs::{
-        File, Metadata, {self},
-    },
-    io::{
-        Read, Write, {self},
-    },
+    fs::{self, File, Metadata},
+    io::{self, Read, Write},
     os::unix::{
         ffi::OsStringExt,
         fs::{MetadataExt, OpenOptionsExt},

@@ -2,9 +2,7 @@
 
 use std::{
     ffi::OsStr,
-    fs::{
-        Permissions, {self},
-    },
+    fs::{self, Permissions},
     io,
     os::unix::{
         ffi::OsStrExt,

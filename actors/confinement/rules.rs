@@ -11,13 +11,9 @@ use serde_json::json;
 
 use super::{
     ConfinedProcess, Confinement, Decided, MachineSurvey, VariableChanges,
-    hidden::{
-        matches, {self},
-    },
+    hidden::{self, matches},
     home::{HomeLayout, write_stand_in},
-    network::{
-        Connections, {self},
-    },
+    network::{self, Connections},
     pi_policy::PiNeeds,
     shown::Shown,
     survey,

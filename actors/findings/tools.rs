@@ -7,9 +7,7 @@ use regex::{Captures, Regex};
 use super::{
     Fault, PlacedFault,
     reading::Section,
-    shell::{
-        Step, {self},
-    },
+    shell::{self, Step},
 };
 
 /// A regex whose `^` and `$` match at each line. It is compiled when a tool is first met. An empty one matches nothing.

@@ -7,9 +7,7 @@ use super::{Edit, Part, Split, Variant, test_cases};
 use crate::{
     findings::{Fault, Faults, Reading},
     model::{
-        JudgePart::{
-            Settings, Suppressions, Tests, {self},
-        },
+        JudgePart::{self, Settings, Suppressions, Tests},
         TestChanges,
         text::some_of,
     },

@@ -8,9 +8,7 @@ use super::edit::Edit;
 use crate::{
     acceptance::{is_named, is_test, is_test_folder},
     adapters::files::normal,
-    findings::shell::{
-        Step, {self},
-    },
+    findings::shell::{self, Step},
 };
 
 /// The names of files that are a tool's settings.

@@ -6,9 +6,7 @@ use super::{
     Commands, Edit,
     evasions::evasion,
     inline_tests,
-    manifests::{
-        Undone, {self},
-    },
+    manifests::{self, Undone},
     settings::is_a_fixture,
     suppressions::without_new_suppressions,
     test_cases,

@@ -9,9 +9,7 @@ use super::{
     moving_the_branch::store_intents,
 };
 use crate::{
-    adapters::git::{
-        BranchWork, GitContext, WorkFolder, Workspace, {self},
-    },
+    adapters::git::{self, BranchWork, GitContext, WorkFolder, Workspace},
     checkout::{Delivered, SavedCheckout, WorkToDeliver},
     model::{ErrorCode, Result},
 };

@@ -11,9 +11,7 @@ use super::{
     own_checks::{Failed, OwnChecks, OwnResult},
 };
 use crate::{
-    adapters::git::{
-        BranchWork, {self},
-    },
+    adapters::git::{self, BranchWork},
     model::{Claim, Error, ErrorCode, JobId, Result},
     tree::{TreeFolder, View, full_disk},
 };

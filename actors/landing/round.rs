@@ -15,9 +15,7 @@ use super::{
     suite::{Suite, SuiteRequest, SuiteRun},
 };
 use crate::{
-    adapters::git::{
-        WorkFolder, Workspace, {self},
-    },
+    adapters::git::{self, WorkFolder, Workspace},
     findings::KnownFailures,
     model::{
         Check, Error, Result,

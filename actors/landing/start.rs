@@ -11,9 +11,7 @@ use super::{
 use crate::{
     adapters::{
         artifacts::StateDir,
-        git::{
-            OLDEST as OLDEST_GIT, Repository, {self},
-        },
+        git::{self, OLDEST as OLDEST_GIT, Repository},
         lock::Lock,
         store::Store,
     },

@@ -15,9 +15,7 @@ use crate::{
     acceptance::CommandRun,
     adapters::{
         blocking, files,
-        git::{
-            GitContext, Repository, {self},
-        },
+        git::{self, GitContext, Repository},
         process::{Launcher, ProcessTag, sweep},
     },
     findings::KnownFailures,

@@ -4,9 +4,7 @@ use std::{fmt, sync::Arc};
 
 use serde::{
     Deserialize, Deserializer, Serialize,
-    de::{
-        DeserializeOwned, DeserializeSeed, MapAccess, SeqAccess, Visitor, {self},
-    },
+    de::{self, DeserializeOwned, DeserializeSeed, MapAccess, SeqAccess, Visitor},
 };
 use serde_json::value::RawValue;
 

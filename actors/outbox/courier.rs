@@ -8,9 +8,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     adapters::{
         blocking,
-        process::{
-            Grace, Launcher, ProcessTag, {self},
-        },
+        process::{self, Grace, Launcher, ProcessTag},
         store::{Store, Undelivered},
         webhook,
     },

@@ -9,9 +9,7 @@ use crate::{
     model::{BatchId, Control, ErrorCode, JobSpec, Result},
     settings::{
         Settings,
-        layers::{
-            layered, {self},
-        },
+        layers::{self, layered},
     },
 };
 

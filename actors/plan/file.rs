@@ -5,18 +5,14 @@ use std::{collections::BTreeMap, fmt, num::NonZeroUsize, path::PathBuf, sync::Ar
 use schemars::JsonSchema;
 use serde::{
     Deserialize, Deserializer, Serialize,
-    de::{
-        IgnoredAny, MapAccess, SeqAccess, Visitor, {self},
-    },
+    de::{self, IgnoredAny, MapAccess, SeqAccess, Visitor},
 };
 use serde_json::Value;
 
 use super::rows::{Columns, Condition};
 use crate::{
     input::job_limit,
-    model::{
-        AfterMode, BatchId, BestOf, Contract, JobId, JobKind, Pick, impl_json_schema, {self},
-    },
+    model::{self, AfterMode, BatchId, BestOf, Contract, JobId, JobKind, Pick, impl_json_schema},
     settings::merging::table,
 };
 

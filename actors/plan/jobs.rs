@@ -16,9 +16,7 @@ use super::{
     queue,
     row_list::RowList,
     rows,
-    template::{
-        LONGEST_TEXT, RowValues, TextKind, {self},
-    },
+    template::{self, LONGEST_TEXT, RowValues, TextKind},
 };
 use crate::{
     acceptance::json_length,

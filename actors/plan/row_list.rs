@@ -14,9 +14,7 @@ use super::{
     each,
     file::{Matrix, Row},
     parsed::Plan,
-    rows::{
-        KnownIds, RowsFile, Wanted, {self},
-    },
+    rows::{self, KnownIds, RowsFile, Wanted},
     template,
 };
 use crate::{

@@ -2,9 +2,7 @@
 
 use serde::{
     Serialize, Serializer,
-    ser::{
-        SerializeMap, SerializeSeq, {self},
-    },
+    ser::{self, SerializeMap, SerializeSeq},
 };
 
 use crate::{

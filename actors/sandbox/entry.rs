@@ -3,9 +3,7 @@
 
 use std::{
     ffi::OsString,
-    io::{
-        Write, {self},
-    },
+    io::{self, Write},
     os::unix::process::CommandExt,
     path::PathBuf,
     process::Command,

@@ -7,9 +7,7 @@
 
 use std::{
     fs::File,
-    io::{
-        IoSlice, IoSliceMut, {self},
-    },
+    io::{self, IoSlice, IoSliceMut},
     os::{
         fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
         unix::net::{UnixListener, UnixStream},

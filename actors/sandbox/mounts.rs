@@ -5,9 +5,7 @@ use std::{
     cmp::Reverse,
     collections::BTreeMap,
     ffi::{CStr, CString},
-    fs::{
-        File, {self},
-    },
+    fs::{self, File},
     io,
     os::{
         fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
@@ -26,9 +24,7 @@ use rustix::{
 };
 
 use super::{Access, MountedTree, Policy, Substitute, scratch::OVERLAY_WORK_FOLDER};
-use crate::files::{
-    entries, {self},
-};
+use crate::files::{self, entries};
 
 /// The most entries of the machine's `/tmp` that a command is shown, beyond those that it needs. Each costs a folder on
 /// disk and a mount, and some machines have thousands.

@@ -8,12 +8,8 @@
 //! live to see the job.
 
 use std::{
-    fs::{
-        File, {self},
-    },
-    io::{
-        Read, Write, {self},
-    },
+    fs::{self, File},
+    io::{self, Read, Write},
     net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener},
     os::{
         fd::{AsFd, AsRawFd, FromRawFd, OwnedFd},
@@ -31,9 +27,7 @@ use nix::{
 
 use super::{
     Network, Policy, keeper, landlock,
-    mounts::{
-        failed_at, {self},
-    },
+    mounts::{self, failed_at},
 };
 use crate::process::other_pids_with_our_tag;
 

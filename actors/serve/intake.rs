@@ -6,10 +6,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use tokio::sync::oneshot::{
-    error::TryRecvError,
-    {self},
-};
+use tokio::sync::oneshot::{self, error::TryRecvError};
 
 use super::{
     project::{Project, TICK},

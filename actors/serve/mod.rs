@@ -46,12 +46,8 @@ use crate::{
     adapters::{
         blocking, files,
         lock::Lock,
-        serve::{
-            Call, Hello, PROTOCOL, ServeInfo, {self},
-        },
-        socket::{
-            Listener, {self},
-        },
+        serve::{self, Call, Hello, PROTOCOL, ServeInfo},
+        socket::{self, Listener},
         store::Store,
     },
     model::{Error, ErrorCode, Result},

@@ -21,9 +21,7 @@ use super::{
 use crate::{
     adapters::{blocking, store::Store},
     model::{Channel, Scope},
-    outbox::{
-        Courier, Round, {self},
-    },
+    outbox::{self, Courier, Round},
     plan::Plan,
     settings::Settings,
     watcher::Registry,

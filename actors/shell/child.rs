@@ -18,9 +18,7 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{arguments::Input, messages::State, output::Output};
-use crate::adapters::process::{
-    Child, LAST_DRAIN, Launcher, {self},
-};
+use crate::adapters::process::{self, Child, LAST_DRAIN, Launcher};
 
 const ENDED_BY_SIGTERM: i32 = 143;
 const ROWS_AND_COLUMNS: (u16, u16) = (40, 120);

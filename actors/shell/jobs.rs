@@ -25,9 +25,7 @@ use crate::{
     adapters::{
         artifacts::StateDir,
         blocking,
-        process::{
-            Grace, Launcher, {self},
-        },
+        process::{self, Grace, Launcher},
         prompts::{Prompt, Prompts},
     },
     model::{

@@ -10,9 +10,7 @@ use super::{BatchProject, Supervisor, Task, restarts::Restarts};
 use crate::{
     batch::{Admission, Admitted, Batch, Closed, Interrupt, Loaded, Ownership, Wiring},
     model::{BatchId, Error, ErrorCode, Result},
-    worker::{
-        StartAttempt, {self},
-    },
+    worker::{self, StartAttempt},
 };
 
 /// A batch that the supervisor owns.

@@ -26,14 +26,10 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     adapters::{
         clock::Clock,
-        socket::{
-            Listener, {self},
-        },
+        socket::{self, Listener},
         store::Store,
     },
-    batch::{
-        Interrupt, {self},
-    },
+    batch::{self, Interrupt},
     manager::Proposer,
     model::{BatchId, Error, ErrorCode, Result},
     settings::Settings,

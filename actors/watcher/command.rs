@@ -7,9 +7,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::scan::{Patterns, Scan, last_lines};
 use crate::{
-    adapters::process::{
-        Ended, Launcher, {self},
-    },
+    adapters::process::{self, Ended, Launcher},
     model::{
         WatchRecord,
         text::one_line,

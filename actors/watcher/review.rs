@@ -7,9 +7,7 @@ use super::registry::Registry;
 use crate::{
     adapters::{
         blocking,
-        jev::{
-            Classifier, {self},
-        },
+        jev::{self, Classifier},
         process::Launcher,
         prompts::Prompt,
     },

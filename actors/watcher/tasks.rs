@@ -18,9 +18,7 @@ use crate::{
     adapters::{
         blocking, files,
         lock::Lock,
-        process::{
-            Grace, Launcher, ProcessTag, {self},
-        },
+        process::{self, Grace, Launcher, ProcessTag},
         store::Store,
     },
     model::{

@@ -9,9 +9,7 @@ use super::{file, registry::Registry, scan::Patterns};
 use crate::{
     adapters::store::Store,
     model::{
-        EpisodeKind::{
-            *, {self},
-        },
+        EpisodeKind::{self, *},
         EpisodeState, Health, Response, Route, Scope, SemanticReview, WakeDelivery, WatchControl, WatchRecord,
         WatchState,
         watch_episodes::{EVIDENCE, Finding, Observation},

@@ -1,8 +1,6 @@
 //! What a request's query asks for, and the links that make such queries.
 
-use std::fmt::{
-    Display, {self},
-};
+use std::fmt::{self, Display};
 
 use serde::Deserialize;
 use url::form_urlencoded::byte_serialize;

@@ -6,18 +6,14 @@ use axum::{
     Json, Router,
     extract::{Query, Request, State},
     http::{HeaderValue, StatusCode, header},
-    middleware::{
-        Next, {self},
-    },
+    middleware::{self, Next},
     response::{Html, IntoResponse, Redirect, Response},
     routing::{MethodRouter, get, post},
 };
 use maud::Markup;
 
 use super::{
-    actions::{
-        Action, {self},
-    },
+    actions::{self, Action},
     address::Address,
     door::{Admission, Door},
     site::Site,
@@ -26,9 +22,7 @@ use super::{
 use crate::{
     ReportFormat,
     model::{Error, ErrorCode, Result},
-    report::html::{
-        into_text, {self},
-    },
+    report::html::{self, into_text},
 };
 
 const SCRIPT: &str = include_str!("assets/page.js");

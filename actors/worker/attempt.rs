@@ -10,9 +10,7 @@ use super::{Conclusion, Outcome, SharedServices, StartAttempt, Update, Worker, c
 use crate::{
     adapters::{
         artifacts::AttemptDir,
-        git::{
-            GitContext, {self},
-        },
+        git::{self, GitContext},
         process,
     },
     model::{FailureKind, Verdict},

@@ -17,9 +17,7 @@ use crate::{
         artifacts::AttemptDir,
         clock::Clock,
         git::GitContext,
-        process::{
-            Launcher, {self},
-        },
+        process::{self, Launcher},
     },
     confinement::Refusal,
     model::Contract,

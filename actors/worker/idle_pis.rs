@@ -18,9 +18,7 @@ use super::context::AttemptContext;
 use crate::{
     adapters::{
         pi::{Invocation, PiProcess},
-        process::{
-            Ended, Environment, Launcher, ProcessTag, {self},
-        },
+        process::{self, Ended, Environment, Launcher, ProcessTag},
         sandbox,
     },
     confinement::Confinement,

@@ -1,9 +1,7 @@
 //! `inputs.json`: how a job's prerequisites ended.
 
 use std::{
-    io::{
-        Write, {self},
-    },
+    io::{self, Write},
     os::unix::fs::symlink,
     path::{Path, PathBuf},
 };

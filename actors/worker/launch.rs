@@ -12,9 +12,7 @@ use super::{
     guard::ContractGuard,
     idle_pis::Kind,
     judge, opening,
-    prepare::{
-        Opening, Prepared, {self},
-    },
+    prepare::{self, Opening, Prepared},
     run::End,
 };
 use crate::{

@@ -4,9 +4,7 @@ use std::sync::Arc;
 
 use super::{PrepareOutcome, Workplace, context::AttemptContext, prepare::anchored_contract, prepare_once};
 use crate::{
-    adapters::git::{
-        RebasedWork, {self},
-    },
+    adapters::git::{self, RebasedWork},
     model::{Check, Error, ErrorCode, Result},
     tree::{EmptyTree, NamedFiles, Opening, TreeSpec, View},
 };

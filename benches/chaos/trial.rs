@@ -18,12 +18,8 @@ use crate::{
     batch::{Batch, JOBS},
     budget::Budget,
     delivery,
-    leftovers::{
-        HOLD, {self},
-    },
-    records::{
-        Records, {self},
-    },
+    leftovers::{self, HOLD},
+    records::{self, Records},
     results,
     status::Status,
     strike::{Strike, Target, kill_a_git_of},

@@ -2,6 +2,7 @@
 
 mod cost;
 mod dry_run;
+mod findings;
 mod growth;
 mod idle;
 mod isolation;
@@ -15,10 +16,12 @@ mod page;
 mod pueue;
 mod rounds;
 mod scale;
+mod side_by_side;
 mod table;
 mod tables;
 mod trees;
 mod watches;
+mod wide;
 mod workload;
 
 use std::{process::ExitCode, time::Instant};
@@ -31,7 +34,7 @@ use crate::{machine::Peer, table::Line};
 #[derive(Parser)]
 #[command(bin_name = "cargo bench --bench fleet --")]
 struct Options {
-    /// The rows to measure. With none: all but `landing`, `isolation`, `trees`, `growth`, `new-files`, `reports` and `page`.
+    /// The rows to measure. With none: all that come before `landing` in this list, and `models`, `cost` and `tables`.
     rows: Vec<Row>,
     /// Rounds for every contender, in place of each row's own choice.
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
@@ -75,6 +78,12 @@ enum Row {
     Watches,
     /// A queue's landings, checked together against one by one.
     Landing,
+    /// A queue's landings, with several runs of its checks at once.
+    SideBySide,
+    /// `fix` on thousands of findings.
+    Findings,
+    /// Many agents at once, beside pi-subagents, which npm installs.
+    Wide,
     /// The sandbox around an attempt.
     Isolation,
     /// A job's tree in a large project.
@@ -105,6 +114,9 @@ impl Row {
             | Self::DryRun
             | Self::Watches
             | Self::Landing
+            | Self::SideBySide
+            | Self::Findings
+            | Self::Wide
             | Self::Isolation
             | Self::Trees
             | Self::Growth
@@ -126,6 +138,9 @@ impl Row {
             Self::DryRun => dry_run::measure(options),
             Self::Watches => watches::measure(options),
             Self::Landing => landing::measure(options),
+            Self::SideBySide => side_by_side::measure(options),
+            Self::Findings => findings::measure(options),
+            Self::Wide => wide::measure(options),
             Self::Isolation => isolation::measure(options),
             Self::Trees => trees::measure(options),
             Self::Growth => growth::time(options),
@@ -148,6 +163,9 @@ fn main() -> ExitCode {
         options.rows.extend(Row::value_variants().iter().filter(|row| {
             ![
                 Row::Landing,
+                Row::SideBySide,
+                Row::Findings,
+                Row::Wide,
                 Row::Isolation,
                 Row::Trees,
                 Row::Growth,

@@ -18,6 +18,8 @@ pub(crate) struct Run {
     pub seconds: f64,
     /// As last read, at most one poll before it exited.
     pub peak_mebibytes: f64,
+    /// The supervisor's own CPU time, as last read.
+    pub cpu_seconds: f64,
     pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
@@ -27,9 +29,10 @@ pub(crate) struct Run {
 pub(crate) fn run_plan(project: &Project, plan: &str) -> Run {
     let start = Instant::now();
     let mut running = project.start(&["run", plan, "--json"]);
-    let mut peak = 0.0;
+    let (mut peak, mut cpu_seconds) = (0.0, 0.0);
     let exit = loop {
         peak = peak_mebibytes(&running).unwrap_or(peak);
+        cpu_seconds = cpu_time(&running).as_secs_f64().max(cpu_seconds);
         if let Some(exit) = running.child.try_wait().unwrap() {
             break exit;
         }
@@ -45,6 +48,7 @@ pub(crate) fn run_plan(project: &Project, plan: &str) -> Run {
     Run {
         seconds,
         peak_mebibytes: peak,
+        cpu_seconds,
         code: exit.code(),
         stdout,
         stderr,

@@ -93,6 +93,6 @@ fn run(job_count: usize, diff_bytes: usize, transcript_bytes: usize) -> Times {
     let session = artifact(&status, "attempts/talker/attempt-1/session.jsonl");
     std::fs::write(session, entry.repeat(transcript_bytes / entry.len())).unwrap();
     let (_web, url) = project.start_page();
-    let browser = project.start_browser("measure.js", &[&url, env!("CARGO_BIN_EXE_pi-actors")]);
+    let browser = project.start_browser("measure.js", &[&url, crate::support::binary().to_str().unwrap()]);
     serde_json::from_str(&browser.ends_with(0).0).unwrap()
 }

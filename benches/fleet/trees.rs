@@ -90,13 +90,14 @@ fn large_project(files: usize, ignored: usize) -> Project {
 /// The seconds for a new folder, and for the last of three jobs in the same one.
 fn prepare(project: &Project, preparer: &Preparer<'_>) -> [f64; 2] {
     assert!(project.program("sync").status().unwrap().success());
+    let ours = crate::support::binary();
     let (binary, keys) = match preparer {
         Preparer::Worktree => return linked_worktree(project),
         Preparer::Other(binary) => (*binary, json!({"queue": {}})),
         Preparer::Ours { mechanism, is_a_queue } => {
             let queue = if *is_a_queue { json!({"queue": {}}) } else { json!({}) };
             (
-                env!("CARGO_BIN_EXE_pi-actors").as_ref(),
+                ours.as_path(),
                 merged(queue, json!({"sandbox": {"mechanism": mechanism}})),
             )
         }

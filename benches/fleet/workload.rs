@@ -141,6 +141,15 @@ impl Workload {
     }
 }
 
+/// A `worker.command` that stands in for pi, and does each job by running this shell command.
+pub(crate) fn stand_in(command: &str) -> [&str; 3] {
+    [
+        "sh",
+        concat!(env!("CARGO_MANIFEST_DIR"), "/benches/fleet/worker.sh"),
+        command,
+    ]
+}
+
 fn output(id: &str) -> String {
     format!("out/{id}.txt")
 }

@@ -9,9 +9,7 @@ use crate::{
     args::{Global, Job},
     exit::{Exit, Outcome},
     output,
-    render::{
-        CommandHints, {self},
-    },
+    render::{self, CommandHints},
 };
 
 const POLL: Duration = Duration::from_millis(500);

@@ -8,9 +8,7 @@ use crate::{
     args::Global,
     exit::{Exit, Outcome},
     output,
-    render::{
-        CommandHints, {self},
-    },
+    render::{self, CommandHints},
 };
 
 const FIRST_WAIT: Duration = Duration::from_secs(2);

@@ -1,12 +1,8 @@
 //! `init`: writes a settings file and a starter plan.
 
 use std::{
-    fs::{
-        File, {self},
-    },
-    io::{
-        Write, {self},
-    },
+    fs::{self, File},
+    io::{self, Write},
     path::Path,
 };
 

@@ -1,9 +1,7 @@
 //! `report`, and the `--junit` of other commands: each writes a batch's report to a file.
 
 use std::{
-    fs::{
-        File, {self},
-    },
+    fs::{self, File},
     io,
     path::{Path, PathBuf},
 };

@@ -4,9 +4,7 @@ use pi_actors::{Client, Error, ErrorCode, Rerun};
 
 use super::supervise::run_plan;
 use crate::{
-    args::{
-        Filter, Global, {self},
-    },
+    args::{self, Filter, Global},
     exit::{Exit, Outcome},
     output,
 };

@@ -1,8 +1,6 @@
 //! `results` and `diff`: print what a batch has found out, and what it has changed.
 
-use std::io::{
-    BufWriter, IsTerminal, Write, {self},
-};
+use std::io::{self, BufWriter, IsTerminal, Write};
 
 use pi_actors::{ResultsFormat, one_line, printable};
 use serde_json::{Value, json};

@@ -8,9 +8,7 @@ use crate::{
     args::{Global, Status, Which},
     exit::{Exit, Outcome},
     output,
-    render::{
-        CommandHints, Detail, {self},
-    },
+    render::{self, CommandHints, Detail},
 };
 
 pub(super) fn status(global: &Global, args: &Status) -> Outcome {

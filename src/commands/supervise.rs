@@ -11,9 +11,7 @@ use crate::{
     detach,
     exit::{Exit, Outcome},
     output,
-    render::{
-        CommandHints, {self},
-    },
+    render::{self, CommandHints},
     signals,
 };
 

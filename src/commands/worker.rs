@@ -12,9 +12,7 @@ use serde_json::json;
 use signal_hook::consts::SIGINT;
 
 use crate::{
-    args::{
-        Global, {self},
-    },
+    args::{self, Global},
     exit::{Exit, Outcome},
     output, signals,
 };

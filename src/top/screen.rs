@@ -1,9 +1,7 @@
 //! Takes the terminal, and gives it back whatever happens: on return, on a signal, on a panic and on Ctrl-Z.
 
 use std::{
-    io::{
-        IsTerminal, {self},
-    },
+    io::{self, IsTerminal},
     mem::ManuallyDrop,
     sync::atomic::{AtomicBool, Ordering},
 };
@@ -14,9 +12,7 @@ use ratatui::{
     backend::CrosstermBackend,
     crossterm::{
         cursor::Show,
-        event::{
-            DisableBracketedPaste, EnableBracketedPaste, {self},
-        },
+        event::{self, DisableBracketedPaste, EnableBracketedPaste},
         execute,
         terminal::{Clear, ClearType, EnterAlternateScreen, LeaveAlternateScreen, disable_raw_mode, enable_raw_mode},
     },

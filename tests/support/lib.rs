@@ -11,7 +11,7 @@ mod wire;
 
 pub use batch::*;
 pub use metered::{Metered, prose};
-pub use project::{Project, Running, STAND_IN, has_namespaces, job, pi_path, until};
+pub use project::{Project, Running, STAND_IN, binary, has_namespaces, job, pi_path, until};
 pub use provider::{Call, Provider, STRONG_PRICE_FACTOR};
 pub use script::*;
 pub use watching::*;

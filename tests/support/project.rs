@@ -56,7 +56,7 @@ fn is_test_suite() -> bool {
 }
 
 /// The `pi-actors` binary that cargo has built for this test or benchmark, which lies in `deps` beside it.
-fn binary() -> PathBuf {
+pub fn binary() -> PathBuf {
     let program = env::current_exe().unwrap();
     program.ancestors().nth(2).unwrap().join("pi-actors")
 }

@@ -2,9 +2,7 @@
 
 use std::{
     collections::HashMap,
-    io::{
-        BufRead, BufReader, Read, Write, {self},
-    },
+    io::{self, BufRead, BufReader, Read, Write},
     net::{TcpListener, TcpStream},
     sync::{Arc, Mutex, MutexGuard},
     time::{Duration, Instant},

@@ -9,9 +9,7 @@ use std::{
 use super::{ProvidedFiles, WorkFolder};
 use crate::{
     files,
-    generated::{
-        Generated, {self},
-    },
+    generated::{self, Generated},
     model::Result,
     stamps::Stamps,
 };

@@ -11,9 +11,7 @@ use std::{
 use super::{Saved, WorkFolder, Workspace, edits::Edit, given::GivenFiles, line};
 use crate::{
     files,
-    generated::{
-        Generated, {self},
-    },
+    generated::{self, Generated},
     model::{ErrorCode, IoContext, Result, Variant, Version},
 };
 

@@ -8,9 +8,7 @@ use tokio::{sync::mpsc, time::timeout};
 use super::wire::{Answers, probabilities, variable, with_type};
 use crate::{
     artifacts::StateDir,
-    pi::{
-        Ask, Command, Invocation, Logs, Output, Record, Reply, Session, {self},
-    },
+    pi::{self, Ask, Command, Invocation, Logs, Output, Record, Reply, Session},
     process::Launcher,
 };
 

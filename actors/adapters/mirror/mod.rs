@@ -7,9 +7,7 @@ mod relink;
 use std::{
     collections::{BTreeMap, BTreeSet},
     ffi::OsString,
-    fs::{
-        FileType, Metadata, Permissions, {self},
-    },
+    fs::{self, FileType, Metadata, Permissions},
     io,
     os::unix::fs::{DirEntryExt, MetadataExt, PermissionsExt, symlink},
     path::{Path, PathBuf},
@@ -21,9 +19,7 @@ pub use relink::relinked_text;
 pub use crate::stamps::Stamps;
 use crate::{
     files,
-    generated::{
-        Generated, {self},
-    },
+    generated::{self, Generated},
     git::GitContext,
     model::{
         Error, ErrorCode, IoContext, Result,

@@ -14,9 +14,7 @@ use tokio::time::{sleep, timeout};
 use super::pi_config_folder;
 use crate::{
     blocking, files,
-    process::{
-        Launcher, ProcessTag, {self},
-    },
+    process::{self, Launcher, ProcessTag},
 };
 
 /// The longest wait for a refresh. pi gives one 15 s, and the rest is for saving the token on a busy machine.

@@ -14,9 +14,7 @@ use crate::{
         ErrorCode, PinnedModel, Result, Span,
         text::{did_you_mean, some_of, tail, version},
     },
-    process::{
-        Launcher, {self},
-    },
+    process::{self, Launcher},
     sandbox,
 };
 

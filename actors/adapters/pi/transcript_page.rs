@@ -2,9 +2,7 @@
 
 use std::{
     fs::File,
-    io::{
-        BufRead, BufReader, Seek, SeekFrom, {self},
-    },
+    io::{self, BufRead, BufReader, Seek, SeekFrom},
     os::unix::fs::FileExt,
     path::Path,
 };

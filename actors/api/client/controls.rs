@@ -11,9 +11,7 @@ use super::{Client, Reply};
 use crate::{
     adapters::{
         serve,
-        socket::{
-            LiveRequest, Request, {self},
-        },
+        socket::{self, LiveRequest, Request},
     },
     model::{
         BatchId, Control, ErrorCode, JobId, JobState, JobStatus, OperationKind, Result, Size, WaitingFor, text::some_of,

@@ -7,14 +7,10 @@ use nix::unistd::{AccessFlags, access};
 use super::{Client, Reply, toolchain};
 use crate::{
     adapters::{
-        git::{
-            Git, {self},
-        },
+        git::{self, Git},
         lock::Lock,
         mounts, process, serve,
-        socket::{
-            LiveRequest, Request, {self},
-        },
+        socket::{self, LiveRequest, Request},
     },
     batch::leftover_tags,
     model::{BatchId, BatchState, BatchStatus, Finding, Result, Subject, text::some_of},

@@ -9,11 +9,7 @@ use crate::{
         BatchId, BatchSetup, ErrorCode, JobRecord, OperationKind, QueueSetup, Result, Usage,
         text::{defuse_mentions, one_line, some_of},
     },
-    report::{
-        changes,
-        results::family,
-        {self},
-    },
+    report::{self, changes, results::family},
 };
 
 /// How [`Client::publish`] goes about it. Start from the default and set what you need.

@@ -5,9 +5,7 @@ use jiff::Timestamp;
 use super::{Client, Reply};
 use crate::{
     model::{BatchId, BudgetStatus, Result},
-    report::{
-        ReportFormat, {self},
-    },
+    report::{self, ReportFormat},
 };
 
 impl Client {

@@ -6,9 +6,7 @@ use crate::{
     adapters::{
         git::root_of,
         pi::{Invocation, OLDEST_NODE, OLDEST_PI, PI_VERSION, preflight, sweep_after_preflight},
-        process::{
-            Launcher, {self},
-        },
+        process::{self, Launcher},
         prompts::Prompts,
         sandbox::Sandbox,
     },

@@ -22,10 +22,7 @@ use crate::{
     confinement::MachineSurvey,
     landing::BatchFolders,
     model::{BatchId, BatchSetup, ErrorCode, IoContext, JobId, JobRecord, QueueSetup, Result},
-    report::{
-        results::family,
-        {self},
-    },
+    report::{self, results::family},
 };
 
 /// The archive's list of contents. It is the last file, so an archive that is cut short lacks it.

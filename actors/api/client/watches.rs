@@ -8,13 +8,9 @@ use serde_json::{Value, json};
 use super::{Client, Reply};
 use crate::{
     adapters::{
-        jev::{
-            Consent, {self},
-        },
+        jev::{self, Consent},
         lock::Lock,
-        serve::{
-            Call, Hello, ServeInfo, {self},
-        },
+        serve::{self, Call, Hello, ServeInfo},
     },
     input::Watch,
     model::{ErrorCode, Response, Result, Scope, Wake, WatchControl, WatchStatus},

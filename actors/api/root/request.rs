@@ -11,9 +11,7 @@ use super::{
     extension::Extension,
     follow, handover, inline,
     preferences::Preferences,
-    texts::{
-        Texts, {self},
-    },
+    texts::{self, Texts},
 };
 use crate::{
     adapters::serve::PROTOCOL,

@@ -12,9 +12,7 @@ use crate::{
     api::client::{ClientControls, Reply},
     input::Watch,
     model::{Error, ErrorCode, Route, WatchControl, WatchStatus},
-    serve::{
-        ServeMode, Wiring, {self},
-    },
+    serve::{self, ServeMode, Wiring},
     settings::Settings,
     supervisor::{Request, Service},
     watcher::{Finish, Watcher},

@@ -6,9 +6,7 @@ use jiff::Timestamp;
 
 use super::{
     phase_kind::PhaseKind,
-    provider_health::{
-        QUOTA_MARGIN, {self},
-    },
+    provider_health::{self, QUOTA_MARGIN},
     state::Core,
     vocabulary::Effect,
 };

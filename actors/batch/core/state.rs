@@ -9,9 +9,7 @@ use super::{
     ledger::Ledger,
     manager_reviews::ManagerReviews,
     phase_kind::PhaseKind,
-    provider_health::{
-        ProviderHealth, {self},
-    },
+    provider_health::{self, ProviderHealth},
     schedule::{LaneKey, Prerequisites, Schedule},
     vocabulary::{Effect, Effects},
 };

@@ -19,9 +19,7 @@ use super::{
     filters::Filters,
     hidden,
     shown::Shown,
-    tool_paths::{
-        ToolPath, {self},
-    },
+    tool_paths::{self, ToolPath},
 };
 use crate::{
     adapters::{files, listeners, process::Environment},

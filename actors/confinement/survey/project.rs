@@ -10,9 +10,7 @@ use super::{Survey, read_settings};
 use crate::{
     adapters::{
         files,
-        generated::{
-            Generated, {self},
-        },
+        generated::{self, Generated},
         git::{Git, git_folders, root_of, settings_of},
     },
     confinement::{shown::entries, tool_paths},

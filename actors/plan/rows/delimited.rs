@@ -2,9 +2,7 @@
 
 use super::{
     Wanted,
-    grid::{
-        HEADER_WITHIN, MOST_RECORDS, Record, Shape, {self},
-    },
+    grid::{self, HEADER_WITHIN, MOST_RECORDS, Record, Shape},
     table::{Table, Tally},
 };
 use crate::input::{job_limit::TOO_MANY_JOBS, source::LineFault};

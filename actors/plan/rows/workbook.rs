@@ -3,9 +3,7 @@
 use std::{
     collections::BTreeMap,
     fmt::Display,
-    io::{
-        Cursor, Read, {self},
-    },
+    io::{self, Cursor, Read},
     path::Path,
 };
 

@@ -16,9 +16,7 @@ use super::{
 use crate::{
     adapters::{
         blocking,
-        git::{
-            BranchWork, {self},
-        },
+        git::{self, BranchWork},
     },
     model::{Config, ErrorCode, FailureKind, Result, Verdict, WarningKind, text::some_of},
     remote::{
@@ -27,9 +25,7 @@ use crate::{
     },
     settings::Settings,
     throttle::{Lane, Notice, Permit, PermitRequest},
-    worker::{
-        AttemptSpec, Conclusion, Executor, Headline, Order, Outcome, Progress, StartAttempt, Update, {self},
-    },
+    worker::{self, AttemptSpec, Conclusion, Executor, Headline, Order, Outcome, Progress, StartAttempt, Update},
 };
 
 /// Receives the worker actor's updates and the throttle's notices, as the batch would on the supervisor's machine.

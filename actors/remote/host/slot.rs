@@ -14,9 +14,7 @@ use crate::{
         blocking, files,
         git::{BranchWork, GitContext, IgnoredFileRules, Note, Repository, WorkFolder, Workspace},
         lock::Lock,
-        process::{
-            Grace, ProcessTag, {self},
-        },
+        process::{self, Grace, ProcessTag},
         sandbox::Scratch,
     },
     model::{ErrorCode, IoContext, QueueSetup, Result, text::digest},

@@ -16,9 +16,7 @@ use super::{
     temporal::{Endpoint, Server, machine_name},
 };
 use crate::{
-    adapters::git::{
-        GitContext, Remote, Repository, {self},
-    },
+    adapters::git::{self, GitContext, Remote, Repository},
     model::{BatchId, BatchSetup, ErrorCode, Result, text::some_of},
     settings::Settings,
     worker::StartAttempt,

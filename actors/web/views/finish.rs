@@ -4,9 +4,7 @@ use maud::{Markup, html};
 use pulldown_cmark::{Event, Parser, TagEnd};
 
 use super::{
-    controls::{
-        form, {self},
-    },
+    controls::{self, form},
     layout::{Tab, batch_page, empty},
     review::marks_bar,
 };

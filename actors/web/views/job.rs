@@ -3,9 +3,7 @@
 use maud::{Markup, html};
 
 use super::{
-    controls::{
-        form, hidden, text_box, {self},
-    },
+    controls::{self, form, hidden, text_box},
     diff::diff_of,
     evidence::evidence,
     layout::{Tab, batch_page},

@@ -3,9 +3,7 @@
 use maud::{Markup, html};
 
 use super::{
-    controls::{
-        form, hidden, {self},
-    },
+    controls::{self, form, hidden},
     diff::diff_of,
     evidence::evidence,
     job::heading,

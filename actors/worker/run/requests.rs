@@ -7,9 +7,7 @@ use crate::{
         prompts::Prompt,
     },
     model::{FailureKind, Moment, Now},
-    worker::loops::{
-        ToolCall, {self},
-    },
+    worker::loops::{self, ToolCall},
 };
 
 impl Run {

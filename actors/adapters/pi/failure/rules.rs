@@ -5,9 +5,7 @@ use std::{ops::RangeInclusive, sync::LazyLock};
 use regex::Regex;
 
 use super::{
-    FailureClass::{
-        Permanent, Quota, RateLimit, Transient, Unknown, {self},
-    },
+    FailureClass::{self, Permanent, Quota, RateLimit, Transient, Unknown},
     login::REFRESH_FAILED,
     pattern,
     reply::{ErrorReply, Period},
