@@ -7,7 +7,7 @@ use crate::model::{BatchId, Result, Scope};
 
 /// The tables that hold a batch, each with the columns that are copied. A batch's watches are not copied: they start
 /// afresh where it goes on.
-const TABLES: [(&str, &str); 8] = [
+const TABLES: [(&str, &str); 9] = [
     ("batches", "id, plan_digest, started_ms, ended, doc"),
     ("setups", "batch, doc"),
     ("specs", "batch, id, position, doc"),
@@ -16,6 +16,7 @@ const TABLES: [(&str, &str); 8] = [
     ("attempts", "id, batch, job, number, doc"),
     ("events", "batch, seq, job, doc"),
     ("controls", "batch, doc, key"),
+    ("marks", "batch, job, doc"),
 ];
 
 impl Store {
@@ -55,6 +56,7 @@ impl Store {
         })?;
         let id = id.clone();
         self.write_now(move |db| {
+            let marks_made_here = rows(db, "SELECT batch, job, doc FROM marks WHERE batch = ?", id.as_str())?;
             db.execute("DELETE FROM batches WHERE id = ?", [id.as_str()])?;
             for ((table, columns), rows) in TABLES.iter().zip(&tables) {
                 let places = vec!["?"; columns.split(',').count()].join(", ");
@@ -62,6 +64,9 @@ impl Store {
                 for row in rows {
                     insert.execute(params_from_iter(row))?;
                 }
+            }
+            for mark in &marks_made_here {
+                db.execute("INSERT OR IGNORE INTO marks VALUES (?, ?, ?)", params_from_iter(mark))?;
             }
             Ok(())
         })
