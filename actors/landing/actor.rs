@@ -48,21 +48,24 @@ impl Target {
     }
 }
 
+/// The actor that lands a batch's work. It holds the candidates, and runs their rounds side by side.
 pub(crate) struct Lander {
     target: Target,
     /// The folder that holds the trees.
     worktree_dir: PathBuf,
     batch: Recipient<LanderUpdate>,
-    /// An amendment replaces this, so that what a running round learns of the old commands is dropped with the round.
+    /// What the rounds have learnt about the branch. An amendment replaces it, so that what a running round learns of
+    /// the old commands is dropped with the round.
     knowledge: Rc<Knowledge>,
     shared: Rc<SharedByRounds>,
     planner: Planner<CandidateId>,
     /// The candidates that no round has.
     waiting: HashMap<CandidateId, Candidate>,
-    /// By the number of their tree.
+    /// The running rounds, by the number of their tree.
     rounds: BTreeMap<usize, RunningRound>,
 }
 
+/// The lander's handle on a round that is under way.
 struct RunningRound {
     candidates: Vec<CandidateId>,
     /// The candidates that go back to the batch when the round ends, unless they have their fate by then.
@@ -156,7 +159,8 @@ impl Lander {
         );
     }
 
-    /// `undecided` are the round's candidates that have no fate yet.
+    /// Tells the planner how a round has ended, and stops the rounds that were built on it in vain. `undecided` are the
+    /// round's candidates that have no result yet.
     fn end_round(&mut self, tree: usize, ended: Result<RoundEnd>, undecided: Vec<Candidate>) {
         let Some(round) = self.rounds.remove(&tree) else { return };
         let (finding, obstacle) = match ended {
@@ -197,6 +201,7 @@ impl Lander {
         }
     }
 
+    /// Gives the wanted candidates that no round has back to the batch, as withdrawn.
     fn give_back(&mut self, is_wanted: impl Fn(&CandidateId) -> bool) {
         for (id, _) in self.waiting.extract_if(|id, _| is_wanted(id)) {
             self.planner.remove(&id);

@@ -15,20 +15,23 @@ use crate::{
     model::{Claim, Error, Result},
 };
 
-/// However the failures differ from run to run, no tree is checked more often.
+/// The most times that `retry` has one commit checked, however its failures differ from run to run.
 const MOST_RUNS: usize = 12;
 
+/// Whose fault it is that one candidate has failed its checks.
 pub(super) enum Blame {
     /// The checks have passed after all.
     NoOne(Box<SuiteRun>),
     /// The job's own command fails in the lander's tree even on its work alone, so the join is not the cause.
     OwnTreeOnly(Box<SuiteRun>, Claim),
+    /// The tip fails in the same way without the work.
     TheTip(Failed),
+    /// The work itself causes the failure.
     TheWork(Failed),
 }
 
-/// The failed run of a chain that a candidate was the last of. If the rest of that chain lands, the candidate alone makes
-/// the same files again, and this run counts as its first.
+/// The failed run of a chain, kept with the chain's last candidate. If the rest of that chain lands, the candidate
+/// alone makes the same files again, and this run counts as its first.
 #[derive(Clone)]
 pub(super) struct EarlierFailure {
     pub commit: String,
@@ -94,8 +97,8 @@ pub(super) async fn retry<Run>(
 }
 
 impl Round {
-    /// The candidates that a failure points at: the job whose own command has failed, or those that change a file which a
-    /// new fault names. This only decides where the search begins.
+    /// The candidates that a failure points at: the job whose own command has failed, or those that change a file which
+    /// a new fault names. This only decides where the search begins.
     pub(super) async fn candidates_named_by(&self, failed: &SuiteRun, chain: &Chain) -> Result<Vec<CandidateId>> {
         const MOST_FAULTS: usize = 100;
         let Some(failure) = failed.failure.as_ref().filter(|_| chain.links.len() > 1) else {
@@ -190,7 +193,8 @@ impl Round {
             .map_or_else(|| Blame::NoOne(Box::new(run)), Blame::TheWork))
     }
 
-    /// `first` is a run that has already been made.
+    /// Runs the checks on the commit, and again for as long as a failure may be flaky. Returns the last run, and
+    /// records the flaky tests. `first` is a run that has already been made.
     pub(super) async fn run_until_sure(
         &self,
         commit: &str,

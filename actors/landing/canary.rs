@@ -12,7 +12,8 @@ use crate::{
 };
 
 const MOST_SPOILED: usize = 50;
-/// With one of these spoiled a tool fails at its start, whichever copy of the code it would have gone on to read.
+/// The files that a canary never spoils. With one of these spoiled a tool fails at its start, whichever copy of the
+/// code it would have gone on to read.
 const MANIFESTS: [&str; 17] = [
     "pyproject.toml",
     "setup.py",
@@ -33,7 +34,7 @@ const MANIFESTS: [&str; 17] = [
     ".gitattributes",
 ];
 
-/// The files that were there before the job's commit, and that it changes or deletes.
+/// Lists the files for a canary to spoil: those that the job's commit changes or deletes, except tests and manifests.
 pub(super) async fn files_to_spoil(suite: &Suite, commit: &str) -> Result<Vec<PathBuf>> {
     let (repository, commit) = (suite.repository().clone(), commit.to_owned());
     let changed = git::call(move || repository.changed_files(&format!("{commit}^"), &commit)).await?;
@@ -48,7 +49,8 @@ pub(super) async fn files_to_spoil(suite: &Suite, commit: &str) -> Result<Vec<Pa
         .collect())
 }
 
-/// The checks have passed on the commit, and the trial has the files to spoil.
+/// Runs checks that have passed on the commit once more, with the request's files spoiled. If they still pass, they do
+/// not read those files.
 pub(super) async fn try_spoiled(
     suite: &Suite,
     commit: &str,

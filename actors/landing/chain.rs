@@ -14,6 +14,7 @@ pub(super) struct Chain {
     pub links: Vec<Link>,
 }
 
+/// One candidate of a chain, and the commit that would land it.
 #[derive(Clone, Debug)]
 pub(super) struct Link {
     pub candidate: CandidateId,
@@ -22,8 +23,8 @@ pub(super) struct Link {
     pub needs_its_own_commands: bool,
 }
 
-/// A chain, and the fates of the candidates that need no checks. A candidate that is in neither conflicts with work that
-/// may never land, so a later round must tell.
+/// A chain, and the fates of the candidates that need no checks. A candidate that is in neither conflicts with work
+/// that may never land, so a later round must tell.
 pub(super) struct BuiltChain {
     pub chain: Chain,
     pub settled: Vec<(CandidateId, LandingResult)>,

@@ -16,14 +16,15 @@ use crate::{
 
 const LONGEST_SUBJECT: usize = 72;
 
+/// The words and trailers of the commit that lands a job's work.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct CommitMessage {
-    /// None, if the model said nothing of what it changed.
+    /// The subject and the body. This is `None` if the model said nothing of what it changed.
     words: Option<String>,
     trailers: String,
 }
 
-/// The job's values for the template's variables.
+/// Collects the job's values for the variables that `queue.commitTemplate` names.
 pub(crate) fn commit_values(job: &JobSpec, template: Option<&str>) -> Vec<(String, String)> {
     let value = |piece| {
         let Piece::Key(key) = piece else { return None };
@@ -48,6 +49,7 @@ pub(crate) fn commit_values(job: &JobSpec, template: Option<&str>) -> Vec<(Strin
 impl CommitMessage {
     pub(crate) fn new(job: &JobRecord, batch: &BatchId, template: Option<&str>, values: &[(String, String)]) -> Self {
         let id = job.id.of_job();
+        // The model's words are defused, so that the commit closes no issue and mentions nobody.
         let said: Vec<_> = sentences(job.summary.as_deref().unwrap_or_default())
             .iter()
             .map(|sentence| defuse_mentions(sentence))
@@ -71,7 +73,7 @@ impl CommitMessage {
         let words = filled
             .map(|text| text.trim().to_owned())
             .filter(|text| !text.is_empty())
-            .or_else(|| usual(&said));
+            .or_else(|| default_words(&said));
         Self {
             words,
             trailers: format!(
@@ -81,16 +83,17 @@ impl CommitMessage {
         }
     }
 
+    /// Gives the whole message. If there are no words, the subject is made from the files that `changed` lists.
     pub(super) fn text(&self, changed: impl FnOnce() -> Result<Vec<ChangedFile>>) -> Result<String> {
         let words = self
             .words
             .clone()
-            .map_or_else(|| changed().map(|files| by_files(&files)), Ok)?;
+            .map_or_else(|| changed().map(|files| subject_from_files(&files)), Ok)?;
         Ok(format!("{words}\n\n{}", self.trailers))
     }
 }
 
-/// Those that say something, each as far as its first claim about checks.
+/// Splits a summary into sentences, cuts each at its first claim about checks, and drops those that say nothing.
 fn sentences(summary: &str) -> Vec<String> {
     static RULES: LazyLock<[Regex; 4]> = LazyLock::new(|| {
         let rules = [
@@ -126,7 +129,8 @@ fn sentences(summary: &str) -> Vec<String> {
         .collect()
 }
 
-fn usual(said: &[String]) -> Option<String> {
+/// Makes a subject and a body of the sentences, for when no template applies.
+fn default_words(said: &[String]) -> Option<String> {
     let first = said.first()?;
     let room = &first[..first.floor_char_boundary(LONGEST_SUBJECT)];
     let joint = [", ", "; ", ": ", " (", " and ", " by ", " so ", " to ", " with "]
@@ -143,7 +147,8 @@ fn usual(said: &[String]) -> Option<String> {
     Some(first[..end].to_owned() + &body.unwrap_or_default())
 }
 
-fn by_files(files: &[ChangedFile]) -> String {
+/// Makes a subject that names the changed files.
+fn subject_from_files(files: &[ChangedFile]) -> String {
     let all = |test: fn(&ChangedFile) -> bool| !files.is_empty() && files.iter().all(test);
     let verb = if all(|file| file.before.is_none()) {
         "Add"
@@ -186,7 +191,7 @@ mod tests {
             ),
         ];
         for (summary, message) in cases {
-            assert_eq!(usual(&sentences(summary)).as_deref(), message, "{summary}");
+            assert_eq!(default_words(&sentences(summary)).as_deref(), message, "{summary}");
         }
     }
 
@@ -194,7 +199,7 @@ mod tests {
     fn a_long_first_sentence_is_cut_at_a_joint_and_stands_whole_in_the_body() {
         let summary =
             "Replaced every call of the old logger in the storage layer, which makes the import of it needless";
-        let message = usual(&sentences(summary)).unwrap();
+        let message = default_words(&sentences(summary)).unwrap();
         assert!(
             message.starts_with("Replaced every call of the old logger in the storage layer\n\nReplaced"),
             "{message}"

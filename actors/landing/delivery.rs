@@ -1,4 +1,5 @@
-//! One round of landing in the user's checkout, for a plain batch. Each job's work is merged with what is there, and written.
+//! One round of landing in the user's checkout, for a plain batch. Each job's work is merged with what is there, and
+//! written.
 
 use actix::Recipient;
 use tokio_util::sync::CancellationToken;
@@ -16,6 +17,7 @@ use crate::{
     model::{ErrorCode, Result},
 };
 
+/// The user's checkout, as the place where a plain batch's work lands.
 #[derive(Clone)]
 pub(crate) struct CheckoutTarget {
     pub saved: SavedCheckout,
@@ -83,7 +85,7 @@ impl CheckoutTarget {
         Ok(())
     }
 
-    /// The same, whose calls to git `stop` cuts short.
+    /// Returns a copy of this target whose calls to git are cut short by `stop`.
     pub(super) fn until(&self, stop: &CancellationToken) -> Self {
         Self {
             git: self.git.clone().until(stop),
@@ -91,7 +93,8 @@ impl CheckoutTarget {
         }
     }
 
-    /// Also says whether the work has put a file back to how it was before some other job. Blocks.
+    /// Writes one job's work to the checkout. Returns the result, and whether the work has put a file back to how it
+    /// was before some other job. Blocks.
     fn deliver(&self, work: &JobWork) -> Result<(LandingResult, bool)> {
         let Self { saved, git } = self;
         let repository = saved.repository(git);

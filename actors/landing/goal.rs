@@ -23,7 +23,7 @@ use crate::{
     plan::{FindingJobs, Listing},
 };
 
-/// A larger file is shown to no job.
+/// The size in bytes of the largest source file that a goal's job is shown.
 const LARGEST_SOURCE: u64 = 4 << 20;
 
 /// Asks for the findings on the tip.
@@ -52,7 +52,7 @@ pub(crate) struct Tally {
 }
 
 impl Tally {
-    /// Gives `None` if the command has not been read on the tip, so that its count is unknown.
+    /// Counts the command's findings on the tip. Gives `None` if the command has not been read there.
     pub(crate) fn of(known: &KnownFailures, command: &str) -> Option<Self> {
         let mut tally = Self::default();
         for fault in known.steady_faults(command)?.iter() {
@@ -82,6 +82,7 @@ pub(super) fn failure_to_mend(run: &CommandRun, known: &KnownFailures, jobs: &[V
 }
 
 impl Round {
+    /// Tells the batch how many findings the goal's command reports on the tip, if that is known.
     pub(super) fn tell_the_count(&self) {
         if let Some(tally) = self.tally() {
             self.batch.do_send(LanderUpdate::Findings(tally));
@@ -101,6 +102,7 @@ impl Round {
         !work.findings.is_empty() && self.tally().is_some_and(has_none)
     }
 
+    /// Reads the findings on the tip, and makes the next round's jobs of those that are not given up.
     pub(super) async fn list_findings(&mut self, request: ListRequest) -> Result<LandingResult> {
         let tip = self.tip().await?;
         self.read_the_tip(&tip, &Chain::on(tip.clone())).await?;
@@ -169,7 +171,7 @@ impl Suite {
         .await
     }
 
-    /// Blocks.
+    /// Reads the commit's text of each file that has one of these faults. Blocks.
     fn sources_of(&self, commit: &str, faults: &Faults) -> Result<HashMap<String, String>> {
         let wanted: BTreeSet<_> = faults.iter().map(|fault| Path::new(fault.file())).collect();
         let (mut names, mut blobs) = (Vec::new(), Vec::new());

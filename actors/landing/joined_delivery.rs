@@ -18,7 +18,7 @@ use crate::{
     tree::{TreeFolder, View, full_disk},
 };
 
-/// What is to become of one job's work.
+/// Whether one job's work is delivered, going by its commands on the joined files.
 pub(super) enum JoinedVerdict {
     Deliver(Option<Claim>),
     Refuse(Box<Failed>),
@@ -33,6 +33,7 @@ enum Content {
     Alone,
 }
 
+/// Runs jobs' commands in the lander's tree before their work is delivered.
 pub(super) struct JoinedChecks<'a> {
     pub target: &'a CheckoutTarget,
     pub batch: &'a Recipient<LanderUpdate>,
@@ -45,6 +46,8 @@ impl JoinedChecks<'_> {
         Ok(self.run(works, Content::Joined).await?.is_none())
     }
 
+    /// Decides whether one job's work is delivered. It is refused only if its commands fail when it is joined with the
+    /// checkout, and pass on the work alone.
     pub(super) async fn judge(&self, job: &JobId, work: &JobWork) -> Result<JoinedVerdict> {
         let works = [(job.clone(), work.clone())];
         let Some(failure) = self.run_until_sure(&works, Content::Joined).await? else {
@@ -63,6 +66,7 @@ impl JoinedChecks<'_> {
         Ok(failure)
     }
 
+    /// Runs the jobs' commands once, and returns the first failure. Gives `None` too if none of them needs to run.
     async fn run(&self, works: &[(JobId, JobWork)], content: Content) -> Result<Option<Failed>> {
         let (jobs, works): (Vec<_>, Vec<_>) = works.iter().cloned().unzip();
         let (target, its_works) = (self.target.until(self.stop), works.clone());
@@ -90,7 +94,8 @@ impl JoinedChecks<'_> {
     }
 }
 
-/// Fills the lander's tree. Returns it with the jobs whose commands have not run on those files, if there are any. Blocks.
+/// Fills the lander's tree. Returns it with the jobs whose commands have not run on those files, if there are any.
+/// Blocks.
 fn fill(
     target: &CheckoutTarget,
     works: Vec<JobWork>,

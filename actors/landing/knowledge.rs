@@ -15,6 +15,7 @@ use crate::{
     model::{CanaryRecord, Result},
 };
 
+/// What the lander's rounds have learnt, shared by all of them.
 pub(super) struct Knowledge {
     /// What the queue's checks fail on the tip.
     pub known_failures: RefCell<KnownFailures>,
@@ -36,8 +37,8 @@ impl Knowledge {
 }
 
 impl Round {
-    /// Makes sure that what the tip fails is known, and has this round's runs judged against that. The checks run only if
-    /// someone else has moved the branch, or if they are new. `waiting` has the jobs that wait for such a run.
+    /// Makes sure that what the tip fails is known, and has this round's runs judged against that. The checks run only
+    /// if someone else has moved the branch, or if they are new. `waiting` has the jobs that wait for such a run.
     pub(super) async fn read_the_tip(&mut self, tip: &str, waiting: &Chain) -> Result<()> {
         let (suite, knowledge) = (self.suite.clone(), self.knowledge.clone());
         let known = &knowledge.known_failures;
@@ -67,6 +68,7 @@ impl Round {
         git::call(move || suite.store_knowledge(&known)).await
     }
 
+    /// Tells the batch the tip's known failures, the flaky tests and the goal's count.
     pub(super) fn tell_what_is_known(&self) {
         let known = self.knowledge.known_failures.borrow();
         self.batch.do_send(LanderUpdate::KnownFailures(known.names()));

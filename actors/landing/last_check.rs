@@ -4,8 +4,8 @@ use super::{chain::Chain, messages::LandingResult, round::Round, suite::SuiteReq
 use crate::model::{Error, Result};
 
 impl Round {
-    /// Runs the checks on the tip, in a tree with no build output. A failure is the work's fault only if the commit that
-    /// the batch began with does not fail in the same way.
+    /// Runs the checks on the tip, in a tree with no build output. A failure is the work's fault only if the commit
+    /// that the batch began with does not fail in the same way.
     pub(super) async fn last_check(&mut self) -> Result<LandingResult> {
         let tip = self.tip().await?;
         if self.knowledge.passed_unbuilt.borrow().as_ref() == Some(&tip) {

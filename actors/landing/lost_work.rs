@@ -9,6 +9,7 @@ use crate::{
 
 const REMEDY: &str = "fetch it, or `import` what `export` makes where the batch ran";
 
+/// Fails if the queue's branch is gone or lacks a landed commit, or if a batch that has moved lacks a job's saved work.
 pub(crate) fn refuse_lost_work(
     setup: &BatchSetup,
     batch: &BatchRecord,

@@ -16,6 +16,7 @@ pub(super) enum Merge {
     Refused(String),
 }
 
+/// Makes the candidate's commit on top of `parent`, without moving any branch. Blocks.
 pub(super) fn merge(suite: &Suite, candidate: &Candidate, tip: &str, parent: &str) -> Result<Merge> {
     let repository = suite.repository();
     // A crash may have come between moving the branch and saying so.
@@ -57,6 +58,7 @@ pub(super) fn merge(suite: &Suite, candidate: &Candidate, tip: &str, parent: &st
     }
 }
 
+/// Makes one commit on `parent` that takes all of these commits back. `ending` closes its message.
 fn revert(repository: &Repository, commits: &[String], ending: &str, parent: &str) -> Result<Merge> {
     let mut tree = parent.to_owned();
     for commit in commits.iter().rev() {
@@ -82,6 +84,7 @@ fn revert(repository: &Repository, commits: &[String], ending: &str, parent: &st
     repository.commit(&tree, &[parent], &message).map(Merge::Clean)
 }
 
+/// Makes the commit that merges `queue.base` into `parent`, for `queue sync`.
 fn sync(suite: &Suite, tip: &str, parent: &str) -> Result<Merge> {
     let (repository, names) = (suite.repository(), suite.setup.base(&suite.config));
     let Some((name, base)) = repository.first_known(names)? else {

@@ -48,6 +48,7 @@ pub(crate) struct Candidate {
     pub(super) earlier_failure: Option<Box<EarlierFailure>>,
 }
 
+/// What a candidate asks the lander to do.
 #[derive(Clone)]
 pub(crate) enum Change {
     Work(Box<JobWork>),
@@ -58,6 +59,7 @@ pub(crate) enum Change {
         why: Option<String>,
         trailers: String,
     },
+    /// Merges `queue.base` into the branch.
     Sync,
     /// Changes nothing. It runs the checks on the tip, in a tree with no build output.
     LastCheck,
@@ -78,9 +80,10 @@ pub(crate) enum Change {
     },
 }
 
+/// A job's saved work, with all that the lander needs to check it and land it.
 #[derive(Clone)]
 pub(crate) struct JobWork {
-    /// For a try, this is its job's id.
+    /// The job's id. For a try, this is the id of the job that it belongs to.
     pub id: JobId,
     pub commit: String,
     pub branch: String,
@@ -88,19 +91,19 @@ pub(crate) struct JobWork {
     pub worktree: PathBuf,
     pub checkout: PathBuf,
     pub message: CommitMessage,
-    /// Its own commands, with their folder from the root, and the attempt that they ran in.
+    /// The job's own commands. They run in `folder`, which starts from the root, and have passed in `attempt`.
     pub commands: Vec<String>,
     pub folder: PathBuf,
     pub attempt: AttemptDir,
     pub settings: ReadOwnSettings,
     pub force_stop: CancellationToken,
-    /// In a plain batch, the tree in which the lander runs them.
+    /// In a plain batch, the tree in which the lander runs the job's commands.
     pub landers_place: TreePlace,
-    /// Its commands need a tree with no other job's work that is about to land.
+    /// Whether the job's commands need a tree with no other job's work that is about to land.
     pub is_checked_alone: bool,
-    /// Its commands may have passed only for something in its tree that does not land.
+    /// Whether the job's commands may have passed only because of something in its tree that does not land.
     pub has_changed_its_environment: bool,
-    /// The user has allowed or accepted its changes to tests.
+    /// Whether the user has allowed or accepted the job's changes to tests.
     pub may_remove_tests: bool,
     /// The digests of the goal's findings, of which the work must remove some.
     pub findings: Vec<u64>,
@@ -121,7 +124,8 @@ impl Candidate {
         }
     }
 
-    /// An operation needs the tip to stand still, and a score needs a quiet machine.
+    /// Says what may be checked with this candidate. An operation runs with no other round since it needs the tip to
+    /// stand still, and so does scored work since it needs a quiet machine.
     pub(super) fn grouping(&self) -> Grouping {
         match self.work() {
             Some(work) if work.score.is_none() && work.is_checked_alone => Grouping::Alone,
@@ -145,17 +149,19 @@ impl Candidate {
 #[rtype(result = "()")]
 pub(crate) struct Reconfigure(pub QueueConfig, pub CanaryRecord);
 
-/// Give a candidate back unlanded, or with none, all. One that the branch is about to take lands all the same.
+/// Asks the lander to give this job's candidate back unlanded, or all candidates if no job is named. A candidate that
+/// the branch is about to take lands all the same.
 #[derive(Message)]
 #[rtype(result = "()")]
 pub(crate) struct Withdraw(pub Option<JobId>);
 
-/// Each candidate gets exactly one `Ended`.
+/// What the lander tells its batch. Each candidate gets exactly one `Ended`.
 #[derive(Debug, Message)]
 #[rtype(result = "()")]
 pub(crate) enum LanderUpdate {
     /// The branch is about to take these commits. It moves only once this is stored.
     Intent(Vec<(CandidateId, String)>, oneshot::Sender<crate::model::Result<()>>),
+    /// This command is now running on the work of these jobs.
     Checking(Vec<JobId>, String),
     Canary(JobId, CanaryResult),
     /// The job's work is about to land, and its checks have not shown all that they should have.
@@ -178,6 +184,7 @@ pub(crate) enum LanderUpdate {
     DiskFull(String),
 }
 
+/// How a candidate has left the lander.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum LandingResult {
     Landed(String),

@@ -22,8 +22,9 @@ use crate::{
 };
 
 impl Round {
-    /// Lands the chain, unless the branch has moved or is about to. `run` is the run that has passed on the chain's end, if
-    /// there was anything to run. `claim` says why the chain's one job lands although its own command has failed.
+    /// Lands the chain, unless the branch has moved or is about to. `run` is the run that has passed on the chain's
+    /// end, if there was anything to run. `claim` says why the chain's one job lands although its own command has
+    /// failed.
     pub(super) async fn land_if_it_may(
         &mut self,
         chain: &Chain,
@@ -83,12 +84,14 @@ impl Round {
         Ok(RoundEnd::Found(Finding::Landed))
     }
 
+    /// Whether this round is beside the train while the train has rounds. Landing now would move their base away.
     fn would_overtake_the_train(&self) -> bool {
         !self.is_on_the_train && !self.shared.is_the_train_empty.get()
     }
 
-    /// A run behind another round was judged before that round landed. That round may have mended a known failure which
-    /// this chain brings back, or have removed the findings that a job of this chain was for.
+    /// Whether a run that has passed still passes against what is known of the tip now. A run behind another round was
+    /// judged before that round landed. That round may have mended a known failure which this chain brings back, or
+    /// have removed the findings that a job of this chain was for.
     fn holds_on_the_present_tip(&self, chain: &Chain, run: &SuiteRun) -> bool {
         let known = self.knowledge.known_failures.borrow().clone();
         if known.commit == self.known_on_its_tip.commit {
@@ -103,7 +106,7 @@ impl Round {
             .all(|check| self.suite.failure_in(check, &request).is_none())
     }
 
-    /// Says what a run that has passed has not shown.
+    /// Tells the batch of each reason to doubt a run that has passed, such as that it ran fewer tests than before.
     fn tell_doubts(&self, chain: &Chain, run: &SuiteRun, claim: Option<Claim>) {
         let mut works = chain.links.iter().map(|link| self.work_of(&link.candidate));
         let may_have_fewer_tests = works.any(|work| work.is_none_or(|work| work.may_remove_tests));
@@ -132,6 +135,7 @@ impl Round {
         }
     }
 
+    /// Runs a canary for each job of the chain that is due one, and tells the batch whether the checks read its work.
     async fn send_canaries(&self, chain: &Chain) -> Result<()> {
         if !self.suite.config.canary {
             return Ok(());
@@ -167,7 +171,8 @@ impl Round {
         Ok(())
     }
 
-    /// Returns false if someone else has moved the branch, so that the chain has to be made again.
+    /// Stores the intents, and moves the branch to the chain's end. Returns false if someone else has moved the branch,
+    /// so that the chain has to be made again.
     async fn move_the_branch(&mut self, chain: &Chain) -> Result<bool> {
         let suite = self.suite.clone();
         git::call(move || refuse_if_checked_out(suite.repository(), &suite.setup)).await?;

@@ -23,7 +23,7 @@ pub(crate) struct OwnSettings {
     pub is_particular: bool,
 }
 
-/// Reads them from the store when they are needed, which is seldom. It blocks.
+/// A function that reads a job's `OwnSettings` from the store, since they are seldom needed. It blocks.
 pub(crate) type ReadOwnSettings = Arc<dyn Fn() -> Result<OwnSettings> + Send + Sync>;
 
 /// A command that has failed in a way that was not known.
@@ -36,6 +36,7 @@ pub(super) struct Failed {
 }
 
 impl Failed {
+    /// Makes a failure in which every fault of the run counts as new.
     pub(super) fn wholly(run: CommandRun, owner: Option<JobId>) -> Self {
         Self {
             new_faults: run.reading.faults.clone(),
@@ -44,7 +45,7 @@ impl Failed {
         }
     }
 
-    /// For the job to read. Among known failures, it says which are new.
+    /// Gives the failed check as the job is to read it. If some of its failures were known, it says which are new.
     pub(super) fn check(&self) -> Check {
         let mut check = self.run.check.clone();
         if self.new_faults != self.run.reading.faults {
@@ -73,8 +74,8 @@ pub(super) enum OwnResult {
 }
 
 impl OwnChecks<'_> {
-    /// Stops at the first failure. A command runs once for all the jobs that have it, and not at all if it is among those
-    /// that have `passed` in that folder.
+    /// Runs the jobs' commands, and stops at the first failure. A command runs once for all the jobs that have it, and
+    /// not at all if it is among those that have `passed` in that folder.
     pub(super) async fn run(
         &self,
         works: &[JobWork],

@@ -41,6 +41,7 @@ pub(super) enum Footing {
     BesideTheTrain,
 }
 
+/// One round under way: its candidates, its tree, and what it shares with the other rounds.
 pub(super) struct Round {
     pub suite: Suite,
     pub batch: Recipient<LanderUpdate>,
@@ -93,7 +94,8 @@ impl Round {
         }
     }
 
-    /// `end_commit` tells the round behind this one what to build on.
+    /// Carries the round out, from building its chain to landing it. `end_commit` tells the round behind this one what
+    /// to build on.
     pub(super) async fn run(
         &mut self,
         footing: Footing,
@@ -171,7 +173,7 @@ impl Round {
         Ok(chain)
     }
 
-    /// Gives `None` if there is nothing to run.
+    /// Runs the checks once on the chain's end. Gives `None` if there is nothing to run.
     async fn check(&self, chain: &Chain) -> Result<Option<SuiteRun>> {
         let request = self.request_for(chain);
         if chain.links.is_empty() || self.suite.config.checks.is_empty() && request.own.is_empty() {
@@ -184,8 +186,9 @@ impl Round {
         run.map(Some).ok_or_else(Error::stopped)
     }
 
-    /// A chain of several candidates goes back to the planner to be halved. One candidate is blamed beside the train, so
-    /// that the further runs which that takes hold no other round up.
+    /// Deals with a chain whose checks have failed. A chain of several candidates goes back to the planner to be
+    /// halved. One candidate is blamed only beside the train, so that the further runs which that takes hold no other
+    /// round up.
     async fn on_failure(&mut self, chain: &Chain, failed: SuiteRun) -> Result<RoundEnd> {
         if chain.links.len() > 1 || self.is_on_the_train {
             let named = self.candidates_named_by(&failed, chain).await?;

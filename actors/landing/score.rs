@@ -22,7 +22,8 @@ pub(super) enum ScoreFault {
 }
 
 impl Round {
-    /// Gives `None` if the chain has no score, or has earned its place. A job with a score is alone in its chain.
+    /// Measures the score on the chain's base and on its end, and returns why the work may not land. Gives `None` if
+    /// the chain has no score, or if its score is good enough. A job with a score is alone in its chain.
     pub(super) async fn judge_the_score(&self, chain: &Chain) -> Result<Option<ScoreFault>> {
         let candidate = &chain.links[0].candidate;
         let (Some(job), Some(work)) = (candidate.job(), self.work_of(candidate)) else {
@@ -85,7 +86,7 @@ impl Round {
         Ok(Some(ScoreFault::TheWork(Check::new("score", false, detail))))
     }
 
-    /// The inner error is the failed check of a run that gave no score.
+    /// Runs the score's command once on the commit. The inner error is the failed check of a run that gave no score.
     async fn measure(&self, commit: &str, command: &str, folder: &Path) -> Result<Result<f64, Check>> {
         let ran = self.suite.run_alone(commit, command, folder, &self.stop).await?;
         if let Some(score) = score_in(&ran.output).filter(|_| ran.passed) {

@@ -29,8 +29,8 @@ fn refusal(message: String) -> Error {
     ErrorCode::Preflight.because(message)
 }
 
-/// The lock keeps other running batches off the branch. The name in its file does the same for an unfinished batch
-/// that is not running.
+/// Claims the queue's branch for this batch. The lock keeps other running batches off the branch. The name in its file
+/// does the same for an unfinished batch that is not running.
 pub(crate) fn claim(repository: &Repository, setup: &QueueSetup, state: &StateDir, batch: &BatchId) -> Result<Lock> {
     let branch = &setup.branch;
     if repository.version()?[..] < OLDEST_GIT[..] {
@@ -73,7 +73,8 @@ pub(crate) fn claim(repository: &Repository, setup: &QueueSetup, state: &StateDi
     }
 }
 
-/// Moving a branch under someone's checkout would make their files look like the undoing of every job.
+/// Fails if the queue's branch is checked out anywhere. Moving a branch under someone's checkout would make their files
+/// look like the undoing of every job.
 pub(super) fn refuse_if_checked_out(repository: &Repository, setup: &QueueSetup) -> Result<()> {
     match repository
         .checkouts()?
@@ -101,7 +102,7 @@ pub(crate) struct Baseline {
 pub(crate) async fn baseline(suite: &Suite, stop: &CancellationToken) -> Result<Baseline> {
     let (suite, looked) = (suite.until(stop), suite.until(stop));
     suite.sweep().await;
-    let (existing, commit, warnings) = git::call(move || look(&looked)).await?;
+    let (existing, commit, warnings) = git::call(move || find_the_start(&looked)).await?;
     let known = read_the_base(&suite, &commit, stop).await;
     git::call(move || {
         let known = known.and_then(|known| {
@@ -128,7 +129,7 @@ pub(crate) async fn baseline(suite: &Suite, stop: &CancellationToken) -> Result<
 pub(super) async fn read_the_start(suite: &Suite, stop: &CancellationToken) -> Result<(String, KnownFailures)> {
     suite.sweep().await;
     let looked = suite.until(stop);
-    let (_, commit, _) = git::call(move || look(&looked)).await?;
+    let (_, commit, _) = git::call(move || find_the_start(&looked)).await?;
     let known = read_the_base(suite, &commit, stop).await?;
     Ok((commit, known))
 }
@@ -141,7 +142,8 @@ impl Suite {
     }
 }
 
-/// A failure that cannot be read is an error, since no later failure could be told from it.
+/// Runs the checks on the commit that the queue starts from, and returns what they fail. A failure that cannot be read
+/// is an error, since no later failure could be told from it.
 async fn read_the_base(suite: &Suite, commit: &str, stop: &CancellationToken) -> Result<KnownFailures> {
     let (
         QueueConfig {
@@ -191,7 +193,8 @@ async fn read_the_base(suite: &Suite, commit: &str, stop: &CancellationToken) ->
     Ok(known)
 }
 
-fn look(suite: &Suite) -> Result<(bool, String, Vec<String>)> {
+/// Finds the commit that the queue starts from. Returns whether the branch exists, that commit, and warnings. Blocks.
+fn find_the_start(suite: &Suite) -> Result<(bool, String, Vec<String>)> {
     let (repository, Suite { setup, config, .. }) = (suite.repository(), suite);
     refuse_if_checked_out(repository, setup)?;
     let existing = repository.branch(&setup.branch)?;

@@ -27,13 +27,14 @@ use crate::{
     worker::{CheckInputs, Executor, PrepareOutcome, Runner, Workplace, prepare_once},
 };
 
+/// A queue's commands, with the tree that they run in and the means to start them.
 #[derive(Clone)]
 pub(crate) struct Suite {
     pub(super) setup: QueueSetup,
     pub(super) config: QueueConfig,
     pub(super) tree: TreeFolder,
     pub(super) host: Executor,
-    /// The one of the checks whose findings the queue is to remove.
+    /// The check whose findings the queue is to remove, if it has a goal.
     pub(super) goal_command: Option<String>,
     /// The file that keeps what the checks fail on the tip. It lies beside the first tree, and goes with it.
     pub(super) known_failures_file: PathBuf,
@@ -51,6 +52,7 @@ pub(super) struct SuiteRequest {
     /// The jobs whose own commands run after the queue's, and the commit that those are told the work began from.
     pub own: Vec<JobWork>,
     pub base: Option<String>,
+    /// Whether the queue's checks are left out, so that only the jobs' own commands run.
     pub skips_the_suite: bool,
     /// The files to put nonsense in, from the root.
     pub spoiled: Vec<PathBuf>,
@@ -86,6 +88,7 @@ impl SuiteRun {
         }
     }
 
+    /// Makes the run of a tree whose `prepare` or `setup` has failed.
     fn unprepared(run: CommandRun) -> Self {
         Self {
             failure: Some(Failed::wholly(run, None)),
@@ -107,8 +110,8 @@ impl SuiteRun {
     }
 }
 
-/// The folder of the tree for checks that has this number. The name depends on the branch and not the batch, so that the
-/// next owner of the branch finds what a killed one left.
+/// The folder of the tree for checks that has this number. The name depends on the branch and not the batch, so that
+/// the next owner of the branch finds what a killed one left.
 fn checks_worktree(setup: &QueueSetup, number: usize) -> PathBuf {
     let suffix = if number == 0 {
         String::new()
@@ -133,7 +136,7 @@ pub(crate) fn checks_worktrees(setup: &QueueSetup) -> Vec<PathBuf> {
 }
 
 impl Suite {
-    /// Blocks.
+    /// Makes the suite of a queue, in its first tree for checks. Blocks.
     pub(crate) fn new(
         settings: &Settings,
         batch: &BatchSetup,
@@ -157,8 +160,8 @@ impl Suite {
         })
     }
 
-    /// The same suite in the tree that has this number. Its commands and its git have marks of their own, so that tidying up
-    /// after one run ends nothing of another's.
+    /// Returns this suite in the tree that has this number. Its commands and its git have process tags of their own, so
+    /// that tidying up after one run ends nothing of another's.
     pub(super) fn in_tree(&self, number: usize) -> Self {
         let (mut suite, path) = (self.clone(), checks_worktree(&self.setup, number));
         suite.launcher.cwd = path.join(&self.setup.project);
@@ -193,7 +196,7 @@ impl Suite {
         &self.tree.work.repository
     }
 
-    /// The same, whose calls to git `stop` cuts short.
+    /// Returns a copy of this suite whose calls to git are cut short by `stop`.
     pub(super) fn until(&self, stop: &CancellationToken) -> Self {
         let mut suite = self.clone();
         suite.tree.work.repository = self.repository().clone().until(stop);
@@ -211,7 +214,7 @@ impl Suite {
         serde_json::from_slice(&text).unwrap_or_default()
     }
 
-    /// Blocks.
+    /// Writes what is known of the tip to its file, for the next owner. Blocks.
     pub(super) fn store_knowledge(&self, known: &KnownFailures) -> Result<()> {
         if self.config.checks.is_empty() {
             return Ok(());
@@ -219,7 +222,8 @@ impl Suite {
         files::replace_json(&self.known_failures_file, known)
     }
 
-    /// Gives `None` if it was stopped. A failure on a full disk is an error, since it says nothing about the commit.
+    /// Fills the tree with the commit, and runs the commands that the request asks for. Gives `None` if it was stopped.
+    /// A failure on a full disk is an error, since it says nothing about the commit.
     pub(super) async fn run(
         &self,
         commit: &str,
@@ -246,9 +250,9 @@ impl Suite {
                     has_build_output: !request.is_unbuilt,
                     ..Filling::keeping(keep)
                 };
-                let (suite, commit, its_trial) = (self.clone(), commit.to_owned(), request.clone());
+                let (suite, commit, its_request) = (self.clone(), commit.to_owned(), request.clone());
                 let (workplace, had_build_output, _filling) = git::call(move || {
-                    let (workplace, had_build_output) = suite.fill(&commit, &filling, &its_trial)?;
+                    let (workplace, had_build_output) = suite.fill(&commit, &filling, &its_request)?;
                     Ok((workplace, had_build_output, filling))
                 })
                 .await?;
@@ -307,7 +311,8 @@ impl Suite {
         ran.map(|ran| ran.check).ok_or_else(Error::stopped)
     }
 
-    /// Returns where the commands run, and whether the tree has build output. Blocks.
+    /// Fills the tree with the commit, and spoils the request's files. Returns where the commands run, and whether the
+    /// tree has build output. Blocks.
     fn fill(&self, commit: &str, filling: &Filling, request: &SuiteRequest) -> Result<(Workplace, bool)> {
         let filled = self.tree.fill_from_commit(commit, None, filling)?;
         for file in &request.spoiled {
@@ -328,7 +333,8 @@ impl Suite {
         Ok((workplace, filled.has_build_output))
     }
 
-    /// The checks build on one another and take minutes, so the first new failure ends the run.
+    /// Runs `setup`, and then the checks. They build on one another and take minutes, so the first new failure ends the
+    /// run.
     async fn run_commands(
         &self,
         workplace: &Workplace,
@@ -387,6 +393,7 @@ impl Suite {
         None
     }
 
+    /// Ends the processes that are left of this tree's commands and of its calls to git.
     pub(super) async fn sweep(&self) {
         let path = &self.tree.work.path;
         let commands = self.host.sweep.then(|| ProcessTag::of(path));

@@ -17,7 +17,7 @@ use crate::{
     tree::{TreePlace, remove_shared},
 };
 
-/// What a batch has besides its records. All of it blocks.
+/// What a batch has besides its records: its trees and its jobs' branches. All of its methods block.
 pub(crate) struct BatchFolders<'a> {
     /// The repository that has the jobs' branches.
     repository: Repository,
@@ -31,7 +31,7 @@ pub(crate) struct BatchFolders<'a> {
 }
 
 impl<'a> BatchFolders<'a> {
-    /// A batch that works in place has none.
+    /// Finds the folders of a batch. A batch that works in place has none.
     pub(crate) fn of(
         settings: &Settings,
         setup: &'a BatchSetup,
@@ -91,7 +91,8 @@ impl<'a> BatchFolders<'a> {
             .filter_map(|one| self.workspace(one))
     }
 
-    /// A folder whose work cannot be saved stays, unless `force` says otherwise.
+    /// Removes the jobs' folders once their work is saved. A folder whose work cannot be saved stays. With `force`, all
+    /// go unsaved.
     pub(crate) fn remove_folders(&self, force: bool) -> Result<()> {
         let mut kept = BTreeSet::new();
         for workspace in self.workspaces().filter(|_| !force) {

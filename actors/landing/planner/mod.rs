@@ -15,6 +15,7 @@ use std::{
     hash::Hash,
 };
 
+/// How much the planner may put in one round, and run at once.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct PlannerLimits {
     /// The most candidates that are checked together for the first time. With 1, each commit is checked by itself.
@@ -81,6 +82,7 @@ impl<Id: PartialEq> Finding<Id> {
     }
 }
 
+/// The planner's state: the candidates that wait, sorted by what is known of them, and the rounds that run.
 pub(super) struct Planner<Id> {
     limits: PlannerLimits,
     groupings: HashMap<Id, Grouping>,
@@ -88,8 +90,9 @@ pub(super) struct Planner<Id> {
     unchecked: VecDeque<Id>,
     /// Groups that hold a failure.
     suspects: VecDeque<Vec<Id>>,
+    /// The candidates that have passed beside the train, and wait to join it.
     cleared: VecDeque<Id>,
-    /// By tree.
+    /// The running rounds, by the number of their tree.
     running: BTreeMap<usize, Running<Id>>,
     /// The trees of the train's rounds, from its head.
     train: Vec<usize>,
@@ -97,6 +100,7 @@ pub(super) struct Planner<Id> {
     window: usize,
 }
 
+/// What the planner remembers of a running round.
 struct Running<Id> {
     is_exclusive: bool,
     is_cleared: bool,
@@ -161,7 +165,8 @@ impl<Id: Clone + Eq + Hash> Planner<Id> {
             .or_else(|| self.round_of_an_other_half())
     }
 
-    /// One run lands any amount of cleared work, so that work takes a tree from the search only once there is much of it.
+    /// Starts a round of cleared work, if enough of it waits. One run lands any amount of cleared work, so that work
+    /// takes a tree from the search only once there is much of it.
     fn round_of_cleared_work_that_is_due(&mut self) -> Option<PlannedRound<Id>> {
         let PlannerLimits { group_size, trees } = self.limits;
         if group_size > 1 && self.cleared.len() < group_size * trees {
@@ -185,8 +190,9 @@ impl<Id: Clone + Eq + Hash> Planner<Id> {
         Some(round)
     }
 
-    /// New work goes before suspects, since the search ends soonest if it begins everywhere at once. Suspects go first
-    /// once they could fill the trees, so that a steady stream of new work cannot hold them up for ever.
+    /// Starts a round of suspects, if there are enough groups of them to fill the trees. Until then new work goes
+    /// first, since the search ends soonest if it begins everywhere at once. The bound keeps a steady stream of new
+    /// work from holding suspects up for ever.
     fn round_of_suspects_that_are_due(&mut self) -> Option<PlannedRound<Id>> {
         if self.suspects.len() < self.limits.trees {
             return None;
@@ -208,6 +214,7 @@ impl<Id: Clone + Eq + Hash> Planner<Id> {
         Some(self.start(candidates, self.train.len() < self.window))
     }
 
+    /// Starts a round beside the train for the first half of the oldest suspect group.
     fn round_of_suspects(&mut self) -> Option<PlannedRound<Id>> {
         let mut first_half = self.suspects.pop_front()?;
         let other_half = first_half.split_off((first_half.len() / 2).max(1));
@@ -216,7 +223,8 @@ impl<Id: Clone + Eq + Hash> Planner<Id> {
         Some(round)
     }
 
-    /// A tree that would be idle checks the largest other half now, which saves a run later if that half is good.
+    /// Starts a round for the largest half that a running round has set aside. This uses a tree that would be idle, and
+    /// saves a run later if that half is good.
     fn round_of_an_other_half(&mut self) -> Option<PlannedRound<Id>> {
         let largest = self.running.values_mut().max_by_key(|round| round.other_half.len())?;
         let candidates = std::mem::take(&mut largest.other_half);
@@ -292,7 +300,8 @@ impl<Id: Clone + Eq + Hash> Planner<Id> {
         built_in_vain
     }
 
-    /// A failure that is still being searched for shows that more are likely, so the window stays as it is meanwhile.
+    /// Lets the train grow by one round, unless a failure is still being searched for, which shows that more are
+    /// likely.
     fn widen_the_window(&mut self) {
         let is_searching = !self.suspects.is_empty() || self.running.values().any(|it| !it.other_half.is_empty());
         if !is_searching {
@@ -300,7 +309,8 @@ impl<Id: Clone + Eq + Hash> Planner<Id> {
         }
     }
 
-    /// If the failure points at some of the candidates, only those are searched, and the rest start again.
+    /// Makes suspects of candidates that have failed together. If the failure points at some of them, only those are
+    /// searched, and the rest start again as unchecked.
     fn suspect(&mut self, candidates: Vec<Id>, named: &[Id]) {
         let (named, rest): (Vec<_>, Vec<_>) = candidates.into_iter().partition(|it| named.contains(it));
         if named.is_empty() {
