@@ -33,7 +33,7 @@ use crate::{
     worker::{Order, SharedServices, StartAttempt},
 };
 
-/// Told once all that an input changed is committed.
+/// A channel that is told once all that an input changed is committed.
 pub(super) type Receipt = oneshot::Sender<Result<()>>;
 
 /// What the supervisor hands a batch.
@@ -41,16 +41,17 @@ pub(crate) struct Wiring {
     pub proposer: Option<Arc<dyn Proposer>>,
     pub shared_services: SharedServices,
     pub service: Option<super::UnderService>,
-    /// The batch does not know where its attempts run.
+    /// Where the batch sends its attempts to be run. It does not know where that is.
     pub starter: Recipient<StartAttempt>,
-    /// Told once the batch's first step is committed.
+    /// The channel that is told once the batch's first step is committed.
     pub opened: Option<Receipt>,
     /// Whether the last owner was another process.
     pub after_a_crash: bool,
-    /// Told how it ended, unless it crashed.
+    /// The channel that is told how the batch's actor ended, unless it crashed.
     pub closed: oneshot::Sender<Result<Closed>>,
 }
 
+/// The actor that owns one batch. It does the IO and keeps the timers, and leaves every decision to its core.
 pub(crate) struct Batch {
     pub(super) core: Core,
     pub(super) dispatcher: Dispatcher,
@@ -58,9 +59,9 @@ pub(crate) struct Batch {
     pub(super) attempts: Attempts,
     pub(super) companions: Companions,
     uncommitted: Uncommitted,
-    /// One commit is on its way at a time. Whatever happens meanwhile goes into the next.
+    /// Whether a commit is on its way. There is one at a time, and whatever happens meanwhile goes into the next.
     is_committing: bool,
-    /// A commit did not reach the batch's files, so they are written afresh at the end.
+    /// Whether a commit has failed to reach the batch's files, so that they are written afresh at the end.
     files_are_behind: bool,
     notifier: Option<Notifier>,
     pub(super) telemetry: Option<Telemetry>,
@@ -70,14 +71,14 @@ pub(crate) struct Batch {
     closed: Option<oneshot::Sender<Result<Closed>>>,
 }
 
-/// The lines to the batch's attempts.
+/// The batch's channels to its attempts, and the permits to start them.
 pub(super) struct Attempts {
     pub starter: Recipient<StartAttempt>,
-    /// Where they go in its place, if they run on other machines.
+    /// The other machines that attempts run on, if any. Attempts then go there and not to `starter`.
     pub hosts: Option<Hosts>,
-    /// Each lane has at most one request for a start with the throttle.
+    /// The requests for a start that are with the throttle. Each lane has at most one.
     pub asking: HashMap<LaneKey, Permit>,
-    /// For the starts that are not yet committed.
+    /// The permits of the starts that are not yet committed, by job.
     pub permits: HashMap<usize, Permit>,
     pub workers: HashMap<usize, mpsc::UnboundedSender<Order>>,
     pub probe: Option<mpsc::UnboundedSender<Order>>,
@@ -89,7 +90,7 @@ pub(super) struct Companions {
     pub lander: Option<Companion<Lander>>,
     pub manager: Option<Companion<Manager>>,
     pub watcher: Option<Companion<Watcher>>,
-    /// The review that is under way was stopped, perhaps before the manager had it.
+    /// Whether the review that is under way was stopped, perhaps before the manager had it.
     pub is_review_stopped: bool,
     /// The wakes that have become events.
     pub told_wakes: HashSet<String>,
@@ -175,10 +176,12 @@ impl Batch {
         batch
     }
 
+    /// Gives the core an input, commits what it changed, and then carries out its effects.
     pub(super) fn tell(&mut self, input: Input, ctx: &mut Context<Self>) {
         self.ask(input, None, ctx);
     }
 
+    /// Gives the core an input as `tell` does. The receipt hears of the commit, or of the core's refusal.
     pub(super) fn ask(&mut self, input: Input, receipt: Option<Receipt>, ctx: &mut Context<Self>) {
         let Effects { actions, refusal } = self.decide(input);
         match refusal {
@@ -188,6 +191,7 @@ impl Batch {
         self.follow_up(actions, ctx);
     }
 
+    /// Gives the core an input, and keeps the daily budget around it. The caller passes the effects to `follow_up`.
     pub(super) fn decide(&mut self, input: Input) -> Effects {
         let now = self.shared_services.clock.both();
         let Some(budget) = &self.dispatcher.daily_budget else {
@@ -213,6 +217,7 @@ impl Batch {
         Effects { actions, ..effects }
     }
 
+    /// Queues effects for after the next commit, brings the watcher, the permits and the alarm up to date, and commits.
     pub(super) fn follow_up(&mut self, effects: Vec<Effect>, ctx: &mut Context<Self>) {
         self.uncommitted.effects.extend(effects);
         self.watch_if_needed(ctx);
@@ -227,7 +232,8 @@ impl Batch {
         self.commit(ctx);
     }
 
-    /// The batch hears nothing else while they are read, so `then` gets all that were stored before its input.
+    /// Reads the stored controls, and passes them to `then`. The batch hears nothing else meanwhile, so `then` gets all
+    /// that were stored before its input.
     pub(super) fn with_controls(
         &self,
         ctx: &mut Context<Self>,
@@ -243,6 +249,7 @@ impl Batch {
         }));
     }
 
+    /// Commits the core's changes, unless a commit is on its way, and then carries out what has waited for them.
     fn commit(&mut self, ctx: &mut Context<Self>) {
         if self.is_committing || self.closed.is_none() {
             return;
@@ -296,7 +303,8 @@ impl Batch {
         }));
     }
 
-    /// The store is the truth, so the batch goes on without its files.
+    /// Logs the committed events. If the batch's files could not be written, it goes on without them, since the store
+    /// has the truth.
     fn announce(&mut self, events: Vec<Event>, projected: Result<()>) {
         if let Err(error) = projected {
             tracing::warn!("the batch's files fall behind until it halts: {error}");
@@ -307,6 +315,7 @@ impl Batch {
         }
     }
 
+    /// Answers the receipts and carries out the effects that have waited for a commit.
     fn committed(&mut self, Uncommitted { effects, receipts }: Uncommitted, ctx: &mut Context<Self>) {
         for receipt in receipts {
             drop(receipt.send(Ok(())));
@@ -370,6 +379,7 @@ impl Batch {
         );
     }
 
+    /// Does the last work of an owner that lets go: it stops the watcher, tidies, delivers notifications, and closes.
     fn wrap_up(&mut self, ctx: &mut Context<Self>) {
         let (dispatcher, notifier) = (self.dispatcher.clone(), self.notifier.take());
         let ending = wrap_up::Ending {
@@ -406,7 +416,7 @@ impl Batch {
         );
     }
 
-    /// The store cannot be used, so nothing more may happen. The workers stop first, and then a person is told.
+    /// Ends the batch because the store cannot be used. The workers stop first, and then a person is told.
     pub(super) fn fail(&mut self, error: Error, ctx: &mut Context<Self>) {
         let Some(closed) = self.closed.take() else { return };
         self.uncommitted
@@ -427,7 +437,8 @@ impl Batch {
         ctx.wait(telling.into_actor(self).map(|(), _, ctx| ctx.stop()));
     }
 
-    /// Stopping drops the workers' order channels, which stops them too.
+    /// Tells the supervisor how the actor has ended, and stops it. That drops the workers' order channels, which stops
+    /// them too.
     fn close(&mut self, result: Result<Closed>, ctx: &mut Context<Self>) {
         if let Some(closed) = self.closed.take() {
             let _ = closed.send(result);

@@ -41,17 +41,19 @@ pub(crate) struct Ownership {
     pub id: BatchId,
     pub(super) worker_variables: Arc<WorkerVariables>,
     pub(super) survey: Arc<MachineSurvey>,
-    /// A queue's branch. A batch that has ended, and is only being looked at, does not need it.
+    /// The lock on a queue's branch. A batch that has ended, and is only being looked at, does not need it.
     pub(super) branch: Option<Lock>,
     _lock: Lock,
 }
 
+/// What has come of submitting or resuming a batch.
 pub(crate) enum Admitted {
     Owned(Ownership),
-    /// Its idempotency key was seen before.
+    /// The plan's idempotency key belongs to this batch already, so nothing new was stored.
     Known(BatchId),
 }
 
+/// What is needed to take a batch on, whether it is new or resumed.
 #[derive(Clone)]
 pub(crate) struct Admission {
     pub settings: Settings,
@@ -62,6 +64,7 @@ pub(crate) struct Admission {
 }
 
 impl Admission {
+    /// Expands a plan, checks that it can run, and stores it as a new batch that the caller owns.
     pub(crate) async fn submit(mut self, plan: Plan) -> Result<Admitted> {
         self.may_admit()?;
         let (this, asked) = (self.clone(), plan.clone());
@@ -137,6 +140,7 @@ impl Admission {
         .await
     }
 
+    /// Becomes the owner of a stored batch, applies the overrides, and checks that it can go on.
     pub(crate) async fn resume(self, id: BatchId, overrides: Overrides) -> Result<Admitted> {
         self.may_admit()?;
         let mut this = self.clone();
@@ -245,7 +249,7 @@ impl Admission {
         .await
     }
 
-    /// A goal's jobs are yet to be made, and need the models that any one of them would.
+    /// Adds the models of a goal's jobs to `wanted`. Those jobs are yet to be made, so a sample stands for them.
     fn want_for_the_goal(&self, wanted: &mut Wanted, setup: &BatchSetup, variables: &WorkerVariables) -> Result<()> {
         let Some(maker) = crate::plan::FindingJobs::of(setup, &self.settings.project) else {
             return Ok(());
@@ -254,6 +258,7 @@ impl Admission {
         self.want(wanted, &sample, setup, variables)
     }
 
+    /// The batch that has the plan's idempotency key already, if any. It is an error if that batch has another plan.
     fn known(&self, plan: &Plan) -> Result<Option<BatchId>> {
         match plan
             .key()
@@ -268,6 +273,7 @@ impl Admission {
         }
     }
 
+    /// Takes the batch's owner lock, or fails if another supervisor has it.
     fn own(&self, id: &BatchId) -> Result<Lock> {
         let folder = self.store.dir().batch(id);
         fs::create_dir_all(&folder.0).cannot("create", &folder.0)?;
@@ -279,6 +285,7 @@ impl Admission {
         Lock::take(&folder.owner_lock())?.ok_or_else(owned)
     }
 
+    /// Fails inside a worker, in the home folder, or once the supervisor is stopping.
     pub(super) fn may_admit(&self) -> Result<()> {
         self.settings.refuse_inside_a_worker()?;
         self.settings.refuse_the_home_folder(&self.settings.project)?;
@@ -289,7 +296,7 @@ impl Admission {
         }
     }
 
-    /// For a queue, its branch and the means to check it.
+    /// Claims a queue's branch, and returns its lock with the suite that checks it. Any other batch gives `None`.
     pub(super) fn claim(
         &self,
         id: &BatchId,
@@ -332,6 +339,7 @@ impl Admission {
             setup.queue.is_some() && !setup.runs_on_hosts() && setup.settings.recovery.on_crash == OnCrash::Quarantine;
     }
 
+    /// Stores a new batch with its jobs, and becomes its owner. If that fails, its folders are removed again.
     fn create(
         &self,
         id: BatchId,
@@ -443,6 +451,7 @@ fn default_budget_note(setup: &BatchSetup) -> String {
     }
 }
 
+/// Makes the suite of a queue's checks. A batch that is no queue has none.
 pub(super) fn suite(
     settings: &Settings,
     survey: &Arc<MachineSurvey>,

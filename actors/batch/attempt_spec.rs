@@ -80,6 +80,7 @@ impl Dispatcher {
         Ok((spec, host))
     }
 
+    /// Gathers what the job's earlier attempts have spent and left.
     fn history(&self, record: &JobRecord, whole_job: &WholeJob) -> Result<JobHistory> {
         let mut earlier = Vec::new();
         if record.attempts > 1 {
@@ -160,6 +161,7 @@ impl Dispatcher {
     }
 }
 
+/// Gathers what the attempt's verdict needs to know beyond the job's contract.
 fn judging(job: &JobSpec, record: &JobRecord, flaky: Vec<String>) -> Judging {
     const LONGEST_PATH: usize = 1024;
     // The manager may not hand a repair the test that failed.
@@ -191,7 +193,8 @@ fn judging(job: &JobSpec, record: &JobRecord, flaky: Vec<String>) -> Judging {
     }
 }
 
-/// A try's work is one pi session, and each review of it another.
+/// The numbers of the earlier attempts in the newest attempt's pi session, newest first. A try's work is one session,
+/// and each review of it another.
 fn lineage(attempts: &[Attempt], record: &JobRecord) -> Vec<u32> {
     let (latest, is_a_review) = (record.latest(), |attempt: &&Attempt| attempt.role == Role::Review);
     let earlier = attempts

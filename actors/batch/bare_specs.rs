@@ -10,7 +10,7 @@ use crate::{
     worker::{Assignment, AttemptSpec, Executor},
 };
 
-/// A probe that gets nothing for this long has found the provider down.
+/// How long a probe waits. One that gets nothing for this long has found the provider down.
 const PROBE_PATIENCE: Duration = Duration::from_secs(20);
 
 impl Dispatcher {
@@ -34,6 +34,7 @@ impl Dispatcher {
         Ok((spec, host))
     }
 
+    /// Makes what the manager needs to call its model, or says why it cannot.
     pub(super) fn chat(&self) -> Result<Chat, String> {
         let config = self.setup.settings.for_manager();
         let model = self

@@ -29,6 +29,7 @@ impl Batch {
         self.companions.lander = Some(Companion::start(lander, ctx));
     }
 
+    /// Passes an amended setup on to the dispatcher and the lander.
     pub(super) fn take_amendment(&mut self) {
         self.dispatcher.setup = self.core.setup();
         if let Some(lander) = &self.companions.lander {
@@ -54,6 +55,7 @@ impl Batch {
         self.companions.manager = Some(Companion::start(Manager::new(wiring), ctx));
     }
 
+    /// Gives the job's saved work to the lander.
     pub(super) fn land(&self, job: usize) {
         let (record, batch, setup) = (self.core.job(job), &self.dispatcher.batch, &self.dispatcher.setup);
         let candidate = || {
@@ -105,6 +107,7 @@ impl Batch {
         self.send_to_the_lander(candidate());
     }
 
+    /// Gives the first of the batch's operations to the lander.
     pub(super) fn operate(&self) {
         let candidate = || {
             let Operation { kind, intents, why } = self.core.batch().operations.first()?.clone();
@@ -140,6 +143,7 @@ impl Batch {
         }
     }
 
+    /// Gathers what is stored of these failed jobs, and sends it to the manager as one review.
     pub(super) fn send_review(&mut self, jobs: &[usize], ctx: &mut Context<Self>) {
         let (store, setup, batch) = (self.dispatcher.store.clone(), &self.dispatcher.setup, self.core.batch());
         let (budgets, spent) = (setup.settings.recovery, batch.status.recovery);
@@ -244,7 +248,7 @@ impl Handler<ManagerUpdate> for Batch {
     fn handle(&mut self, update: ManagerUpdate, ctx: &mut Context<Self>) {
         match update {
             ManagerUpdate::Spent(usage) => self.tell(Input::SpentOnTheBatch(usage), ctx),
-            // A pause that was stored a moment ago must count against them.
+            // The controls are read first, since a pause that was stored a moment ago must count against the rulings.
             ManagerUpdate::Rulings(rulings) => self.with_controls(ctx, |batch, controls, ctx| {
                 batch.tell(Input::Controls(controls), ctx);
                 batch.tell(Input::Rulings(rulings), ctx);

@@ -15,7 +15,7 @@ use crate::{
 const MINUTES_IN_A_DAY: i64 = 24 * 60;
 /// Batches that wait go on once this share of the budget is free, so that they do not start again for each cent.
 const SHARE_TO_GO_ON: f64 = 0.05;
-/// Sums of prices are not exact.
+/// The margin for comparing sums of prices, which are not exact.
 const ROUNDING: f64 = 1e-9;
 
 /// What a batch has from the `serve` that runs it.
@@ -26,7 +26,7 @@ pub(crate) struct UnderService {
     pub retried_pause: Option<PauseReason>,
 }
 
-/// The ledger and its store. It is cheap to clone.
+/// The daily budget's ledger, and the store that keeps it. It is cheap to clone.
 #[derive(Clone)]
 pub(crate) struct DailyBudget {
     store: Store,
@@ -43,7 +43,8 @@ struct DayLedger {
 }
 
 impl DayLedger {
-    /// A cost that seems to lie in the future counts too, since the clock may have been set back.
+    /// The cost of the last 24 hours. A cost that seems to lie in the future counts too, since the clock may have been
+    /// set back.
     fn spent(&self, now: Timestamp) -> f64 {
         let costs = self.costs.range(first_minute(now)..);
         costs.fold(0.0, |sum, (_, cost)| sum + cost)

@@ -14,6 +14,7 @@ use crate::{
     worker::{CheckInputsCache, Executor, IdlePis},
 };
 
+/// What a batch needs to make the specs of its attempts. It is cloned to the threads that read the store.
 #[derive(Clone)]
 pub(super) struct Dispatcher {
     pub batch: BatchId,
@@ -43,14 +44,17 @@ impl Dispatcher {
         })
     }
 
+    /// The full path of the job's held-out files, if it has any.
     pub(super) fn held_out(&self, job: &JobSpec) -> Option<String> {
         let written = job.acceptance.held_out.as_ref()?;
         Some(self.settings.path(written.trim()).to_string_lossy().into_owned())
     }
 
+    /// The job's settings, and the executor that starts its pi and its commands.
     pub(super) fn host_for(&self, job: &JobSpec) -> Result<(Config, Executor)> {
         let mut config = for_job(&self.setup.settings, job, &self.setup.flags)?;
-        // The plan's own are hidden from every job already. This one may have been added or amended since.
+        // The plan's held-out files are hidden from every job already, but this job may have been added or amended
+        // since.
         config.sandbox.hide.extend(self.held_out(job));
         let host = Executor::new(
             &self.settings,

@@ -18,22 +18,23 @@ use crate::{
     worker::{Input, Inputs, write_inputs},
 };
 
-/// With more prerequisites than this, jobs that have the same ones share one file. Otherwise two stages joined by a
-/// pattern would cost their product.
+/// The most prerequisites for which a job gets a file of its own. With more, jobs that have the same ones share one
+/// file, or two stages joined by a pattern would cost their product.
 const MOST_LISTED: usize = 8;
 
-/// A generation of the schedule, the groups that a job waits for, its prerequisites in earlier batches, where it
-/// sees the state folder, and whether it is a found row.
+/// What jobs must have in common to share a file: the schedule's generation, the groups that they wait for, their
+/// prerequisites in earlier batches, where they see the state folder, and whether they are found rows.
 type SameInputs = (u64, Vec<usize>, Vec<(BatchId, JobId)>, PathBuf, bool);
 
-/// The first job that needs it writes it, and the others wait for that.
+/// The path of a shared file, once it is written. The first job that needs it writes it, and the others wait for that.
 type SharedFile = Arc<Mutex<Option<PathBuf>>>;
 
-/// Cheap to clone. It blocks.
+/// The files of inputs that a batch's jobs share. It is cheap to clone, and its method blocks.
 #[derive(Clone, Default)]
 pub(super) struct InputFiles(Arc<Mutex<HashMap<SameInputs, SharedFile>>>);
 
 impl InputFiles {
+    /// Gives an attempt its inputs: as a list if they are few, or else as a shared file.
     pub(super) fn gather(
         &self,
         (store, batch): (&Store, &BatchId),
@@ -82,7 +83,8 @@ impl InputFiles {
     }
 }
 
-/// Another host has none of this machine's folders.
+/// Lists the inputs of an attempt on another host. They name no attempt's folder, since that host has none of this
+/// machine's.
 pub(super) fn for_a_host(
     store: &Store,
     batch: &BatchId,
@@ -101,6 +103,7 @@ pub(super) fn for_a_host(
         .map(Inputs::Listed)
 }
 
+/// Reads the job's prerequisites from the store one by one, those of earlier batches first.
 fn read<'a>(
     store: &'a Store,
     batch: &'a BatchId,
@@ -118,7 +121,8 @@ fn read<'a>(
         .map(move |input| Ok(without_sibling_rows(input?, job)))
 }
 
-/// A found row has its own values in its prompt, and has no need of every other row.
+/// Takes the `rows` out of the finder's data for a job that it found. Such a job has its own values in its prompt, and
+/// has no need of every other row.
 fn without_sibling_rows(mut input: Input, job: &JobSpec) -> Input {
     if job.found_by.as_ref() == Some(&input.id)
         && let Some(Ok(mut data)) = input.data.as_ref().map(|data| data.parse::<serde_json::Map<_, _>>())

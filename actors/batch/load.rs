@@ -32,15 +32,18 @@ use crate::{
     worker::{CheckInputsCache, IdlePis},
 };
 
+/// A batch that has been read from the store, ready for its actor.
 pub(crate) struct Loaded {
     pub(super) core: Core,
     pub(super) dispatcher: Dispatcher,
-    /// Where its work lands. A batch that works in place has none, nor has a queue that is only being looked at.
+    /// Where the batch's work lands. A batch that works in place has none, nor has a queue that is only being looked
+    /// at.
     pub(super) target: Option<Target>,
     pub(super) hosts: Option<Hosts>,
 }
 
 impl Ownership {
+    /// Ends what the last owner left running, and builds the batch's core and dispatcher from the store.
     pub(crate) fn load(
         &self,
         store: Store,
@@ -180,12 +183,12 @@ fn convert_linked_worktrees(
     git::convert_linked_worktrees(&queue.root, &folders, branch, &git)
 }
 
-/// The marks of whatever the batch's last owner may have left running.
+/// The process tags of whatever the batch's last owner may have left running.
 pub(crate) fn leftover_tags(store: &Store, id: &BatchId) -> Result<Vec<ProcessTag>> {
     owners_of_leftovers(store, id).map(|owners| tags_of(&owners))
 }
 
-/// Our own git is always swept.
+/// The process tags to sweep for these folders. Our own git is always swept, and commands only where the flag says so.
 fn tags_of(owners: &[(PathBuf, bool)]) -> Vec<ProcessTag> {
     let commands = owners
         .iter()
@@ -196,7 +199,7 @@ fn tags_of(owners: &[(PathBuf, bool)]) -> Vec<ProcessTag> {
         .collect()
 }
 
-/// The folders that such processes are marked with, each with whether its commands are to be swept.
+/// The folders that leftover processes are tagged with, each with whether its commands are to be swept.
 fn owners_of_leftovers(store: &Store, id: &BatchId) -> Result<Vec<(PathBuf, bool)>> {
     let (setup, folder) = (store.setup(id)?, store.dir().batch(id));
     let mut owners = vec![(folder.0.clone(), false)];

@@ -18,10 +18,10 @@ pub(crate) struct Ask {
 #[rtype(result = "()")]
 pub(crate) struct Interrupt;
 
-/// How a batch's actor ends, if it neither fails nor crashes.
+/// The owner has let go of the batch, which has ended or cannot go on for now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Closed {
     LetGo,
-    /// The manager has asked for it to be rebuilt from the store.
+    /// The manager has asked for the batch to be rebuilt from the store.
     ForRestart,
 }

@@ -20,7 +20,7 @@ use crate::{
 };
 
 impl Admission {
-    /// With those of the rows that it is to find.
+    /// Adds the models that a job needs to `wanted`, with those of the rows that it is to find.
     pub(super) fn want(
         &self,
         wanted: &mut Wanted,
@@ -72,7 +72,7 @@ impl Admission {
             config.worker.model = Some(model.to_owned()).filter(|model| !model.is_empty());
             wanted.entry(model.to_owned()).or_insert((config, variables.clone()));
         }
-        // The batch's own settings make the fairest trial. A limit on cost anywhere needs a price.
+        // The batch's own settings make the fairest preflight. A limit on cost anywhere needs a price.
         if plain || !wanted.contains_key(&key) || config.limits.cost.is_some() && wanted[&key].0.limits.cost.is_none() {
             wanted.insert(key, (config, variables));
         }
@@ -91,10 +91,10 @@ impl Admission {
         let checking = self.stop.run_until_cancelled(remote::check(&self.settings, setup));
         let mut warnings = checking.await.ok_or_else(Error::stopped)??;
         let known = &setup.models;
-        let trials = wanted.into_iter().map(|(key, (config, variables))| async move {
+        let preflights = wanted.into_iter().map(|(key, (config, variables))| async move {
             // A model that is pinned already stays, whatever pi's default has become.
             let asked = known.get(&key).map(ToString::to_string).or(config.worker.model.clone());
-            let found = self.trial(&config, survey, variables, asked).await;
+            let found = self.run_preflight(&config, survey, variables, asked).await;
             let none = Contract::default();
             let named_by = further_models(&config, &none, &config)
                 .into_iter()
@@ -113,18 +113,24 @@ impl Admission {
         });
         let config = &setup.settings;
         let needs_a_model = setup.managed && self.proposer.is_none();
-        let has_own_trial =
+        let has_own_preflight =
             needs_a_model && (config.manager.model.is_some() || !config.worker_extensions.include.is_empty());
         let bare = config.for_manager();
         let manager = async {
             let variables = worker_variables.values(None, &bare.worker.env, &self.settings);
-            if has_own_trial {
-                Some(async { self.trial(&bare, survey, variables?, bare.worker.model.clone()).await }.await)
+            if has_own_preflight {
+                Some(
+                    async {
+                        self.run_preflight(&bare, survey, variables?, bare.worker.model.clone())
+                            .await
+                    }
+                    .await,
+                )
             } else {
                 None
             }
         };
-        let (pinned, manager) = join(try_join_all(trials), manager).await;
+        let (pinned, manager) = join(try_join_all(preflights), manager).await;
         for (key, model, found) in pinned? {
             setup.models.insert(key, model);
             warnings.extend(found.into_iter().flatten());
@@ -145,7 +151,8 @@ impl Admission {
         Ok(warnings)
     }
 
-    async fn trial(
+    /// Runs the preflight for one model, unless a recent one can stand for it, and returns the model that pi would use.
+    async fn run_preflight(
         &self,
         config: &Config,
         survey: &Arc<MachineSurvey>,
@@ -154,16 +161,17 @@ impl Admission {
     ) -> Result<PinnedModel> {
         let host = Executor::new(&self.settings, survey, config, variables)?;
         Prompts::read(host.prompts_dir.as_deref())?;
-        let mark = self.store.dir().0.join(format!("preflight-{:016x}", fastrand::u64(..)));
+        let owner = self.store.dir().0.join(format!("preflight-{:016x}", fastrand::u64(..)));
         let invocation = Invocation {
             model,
             ..host.invocation()
         };
         let (project, limits, force_stop) = (self.settings.project.clone(), config.limits, self.force_stop.clone());
-        // The confined one has variables that lead to this trial's own folders.
-        let plain = host.launcher(&project, &mark, &limits, &force_stop);
+        // The cache's key uses an unconfined launcher, since the confined one has variables that lead to this
+        // preflight's own folders.
+        let plain = host.launcher(&project, &owner, &limits, &force_stop);
         let (launcher, confinement) =
-            blocking(move || host.trial_launcher(&project, &mark, &limits, &force_stop)).await?;
+            blocking(move || host.trial_launcher(&project, &owner, &limits, &force_stop)).await?;
         let recent = || RecentPreflight::of(&self.store.dir().0, &plain, &invocation);
         if let Some(model) = recent().and_then(|recent| recent.recall()) {
             blocking(move || confinement.tidy()).await;
@@ -174,7 +182,7 @@ impl Admission {
             .run_until_cancelled(preflight(&launcher, &invocation, config.limits.startup))
             .await
             .unwrap_or_else(|| Err(Error::stopped()));
-        // Looked at again, since a first pi creates some of its files.
+        // The cache's key is made again, since a first pi creates some of its files.
         recent()
             .zip(found.as_ref().ok())
             .into_iter()

@@ -26,7 +26,7 @@ use crate::{
 pub(crate) struct Moves(Vec<(PathBuf, PathBuf)>);
 
 impl Moves {
-    /// From where the records say that the batch is, to the project of these settings.
+    /// Finds the moves from where the records say that the batch is, to the project of these settings.
     pub(crate) fn to(settings: &Settings, batch: &BatchRecord, setup: &BatchSetup) -> Self {
         let (state, old_state) = (
             settings.state_dir().0,
@@ -107,6 +107,7 @@ fn old_project(setup: &BatchSetup) -> Option<PathBuf> {
     of_the_queue.or(setup.project.clone())
 }
 
+/// The path without its last components, if those are `end`.
 fn without_end(path: &Path, end: &Path) -> Option<PathBuf> {
     path.ancestors()
         .nth(end.components().count())
@@ -114,7 +115,8 @@ fn without_end(path: &Path, end: &Path) -> Option<PathBuf> {
         .map(Path::to_owned)
 }
 
-/// Never the folder in which the original has the same batch's jobs.
+/// Chooses the folder for the jobs' trees of a batch that has moved. It is never `original`, where the original project
+/// has the same batch's jobs.
 pub(crate) fn folder_for_its_jobs(settings: &Settings, original: &Path) -> PathBuf {
     let mut config = settings.config.clone();
     config
@@ -130,7 +132,7 @@ pub(crate) fn has_moved(store: &Store, settings: &Settings, id: &BatchId) -> Res
     Ok(batch_dir != store.dir().batch(id).0 || old.is_some_and(|old| !old.exists() && old != settings.project))
 }
 
-/// The caller owns the batch.
+/// Rewrites the batch's paths and takes its unsaved work along, if its project has moved. The caller owns the batch.
 pub(crate) fn follow_the_project(store: &Store, settings: &Settings, id: &BatchId) -> Result<()> {
     let (setup, root) = (store.setup(id)?, root_of(&settings.project));
     let elsewhere = setup
@@ -139,7 +141,7 @@ pub(crate) fn follow_the_project(store: &Store, settings: &Settings, id: &BatchI
         .zip(root)
         .filter(|(queue, root)| queue.root != *root);
     if !has_moved(store, settings, id)? {
-        // A copy that shares the original's state folder.
+        // A copy that shares the original's state folder is refused.
         return match elsewhere {
             Some((queue, root)) if is_a_copy(queue, root, settings)? => Err(ErrorCode::Usage.because(format!(
                 "batch {id} belongs to {}, whose state folder this copy shares; go on there, or give the copy its own stateDir",
@@ -172,8 +174,8 @@ pub(crate) fn follow_the_project(store: &Store, settings: &Settings, id: &BatchI
     store.amend_with(id, Some(moved), |_, _| ())
 }
 
-/// Saves what the jobs' folders in the old place hold, in this project. The folders of an original that is still there are
-/// only read. Otherwise they are removed.
+/// Saves what the jobs' folders in the old place hold, in this project. The folders of an original that is still there
+/// are only read. Otherwise they are removed.
 fn take_work_along(
     store: &Store,
     settings: &Settings,
@@ -229,6 +231,7 @@ fn take_work_along(
     }
 }
 
+/// Whether `root` is another repository than the queue's, and has the queue's branch too.
 fn is_a_copy(queue: &QueueSetup, root: &Path, settings: &Settings) -> Result<bool> {
     let (here, there) = (
         Repository::open(root, &settings.git())?,

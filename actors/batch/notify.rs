@@ -27,6 +27,7 @@ const LONGEST_FINISH: Duration = Duration::from_secs(20);
 const LAST_RETRIES: u32 = 2;
 const BETWEEN_LAST_RETRIES: Duration = Duration::from_secs(1);
 
+/// Chooses a batch's notifications, and runs a courier for each channel.
 pub(super) struct Notifier {
     settings: Arc<Settings>,
     store: Store,
@@ -42,7 +43,7 @@ pub(super) struct Notifier {
 }
 
 impl Notifier {
-    /// There is none if the settings name no one to tell.
+    /// Starts a courier for each channel. Gives `None` if the settings name no one to tell.
     pub(super) fn start(
         settings: &Arc<Settings>,
         store: &Store,
@@ -52,7 +53,7 @@ impl Notifier {
     ) -> Option<Self> {
         let scope = Scope {
             batch: Some(batch.batch_id.clone()),
-            // `serve` has couriers of its own for those.
+            // `serve` has couriers of its own for leftovers.
             takes_leftovers: service.is_none(),
         };
         let (stored, hurry) = (watch::Sender::new(()), force_stop.child_token());
@@ -87,6 +88,7 @@ impl Notifier {
         notifications
     }
 
+    /// Whether a person is to be told of this event.
     fn is_news(&self, batch: &BatchStatus, event: &Event) -> bool {
         // `serve` tries a provider again and again, and says only once that it still fails.
         let known_pause = self.service.as_ref().and_then(|service| service.retried_pause);
@@ -118,7 +120,8 @@ impl Notifier {
         }
     }
 
-    /// Waits, within reason, until each notification has been tried. The last, which says how the batch stands, always is.
+    /// Waits, within reason, until each notification has been tried. The last, which says how the batch stands, always
+    /// is.
     pub(super) async fn finish(self) {
         drop(self.stored);
         let mut finished = join_all(self.couriers);

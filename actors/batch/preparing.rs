@@ -81,6 +81,7 @@ impl Admission {
     }
 }
 
+/// Words the error of a plain batch that cannot use git, with the way around it.
 fn without_git(error: Error) -> Error {
     if error.code == ErrorCode::Stopped {
         return error;

@@ -12,7 +12,7 @@ use crate::{
 };
 
 impl Batch {
-    /// With the settings of this job. It runs on this machine, wherever the jobs do.
+    /// Starts a probe of the model, with the settings of this job. It runs on this machine, wherever the jobs do.
     pub(super) fn probe(&mut self, job: usize, model: String, ctx: &mut Context<Self>) {
         let (dispatcher, id) = (self.dispatcher.clone(), self.core.job(job).id.of_job());
         let (folder, (worker, orders)) = (

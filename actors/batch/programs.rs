@@ -14,13 +14,16 @@ use crate::{
     settings::Settings,
 };
 
+/// The words of a shell that name no program.
 const BUILT_IN: &str = ": [ [[ ]] break cd continue echo exit export false getopts kill local printf pwd read readonly return \
     set shift test times trap true ulimit umask unset wait esac";
-/// With one of these, a command may find programs in its own way, may do without one, or has words that are no programs.
-const OWN_WAYS: [&str; 13] = [
+/// The texts that make a command too hard to read. With one of these, it may find programs in its own way, may do
+/// without one, or has words that are no programs.
+const TOO_HARD_TO_READ: [&str; 13] = [
     "PATH", "<<", "||", "()", "case ", "if ", "eval ", "alias ", "source ", "command ", "type ", "which ", "hash ",
 ];
 
+/// Fails if a job's command or a queue's check needs a program that is missing, and that no job could supply.
 pub(super) fn refuse_missing(settings: &Settings, plan: &ExpandedPlan) -> Result<()> {
     let (setup, config) = (&plan.setup, &plan.setup.settings);
     let is_elsewhere =
@@ -56,7 +59,7 @@ pub(super) fn refuse_missing(settings: &Settings, plan: &ExpandedPlan) -> Result
 
 /// The programs that the command is sure to look for, from the folder that it starts in.
 fn programs(command: &str) -> Vec<String> {
-    if OWN_WAYS.iter().any(|way| command.contains(way)) {
+    if TOO_HARD_TO_READ.iter().any(|way| command.contains(way)) {
         return Vec::new();
     }
     let (mut programs, mut has_moved) = (Vec::new(), false);
@@ -75,6 +78,7 @@ fn programs(command: &str) -> Vec<String> {
     programs
 }
 
+/// Where programs are looked for.
 struct Search {
     folders: Vec<PathBuf>,
     checkout: PathBuf,
@@ -97,7 +101,8 @@ impl Search {
             .all(|place| !place.exists() && !self.could_be_made(place, cwd))
     }
 
-    /// A job's work lands in the project, but not among its dependencies.
+    /// Whether a job could put a program at this place. A job's work lands in the project, but not among its
+    /// dependencies.
     fn could_be_made(&self, place: &Path, cwd: &Path) -> bool {
         let inside = place.strip_prefix(&self.checkout).or_else(|_| place.strip_prefix(cwd));
         let is_a_dependency = |inside: &Path| inside.iter().any(|name| DEPENDENCY_NAMES.iter().any(|it| name == *it));

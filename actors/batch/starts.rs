@@ -16,6 +16,7 @@ use crate::{
 };
 
 impl Batch {
+    /// Keeps one request with the throttle for each lane in which a job could start.
     pub(super) fn ask_for_starts(&mut self, ctx: &mut Context<Self>) {
         let lanes = self.core.lanes();
         self.attempts.asking.retain(|lane, _| lanes.contains(lane));
@@ -64,6 +65,7 @@ impl Batch {
         self.follow_up(effects, ctx);
     }
 
+    /// Makes the spec of the job's new attempt, and sends it off to be run.
     pub(super) fn dispatch(&mut self, job: usize, ctx: &mut Context<Self>) {
         // An attempt that was under way on another host before this actor was has no permit.
         let permit = self
@@ -119,6 +121,7 @@ impl Batch {
         }));
     }
 
+    /// Sends an attempt to a worker on this machine, or to the hosts if the batch has some.
     fn send_off(&mut self, start: StartAttempt, ctx: &mut Context<Self>) {
         let Some(hosts) = &self.attempts.hosts else {
             return self.attempts.starter.do_send(start);
@@ -131,6 +134,7 @@ impl Batch {
         }));
     }
 
+    /// Passes a worker's update on to the core.
     fn hear(&mut self, job: JobId, mut update: Update, ctx: &mut Context<Self>) {
         if let (Some(telemetry), Update::Finished(outcome)) = (&mut self.telemetry, &mut update) {
             telemetry.keep(&job, std::mem::take(&mut outcome.steps));

@@ -14,7 +14,8 @@ use crate::{
 };
 
 impl Dispatcher {
-    /// `lineage` has the earlier attempts that this one goes on from. Blocks.
+    /// Says which tree the attempt works in, and how that is filled. `lineage` has the earlier attempts that this one
+    /// goes on from. Blocks.
     pub(super) fn tree(&self, job: &JobSpec, record: &JobRecord, config: &Config, lineage: &[u32]) -> TreeSpec {
         let latest = record.latest();
         let place = latest

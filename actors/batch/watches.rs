@@ -37,7 +37,7 @@ impl Batch {
             .insert(Companion::start(watcher, ctx))
             .address
             .clone();
-        // The batch waits for this, or it might end and leave them open.
+        // The batch waits until its watches are stored, or it might end and leave them open.
         ctx.wait(
             blocking(move || registry.keep(&specs))
                 .into_actor(self)
@@ -71,7 +71,8 @@ impl Batch {
         }
     }
 
-    /// The batch is its watches' subscriber: a wake is delivered once it is among the batch's events.
+    /// Turns the watch's new wakes into events. The batch is its watches' subscriber, so a wake is delivered once it is
+    /// among the batch's events.
     fn record_wakes(&mut self, watch: &WatchRecord, ctx: &mut Context<Self>) {
         for wake in watch.wakes(Route::Subscriber) {
             if self.companions.told_wakes.insert(wake.wake_id.clone()) {
@@ -79,7 +80,7 @@ impl Batch {
                 self.ask(Input::WatchWoke(Box::new(wake)), Some(stored), ctx);
                 let confirm = async move {
                     if matches!(is_stored.await, Ok(Ok(()))) {
-                        // Unconfirmed, it comes again after a restart, which a wake may.
+                        // If the confirmation fails, the wake comes again after a restart. Wakes are allowed to repeat.
                         let _ = blocking(move || registry.confirm(&id)).await;
                     }
                 };

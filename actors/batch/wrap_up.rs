@@ -7,6 +7,7 @@ use crate::{
     report,
 };
 
+/// How a batch stands as its owner lets go.
 #[derive(Clone, Copy)]
 pub(super) struct Ending {
     pub has_ended: bool,

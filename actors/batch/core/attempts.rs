@@ -23,6 +23,7 @@ impl Core {
         self.begin_attempt(job, now);
     }
 
+    /// Moves the job to `Working` with a new attempt, and asks the actor to start it.
     pub(super) fn begin_attempt(&mut self, job: usize, now: Now) {
         let (model, owner) = (self.usable_model(job).cloned().unwrap_or_default(), self.owner(job));
         self.join_pilot(job);
@@ -75,6 +76,7 @@ impl Core {
         self.act(Effect::Start(job));
     }
 
+    /// Makes the record of the job's attempt that is under way, if it has one.
     fn open_attempt(&self, job: usize) -> Option<Attempt> {
         let (batch, record) = (&self.batch().status, self.job(job));
         let folder = BatchDir(batch.batch_dir.clone()).attempt(&record.id, record.attempts).0;
@@ -98,9 +100,10 @@ impl Core {
         match update {
             Update::Doing(headline) => self.show(job, headline, now),
             Update::Spent { usage, turn } => self.spend(job, usage, turn),
-            // It has been told to wind down instead.
+            // The worker gets no go-ahead, since it has been told to wind down.
             Update::MayCall if self.budget.is_over_budget() => {}
-            // Its next attempt finds the limit that the job's tries have reached together.
+            // The job's tries have reached its limit together. This try winds down, and its next attempt finds the
+            // limit.
             Update::MayCall if self.owner(job) != job && self.is_spent(self.owner(job)) => {
                 self.act(Effect::Order(job, Order::WindDown))
             }
@@ -113,6 +116,7 @@ impl Core {
         }
     }
 
+    /// Whether the job has reached one of its own limits on cost, tokens or turns.
     pub(super) fn is_spent(&self, job: usize) -> bool {
         self.facts[job]
             .allowance
@@ -120,6 +124,7 @@ impl Core {
             .is_some()
     }
 
+    /// Adds a call's usage to the attempt, the try, its job and the batch.
     fn spend(&mut self, job: usize, usage: Usage, is_a_turn: bool) {
         self.change_work(job, |work| work.usage += usage);
         self.record_attempt(job);
@@ -145,6 +150,7 @@ impl Core {
         }
     }
 
+    /// Stores a worker's new summary line, and makes an event of what has changed.
     fn show(
         &mut self,
         job: usize,
@@ -171,7 +177,8 @@ impl Core {
         }
     }
 
-    /// An earlier owner died during this attempt.
+    /// Deals with an attempt that was under way when an earlier owner died. The job is quarantined if `quarantine` says
+    /// so and it was at work. Otherwise the attempt counts as interrupted.
     pub(super) fn recover(&mut self, job: usize, quarantine: bool, now: Now) {
         let is_cancelled = self.job(job).work().is_some_and(|work| work.cancelled);
         let Some(attempt) = self
@@ -190,13 +197,15 @@ impl Core {
             );
         };
         let why = "its supervisor died while it ran; look at its worktree, then `queue retry` goes on there";
-        self.ledger.put_attempt(job, close(attempt, &Outcome::default(), now));
+        self.ledger
+            .put_attempt(job, with_outcome(attempt, &Outcome::default(), now));
         let latest = self.ledger.try_mut(job);
         (latest.next.resumed, latest.setback) = (true, Some(why.into()));
         self.transition(job, TryPhase::Quarantined);
         self.ledger.event(Fact::JobQuarantined {}, Some(job), why, now.at);
     }
 
+    /// Records an attempt's outcome, and decides what becomes of its job.
     fn finished(&mut self, job: usize, mut outcome: Outcome, now: Now) {
         let Some(attempt) = self.open_attempt(job) else { return };
         if self.job(job).work().is_some_and(|work| work.cancelled) {
@@ -218,7 +227,7 @@ impl Core {
             .try_into()
             .unwrap_or(0_u64);
         self.ledger.job_mut(self.owner(job)).worked_ms += if outcome.laps.is_empty() { 0 } else { took };
-        let attempt = close(attempt, &outcome, now);
+        let attempt = with_outcome(attempt, &outcome, now);
         let gist = attempt
             .reason
             .clone()
@@ -300,7 +309,7 @@ impl Core {
                 self.requeue(job, next, "it had not begun", now)
             }
             Conclusion::Interrupted | Conclusion::OutOfQuota(_) | Conclusion::DiskFull(_) => {
-                // It spends nothing: the same attempt is made again, on the same pi session.
+                // An interruption spends no retry: the same attempt is made again, on the same pi session.
                 self.requeue(
                     job,
                     Next { resumed: true, ..next },
@@ -311,6 +320,7 @@ impl Core {
         }
     }
 
+    /// Stores the summary, the data, the warnings and the concerns of a judged attempt as the job's own.
     fn keep_result(&mut self, job: usize, outcome: &Outcome) {
         let report = outcome.report.as_ref();
         let summary = report.map_or(&outcome.final_text, |report| &report.summary).trim();
@@ -353,7 +363,8 @@ fn has_model_worked(outcome: &Outcome) -> bool {
     }
 }
 
-fn close(mut attempt: Attempt, outcome: &Outcome, now: Now) -> Attempt {
+/// Completes an attempt's record with its outcome.
+fn with_outcome(mut attempt: Attempt, outcome: &Outcome, now: Now) -> Attempt {
     let (status, failure_kind, reason) = match &outcome.conclusion {
         Conclusion::Judged(Verdict::Success) => (Some(JobState::Success), FailureKind::None, None),
         Conclusion::Judged(Verdict::Blocked(_)) => (Some(JobState::Blocked), FailureKind::None, None),

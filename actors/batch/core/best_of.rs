@@ -1,5 +1,7 @@
-//! Best of N. Each try has a record of its own, just after its job's, and goes through a job's phases. The job follows
-//! them, lets one at a time land, and takes its result from the one that did.
+//! Runs a best-of job, which makes several tries and lands one of them.
+//!
+//! Each try has a record of its own, just after its job's, and goes through a job's phases. The job follows them, lets
+//! one at a time land, and takes its result from the one that did.
 
 use std::cmp::Ordering;
 
@@ -18,23 +20,24 @@ impl Core {
         self.ledger.try_links().owner(job)
     }
 
-    /// Whether it is a try whose job has ended, or goes on alone.
+    /// Whether this is a try whose job has ended, or goes on without its tries.
     pub(super) fn is_retired(&self, job: usize) -> bool {
         self.owner(job) != job && self.job(self.owner(job)).race().is_none()
     }
 
-    fn change_race(&mut self, job: usize, change: impl FnOnce(&mut BestOfProgress)) {
-        let Some(mut race) = self.job(job).race().cloned() else {
+    fn change_progress(&mut self, job: usize, change: impl FnOnce(&mut BestOfProgress)) {
+        let Some(mut progress) = self.job(job).race().cloned() else {
             return;
         };
-        change(&mut race);
-        if self.job(job).race() != Some(&race) {
-            self.transition(job, TryPhase::RunningTries(Box::new(race)));
+        change(&mut progress);
+        if self.job(job).race() != Some(&progress) {
+            self.transition(job, TryPhase::RunningTries(Box::new(progress)));
         }
     }
 
-    /// A job that escalates, that the manager retries or that is run again on top of its work makes one try itself.
-    fn wants_a_race(&self, job: usize) -> bool {
+    /// Whether the job is to leave its work to its tries. A best-of job does, unless it escalates, is retried by the
+    /// manager or is run again on top of its work: then it makes one try itself.
+    fn should_start_tries(&self, job: usize) -> bool {
         let record = self.job(job);
         let is_alone = record.attempts > 0 || record.tries().len() > 1 || record.has_won;
         record.best_of.tries() > 0
@@ -42,18 +45,19 @@ impl Core {
             && !matches!(record.latest().next.cause, Cause::Recovery | Cause::Revision)
     }
 
-    /// Says whether the next job to start was one that leaves that to its tries.
+    /// Starts the tries of a best-of job that is next in its lane. Returns whether there was such a job.
     pub(super) fn open_next_race(&mut self, now: Now) -> bool {
         let next = self
             .schedule
             .heads()
-            .find(|(lane, job)| self.wants_a_race(*job) && self.lanes().contains(lane));
+            .find(|(lane, job)| self.should_start_tries(*job) && self.lanes().contains(lane));
         next.map(|(_, job)| job)
-            .inspect(|job| self.open_race(*job, now))
+            .inspect(|job| self.start_tries(*job, now))
             .is_some()
     }
 
-    fn open_race(&mut self, job: usize, now: Now) {
+    /// Moves the job to `RunningTries`, and queues its tries.
+    fn start_tries(&mut self, job: usize, now: Now) {
         self.join_pilot(job);
         let only_judges = self.job(job).latest().next.cause == Cause::Rejudge;
         self.ledger.try_mut(job).next = Next::new(Cause::First, "");
@@ -72,7 +76,7 @@ impl Core {
         self.best_of_jobs_to_advance.insert(job);
     }
 
-    /// After one of its tries has moved: shows how they stand, as the job's own state.
+    /// Sums up the states of a job's tries as the job's own state. It is called after one of them has moved.
     pub(super) fn follow_tries(&mut self, job: usize) {
         self.best_of_jobs_to_advance.insert(job);
         let tries: Vec<_> = self.tries(job).map(|one| self.job(one)).collect();
@@ -104,11 +108,12 @@ impl Core {
         } else {
             JobState::Running
         };
-        self.change_race(job, |race| {
-            (race.state, race.activity, race.waiting) = (state.unwrap_or(otherwise), activity, waiting)
+        self.change_progress(job, |progress| {
+            (progress.state, progress.activity, progress.waiting) = (state.unwrap_or(otherwise), activity, waiting)
         });
     }
 
+    /// Whether the lander has stored an intent for this try, so that its work may be on the branch already.
     fn may_have_landed(&self, one: usize) -> bool {
         self.job(one)
             .landing()
@@ -118,7 +123,7 @@ impl Core {
     /// Whether a try that has passed is the one to land now.
     pub(super) fn is_the_pick(&self, one: usize) -> bool {
         let job = self.owner(one);
-        let Some(race) = self.job(job).race() else {
+        let Some(progress) = self.job(job).race() else {
             return job == one;
         };
         let any = |wanted: &[PhaseKind]| {
@@ -136,7 +141,7 @@ impl Core {
             PhaseKind::LeftOnHost,
             PhaseKind::AwaitingProbe,
         ];
-        let has_waited = self.facts[job].pick == Pick::First || race.has_picked || !any(&busy);
+        let has_waited = self.facts[job].pick == Pick::First || progress.has_picked || !any(&busy);
         best == Some(one)
             && !any(&[PhaseKind::Landing])
             && (self.may_have_landed(one) || has_waited && !any(&[PhaseKind::Succeeded]))
@@ -179,17 +184,19 @@ impl Core {
     }
 
     pub(super) fn note_the_pick(&mut self, one: usize) {
-        self.change_race(self.owner(one), |race| race.has_picked = true);
+        self.change_progress(self.owner(one), |progress| progress.has_picked = true);
     }
 
     pub(super) fn cancel_race(&mut self, job: usize) {
-        self.change_race(job, |race| race.cancelled = true);
+        self.change_progress(job, |progress| progress.cancelled = true);
         self.best_of_jobs_to_advance.insert(job);
     }
 
+    /// Looks at each job whose tries have moved. It stops the other tries once one has won, and ends the job once all
+    /// have ended.
     pub(super) fn advance_best_of_jobs(&mut self, now: Now) {
         while let Some(job) = self.best_of_jobs_to_advance.pop_first() {
-            let Some(is_cancelled) = self.job(job).race().map(|race| race.cancelled) else {
+            let Some(is_cancelled) = self.job(job).race().map(|progress| progress.cancelled) else {
                 continue;
             };
             let has_succeeded = |one: &usize| PhaseKind::of(self.job(*one)) == PhaseKind::Succeeded;
@@ -198,22 +205,23 @@ impl Core {
                 .filter(has_succeeded)
                 .min_by_key(|one| self.job(*one).commit.is_none());
             for one in self.tries(job).filter(|_| winner.is_some() || is_cancelled) {
-                // Taken from the lander, it would only be handed back to find out.
+                // A try with an intent is not stopped, since only the lander can find out whether it has landed.
                 if !self.may_have_landed(one) {
                     self.stop(one, now);
                 }
             }
             if self.tries(job).all(|one| PhaseKind::of(self.job(one)).is_settled()) {
-                self.close_race(job, winner, is_cancelled, now);
+                self.conclude_tries(job, winner, is_cancelled, now);
             }
         }
     }
 
-    fn close_race(&mut self, job: usize, winner: Option<usize>, is_cancelled: bool, now: Now) {
+    /// Ends a job whose tries have all ended. It takes the winner's result, or else the most telling failure.
+    fn conclude_tries(&mut self, job: usize, winner: Option<usize>, is_cancelled: bool, now: Now) {
         let failed = self
             .tries(job)
             .filter(|one| self.job(*one).failure().is_some() && !is_cancelled);
-        // What the work lacked says more than what the provider did.
+        // A failure of the work tells the user more than a failure of the provider.
         let failed = failed.min_by_key(|one| {
             let kind = self.job(*one).failure_kind();
             (kind != FailureKind::AcceptanceFailed, !kind.is_caused_by_the_work())

@@ -8,6 +8,7 @@ use crate::model::{BatchRecord, Budget, Moment, Span, Usage};
 /// How often the time worked is committed when nothing else is.
 const HEARTBEAT: Duration = Duration::from_secs(5);
 
+/// Counts the time that a batch has worked, and remembers which limits it has reached.
 #[derive(Default)]
 pub(super) struct BudgetMeter {
     /// The moment up to which the time worked has been committed.
@@ -106,8 +107,8 @@ impl BudgetMeter {
     }
 }
 
-/// A setting for each limit that is spent. It is twice what was spent, or more if the estimate says that the rest takes
-/// more.
+/// Suggests a new value for each limit that is spent. That is twice what was spent, or more if the estimate says that
+/// the rest takes more.
 pub(super) fn suggested_budget(batch: &BatchRecord, budget: &Budget) -> Vec<String> {
     let (Usage { cost, tokens, .. }, estimate) = (batch.status.usage, batch.status.estimate);
     let mut factor = 2.0;

@@ -2,14 +2,16 @@
 
 use super::{phase_kind::PhaseKind, state::Core};
 
+/// The words that the concern begins with.
 const START: &str = "it changes far more lines than its siblings";
-/// Fewer changes have no usual size.
+/// The fewest changes of which a usual size can be told.
 const FEWEST_SIBLINGS: usize = 4;
 const TIMES_THE_USUAL: u64 = 5;
-/// A smaller change is quick to read, however small the others are.
+/// The fewest lines that count as a large change. A smaller one is quick to read, however small the others are.
 const FEWEST_LINES: u64 = 50;
 
 impl Core {
+    /// Adds a concern to each success whose change is far larger than the batch's median.
     pub(super) fn note_large_changes(&mut self) {
         let successes = self
             .schedule

@@ -15,7 +15,8 @@ use crate::{
 };
 
 impl Core {
-    /// The client checked each control when it stored it, but the job may have moved on since.
+    /// Applies the stored controls that are new. The client checked each one when it stored it, but the job may have
+    /// moved on since.
     pub(super) fn apply_controls(&mut self, controls: Vec<(i64, Control)>, now: Now) {
         for (id, control) in controls {
             if id > self.last_control {
@@ -28,6 +29,7 @@ impl Core {
         }
     }
 
+    /// Adds the event that says that a control was applied.
     pub(super) fn applied(&mut self, control: Option<&'static str>, job: Option<usize>, message: &str, now: Now) {
         self.ledger.event(
             Fact::ControlApplied {
@@ -146,7 +148,8 @@ impl Core {
         }
     }
 
-    /// Returns what was done, unless the move applies to no job.
+    /// Applies a move such as `queue retry` to the named jobs, or to all if none is named. Returns what was done,
+    /// unless the move applies to no job.
     fn move_jobs(&mut self, how: Move, named: &[JobId], now: Now) -> Option<String> {
         let mut jobs: Vec<_> = match named {
             [] => (0..self.facts.len()).collect(),
@@ -156,10 +159,15 @@ impl Core {
         // What the user has rejected comes back only by name.
         jobs.retain(|job| !named.is_empty() || self.job(*job).rejected.is_empty());
         // While a job's tries are under way, it is they that can be stuck.
-        let is_racing = |job: &usize| self.job(*job).race().is_some();
+        let is_running_tries = |job: &usize| self.job(*job).race().is_some();
         let is_stuck = |one: &usize| !self.job(*one).has_ended();
-        let (racing, mut jobs): (Vec<_>, Vec<_>) = jobs.into_iter().partition(is_racing);
-        jobs.extend(racing.into_iter().flat_map(|job| self.tries(job)).filter(is_stuck));
+        let (best_of_jobs, mut jobs): (Vec<_>, Vec<_>) = jobs.into_iter().partition(is_running_tries);
+        jobs.extend(
+            best_of_jobs
+                .into_iter()
+                .flat_map(|job| self.tries(job))
+                .filter(is_stuck),
+        );
         jobs.retain(|job| how.applies_to(self.job(*job).state(), self.facts[*job].kind));
         for job in jobs.iter() {
             self.move_job(how, *job, now);
@@ -196,7 +204,7 @@ impl Core {
         self.start_anew(job, next, &format!("`queue {how}`"), now);
     }
 
-    /// Returns what was done, unless every job was refused.
+    /// Queues the named jobs again with the user's words. Returns what was done, unless every job was refused.
     fn revise(&mut self, named: &[JobId], text: &str, now: Now) -> Option<String> {
         let mut revised = Vec::new();
         for id in named {
@@ -246,7 +254,8 @@ impl Core {
         }
     }
 
-    /// A person's say is a new start, with a new allowance. The manager's budgets are never given back.
+    /// Queues a job again at a person's request. A job that had ended gets all its retries and fix rounds back, but the
+    /// manager's budgets are never given back.
     fn start_anew(&mut self, job: usize, next: Next, why: &str, now: Now) {
         if self.job(job).has_ended() {
             let latest = self.ledger.try_mut(job);
@@ -271,15 +280,16 @@ impl Core {
         self.stop(job, now);
     }
 
+    /// Whether it is too late to stop the job: it has ended, its work may have landed, or it is a retired try.
     fn is_past_stopping(&self, job: usize) -> bool {
         let may_have_landed =
             matches!(self.job(job).try_phase(), TryPhase::Passed(landing) if !landing.intents.is_empty());
         PhaseKind::of(self.job(job)).is_settled() || may_have_landed || self.is_retired(job)
     }
 
-    /// Ends it, now or when its attempt or its landing has been given up.
+    /// Cancels the job: at once, or when its attempt or its landing has been given up.
     pub(super) fn stop(&mut self, job: usize, now: Now) {
-        let standing = PhaseKind::of(self.job(job));
+        let phase_kind = PhaseKind::of(self.job(job));
         match self.job(job).try_phase().clone() {
             _ if self.is_past_stopping(job) => {}
             TryPhase::Working(work) | TryPhase::LeftOnHost(work) if work.cancelled => {}
@@ -300,12 +310,13 @@ impl Core {
                 );
                 self.act(Effect::Withdraw(Some(job)));
             }
-            _ if standing == PhaseKind::UnderReview => self.withdraw_from_review(job),
+            _ if phase_kind == PhaseKind::UnderReview => self.withdraw_from_review(job),
             _ => self.abort(job, now),
         }
     }
 
-    /// What only makes sense to a pi that is running now, and so is not stored to be applied later.
+    /// Passes steering or a dialog's answer to a running pi. Such a request only makes sense now, so it is not stored
+    /// as a control.
     pub(super) fn pass_on(&mut self, live: LiveRequest, now: Now) -> Result<()> {
         let (job, order, message) = match live {
             LiveRequest::Nudge => return Ok(()),
@@ -333,6 +344,7 @@ impl Core {
         Ok(())
     }
 
+    /// The position of the job, or an error if it has no running pi.
     fn running(&self, id: &JobId) -> Result<usize> {
         let pi_runs = |job: &usize| matches!(self.job(*job).try_phase(), TryPhase::Working(work) if work.pi_runs);
         let job = self.ledger.position(id).filter(pi_runs);

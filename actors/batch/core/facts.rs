@@ -14,6 +14,7 @@ use crate::{
     settings::for_job,
 };
 
+/// The parts of a job's definition that the core keeps in memory.
 #[derive(Clone, Debug)]
 pub(in crate::batch) struct JobFacts {
     pub after: Vec<String>,
@@ -31,18 +32,18 @@ pub(in crate::batch) struct JobFacts {
     pub is_repair: bool,
     pub is_repairable: bool,
     pub is_audit_only: bool,
-    /// Whether its contract looks into files without a command.
+    /// Whether the job's contract looks into files without a command.
     pub searches_files: bool,
-    /// Whether its commands go by its base, or have held-out files.
+    /// Whether the job's commands use `PI_JOB_BASE`, or have held-out files.
     pub is_checked_alone: bool,
     pub may_remove_tests: bool,
     /// The commands that its work must pass, unless it works in place.
     pub commands: Vec<String>,
-    /// Its folder in the user's checkout.
+    /// The job's folder in the user's checkout.
     pub cwd: PathBuf,
-    /// No two jobs whose areas overlap work at once.
+    /// The paths that the job holds while it works. No two jobs whose areas overlap work at once.
     pub areas: Vec<PathPattern>,
-    /// Those of its row's variables that `queue.commitTemplate` names.
+    /// The variables of the job's row that `queue.commitTemplate` names.
     pub commit_values: Vec<(String, String)>,
 }
 

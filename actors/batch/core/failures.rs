@@ -1,5 +1,5 @@
-//! What follows a failure. The job's own goes down one list: a fix round or a retry, a stronger model, the
-//! manager, the end.
+//! Decides what follows a failure. A failure that is the job's own leads to the first of these that is left: a fix
+//! round or a retry, a stronger model, the manager, the end.
 
 use super::{retry, state::Core};
 use crate::{
@@ -9,10 +9,12 @@ use crate::{
     worker::Outcome,
 };
 
-/// So many jobs in a row that fail for one provider or launch cause pause the batch.
+/// How many jobs in a row must fail for one provider or launch cause to pause the batch.
 const STREAK: u32 = 5;
 
 impl Core {
+    /// Deals with a failed attempt or landing: it schedules a fix round or a retry, unless the provider may be at fault
+    /// or none is left.
     pub(super) fn failed(&mut self, job: usize, failure: Failure, outcome: &Outcome, now: Now) {
         if failure.kind == FailureKind::AcceptanceFailed {
             let latest = self.ledger.try_mut(job);
@@ -63,7 +65,8 @@ impl Core {
         self.ledger.event(fact, Some(job), &message, now.at);
     }
 
-    /// With the checks that were run, and the status of the call that failed.
+    /// Escalates or fails a job that has no retry left. `checks` are those that were run, and `status` is the HTTP
+    /// status of the call that failed.
     pub(super) fn out_of_retries(
         &mut self,
         job: usize,
@@ -108,7 +111,7 @@ impl Core {
         true
     }
 
-    /// For good, unless the manager has a say.
+    /// Fails the job. It goes to the manager if the manager can still do something for it, and otherwise ends for good.
     pub(super) fn fail(&mut self, job: usize, failure: Failure, now: Now) {
         let record = self.job(job);
         let incident = Some(format!(
@@ -129,6 +132,7 @@ impl Core {
         }
     }
 
+    /// Counts the jobs in a row that have failed for one provider or launch cause, and pauses the batch at `STREAK`.
     fn count_streak(&mut self, Failure { kind, reason, .. }: &Failure, http_status: Option<u16>, now: Now) {
         use FailureKind::{LaunchError, ProviderPermanent, ProviderStalled, ProviderTransient};
         let cause = matches!(

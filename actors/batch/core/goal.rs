@@ -12,7 +12,7 @@ use crate::{
 const MOST_LEFT_LISTED: usize = 100;
 
 impl Core {
-    /// Called whenever the branch has moved.
+    /// Notes that a goal's findings need listing again. It is called whenever the branch has moved.
     pub(super) fn note_progress_towards_the_goal(&mut self) {
         if self.setup.findings.is_some() {
             let rounds = &mut self.ledger.batch_mut().rounds;
@@ -55,11 +55,12 @@ impl Core {
         jobs
     }
 
+    /// Records the findings that are left, and begins the next round with the listed jobs.
     pub(super) fn on_findings_listed(&mut self, Listed { jobs, left }: Listed, now: Now) {
-        let beaten = self.jobs_by_finding_given_up();
+        let given_up = self.jobs_by_finding_given_up();
         let mut lines = Vec::new();
         for fault in left.iter().take(MOST_LEFT_LISTED) {
-            let why = match beaten.get(&fault.digest()).map(|job| self.job(*job).status()) {
+            let why = match given_up.get(&fault.digest()).map(|job| self.job(*job).status()) {
                 Some(job) => format!("{}: {}", job.id, one_line(&job.reason.unwrap_or_default(), 200)),
                 None => "the rounds are over".into(),
             };
@@ -80,7 +81,7 @@ impl Core {
         }
     }
 
-    /// No round can follow, since the findings could not be listed.
+    /// Ends a goal's rounds with a failure, since the findings could not be listed.
     pub(super) fn on_listing_failed(&mut self, why: &str) {
         let batch = self.ledger.batch_mut();
         batch.rounds.needs_listing = false;

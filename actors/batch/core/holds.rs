@@ -23,11 +23,13 @@ impl Core {
         status.suggested_budget.clear();
     }
 
+    /// Sets the batch running again, with an event that says why.
     pub(super) fn run_on(&mut self, why: &str, now: Now) {
         self.set_status(BatchState::Running, None, None);
         self.ledger.event(Fact::BatchResumed {}, None, why, now.at);
     }
 
+    /// Tells the user what the batch waits for, in an event and in its status.
     pub(super) fn announce_wait(&mut self, why: String, now: Now) {
         self.ledger
             .event(Fact::BatchWaiting { reason: None }, None, &why, now.at);
@@ -73,6 +75,7 @@ impl Core {
             .extend(working.map(|job| Effect::Order(job, order.clone())));
     }
 
+    /// Gives up the batch once nothing is under way, and records whether it has finished, is paused or was interrupted.
     pub(super) fn let_go(&mut self, now: Now) {
         if self.hold == Some(Hold::Restart) {
             return self.act(Effect::Restart);

@@ -12,7 +12,8 @@ use crate::{
 };
 
 impl Core {
-    /// An earlier owner sent this attempt out, or was about to. It may not have passed on a stop.
+    /// Takes up an attempt that an earlier owner sent to a host, or was about to. A cancel or a stop is sent again,
+    /// since that owner may not have passed it on.
     pub(super) fn reattach(&mut self, job: usize) {
         let Some(work) = self.job(job).work().cloned() else {
             return;
@@ -30,6 +31,7 @@ impl Core {
         }
     }
 
+    /// Records the host that has taken the attempt, and its folder there.
     pub(super) fn placed(&mut self, job: usize, host: String, cwd: PathBuf) {
         let latest = self.ledger.try_mut(job);
         latest.host = Some(host);
@@ -39,7 +41,8 @@ impl Core {
         self.record_attempt(job);
     }
 
-    /// What holds one attempt up holds most of them up, so the batch says it once.
+    /// Shows what keeps an attempt from its host, or with `None` that this is over. What holds one attempt up holds
+    /// most of them up, so the batch says it once.
     pub(super) fn held(&mut self, job: usize, why: Option<String>, now: Now) {
         let before = self.job(job).work().and_then(|work| work.activity.clone());
         self.change_work(job, |work| work.activity.clone_from(&why));
@@ -52,6 +55,7 @@ impl Core {
         }
     }
 
+    /// Records that an attempt could not be reached at a stop, and goes on for the next owner to find.
     pub(super) fn left_behind(&mut self, job: usize, now: Now) {
         let Some(work) = self.job(job).work().cloned() else {
             return;

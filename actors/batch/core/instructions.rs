@@ -57,7 +57,8 @@ impl Core {
         }
     }
 
-    /// Queues the job again if its list has an answer or a revision after the first `known` entries. Returns whether it did.
+    /// Queues the job again if its list has an answer or a revision after the first `known` entries. Returns whether it
+    /// did.
     pub(super) fn requeue_for_instructions(&mut self, job: usize, known: usize, now: Now) -> bool {
         let later = self.job(self.owner(job)).instructions.iter().skip(known);
         let due: Vec<_> = later.filter(|instruction| instruction.needs_an_attempt()).collect();

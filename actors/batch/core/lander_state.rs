@@ -2,6 +2,7 @@
 
 use crate::model::PauseReason;
 
+/// What the core knows of its lander: whether it can go on, and what it is busy with apart from jobs.
 #[derive(Default)]
 pub(super) struct LanderState {
     fault: Option<LanderFault>,
@@ -31,7 +32,7 @@ impl LanderState {
         self.fault = None;
     }
 
-    /// Returns false if the lander has an operation already.
+    /// Notes that the lander is given an operation. Returns false if it has one already.
     pub(super) fn begin_operation(&mut self) -> bool {
         !std::mem::replace(&mut self.has_an_operation, true)
     }
@@ -44,7 +45,7 @@ impl LanderState {
         self.looks_for_undone_work += 1;
     }
 
-    /// Returns whether another look is still under way.
+    /// Notes that one look has ended. Returns whether another is still under way.
     pub(super) fn end_look_for_undone_work(&mut self) -> bool {
         self.looks_for_undone_work -= 1;
         self.looks_for_undone_work > 0

@@ -19,6 +19,8 @@ use crate::{
 const WAITING: &str = "waiting to land";
 
 impl Core {
+    /// Sets aside each job at the front of a ready queue that waits for a repair or an area, so that the next can
+    /// start.
     pub(super) fn set_blocked_heads_aside(&mut self) {
         let blocked = |core: &Self| {
             core.schedule
@@ -53,6 +55,7 @@ impl Core {
             .map(Obstacle::Area)
     }
 
+    /// Deals with a job that has met its contract: its work goes to the lander, or it succeeds if there is none.
     pub(super) fn passed(&mut self, job: usize, commit: Option<String>, claim: Option<Claim>, now: Now) {
         self.ledger.batch_mut().streak = None;
         if self.requeue_for_instructions(job, self.job(job).instructions_heard, now) {
@@ -85,7 +88,8 @@ impl Core {
         self.ledger.event(Fact::JobLanding {}, Some(job), WAITING, now.at);
     }
 
-    /// Landing costs no model call, so it goes on through a pause.
+    /// Whether work may be given to the lander. Landing costs no model call, so it goes on through a pause, but not
+    /// through a stop or a fault.
     pub(super) fn lander_takes_work(&self) -> bool {
         let is_halted = matches!(
             self.hold,
@@ -106,6 +110,8 @@ impl Core {
         self.act(Effect::Land(job));
     }
 
+    /// Gives the lander the next operation and the work that has passed, or pauses the batch if the lander cannot go
+    /// on.
     pub(super) fn hand_over(&mut self, now: Now) {
         if let Some(fault) = self.lander.fault().cloned()
             && !self.has_batch_incident()
@@ -138,6 +144,7 @@ impl Core {
         }
     }
 
+    /// Sets a job aside until the other work is done. `next` says how it goes on then.
     pub(super) fn park(&mut self, job: usize, question: Option<Question>, next: Next, why: String, now: Now) {
         self.transition(job, TryPhase::Parked(question));
         self.ledger.event(Fact::JobParked {}, Some(job), &why, now.at);
@@ -145,7 +152,8 @@ impl Core {
         (latest.next, latest.setback) = (next, Some(why));
     }
 
-    /// One at a time, so that they cannot conflict with one another again. Says whether one's turn had come.
+    /// Brings back one parked job, once there is no other work. They go one at a time, so that they cannot conflict
+    /// with one another again. Returns whether one was brought back.
     pub(super) fn unpark_next(&mut self, now: Now) -> bool {
         let may_go = self.hold.is_none() && self.lander.fault().is_none();
         let first = self.schedule.jobs(PhaseKind::Parked).next();
@@ -162,7 +170,8 @@ impl Core {
         true
     }
 
-    /// Does nothing unless the lander has the job.
+    /// Changes a job's landing and its activity, and returns its position. It does nothing unless the lander has the
+    /// job.
     fn change_landing(&mut self, id: &JobId, change: impl FnOnce(&mut Landing, &mut String)) -> Option<usize> {
         let job = self.ledger.position(id)?;
         let mut phase = self.job(job).try_phase().clone();
@@ -174,6 +183,7 @@ impl Core {
         Some(job)
     }
 
+    /// Records the commits that the lander is about to land, so that they can be found after a crash.
     pub(super) fn on_intent(&mut self, commits: Vec<(CandidateId, String)>) {
         for (candidate, commit) in commits {
             if let CandidateId::Job(job) = candidate {
@@ -204,7 +214,7 @@ impl Core {
             .note_fault(PauseReason::Landing, format!("work cannot land: {fault}"));
     }
 
-    /// The lander has given the job back, or has died with its owner.
+    /// Takes back a job that the lander has returned unlanded, or that it had when its owner died.
     pub(super) fn withdrawn(&mut self, job: usize, now: Now) {
         let TryPhase::Landing { landing, cancelled, .. } = self.job(job).try_phase().clone() else {
             return;

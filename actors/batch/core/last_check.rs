@@ -5,7 +5,7 @@ use super::{phase_kind::PhaseKind, state::Core};
 use crate::model::{JobState, Operation, OperationKind};
 
 impl Core {
-    /// Called whenever the branch or its checks have changed.
+    /// Makes the last check due again. It is called whenever the branch or its checks have changed.
     pub(super) fn outdate_the_last_check(&mut self) {
         let has_checks = self.setup.queue.is_some() && !self.setup.settings.queue.checks.is_empty();
         let batch = self.ledger.batch_mut();
@@ -27,7 +27,7 @@ impl Core {
         }
     }
 
-    /// `failure` says which checks failed, if any did.
+    /// Records the result of the last check. `failure` says which checks failed, if any did.
     pub(super) fn on_last_check_ended(&mut self, failure: Option<String>) {
         let failure = failure.map(|checks| {
             format!("the branch fails its checks in a tree with no build output, and its base does not: {checks}")

@@ -14,7 +14,7 @@ use crate::{
     },
 };
 
-/// Every change goes through here, so that none can be left out of the next commit.
+/// A batch's records in memory. Every change goes through here, so that none can be left out of the next commit.
 pub(in crate::batch) struct Ledger {
     batch: BatchRecord,
     jobs: Vec<JobRecord>,
@@ -24,6 +24,7 @@ pub(in crate::batch) struct Ledger {
     changes: Changes,
 }
 
+/// What has changed since the last commit. Jobs are known by their positions.
 #[derive(Default)]
 struct Changes {
     any: bool,
@@ -103,14 +104,15 @@ impl Ledger {
         self.job_mut(job).latest_mut()
     }
 
-    /// Only for the core's `transition`.
+    /// Changes a job's phase, and keeps the batch's counts right. Only the core's `transition` may call it.
     pub(super) fn enter(&mut self, job: usize, transition: Transition) {
         self.count_in(job, -1);
         self.job_mut(job).enter(transition);
         self.count_in(job, 1);
     }
 
-    /// `by` is 1 or -1. A job's tries do not count.
+    /// Adds a job to the batch's counts and its estimate if `by` is 1, or takes it out if `by` is -1. A job's tries do
+    /// not count.
     fn count_in(&mut self, job: usize, by: isize) {
         let (status, job) = (&mut self.batch.status, &self.jobs[job]);
         if !job.id.is_a_try() {
@@ -169,7 +171,7 @@ impl Ledger {
         self.changes.controls.push(id);
     }
 
-    /// What happens to a try is told of its job.
+    /// Adds an event about a job, or about the batch. What happens to a try is told as an event of its job.
     pub(in crate::batch) fn event(&mut self, fact: Fact, job: Option<usize>, message: &str, at: Timestamp) {
         self.batch_mut().status.last_seq += 1;
         let batch = &self.batch.status;

@@ -4,11 +4,14 @@ use std::time::Duration;
 
 use crate::model::Moment;
 
-/// A review that fails, or whose reply cannot be read, is repeated after this time, which doubles up to three times.
+/// The wait before a review that has failed, or whose reply cannot be read, is repeated. It doubles up to three times.
+/// An incident gets at most two reviews, and the second is told why the first one's proposal was rejected.
 const BACKOFF: Duration = Duration::from_secs(5);
-/// With work ready and nothing to wait for, a job starts within milliseconds. After this time the batch is stuck.
+/// How long a batch may start nothing before it counts as stuck. With work ready and nothing to wait for, a job starts
+/// within milliseconds.
 const NO_PROGRESS: Duration = Duration::from_secs(60);
 
+/// The manager's review that is under way, and the timers that decide when the next may begin.
 #[derive(Default)]
 pub(super) struct ManagerReviews {
     under_way: Option<OpenReview>,

@@ -60,6 +60,7 @@ use crate::{
 };
 
 impl Core {
+    /// Takes one input, does all that has become due, and returns the effects to carry out after the next commit.
     pub(super) fn handle(&mut self, input: Input, now: Now) -> Effects {
         self.budget.skip_time_spent_waiting(now.moment);
         let has_read_controls = matches!(input, Input::Opened { .. } | Input::Controls(_));
@@ -118,7 +119,7 @@ impl Core {
         let has_run = self.ledger.jobs().iter().any(|job| job.attempts > 0);
         if !self.status().has_ended() && self.hold.is_none() && (has_run || self.status() != BatchState::Running) {
             let batch = self.ledger.batch_mut();
-            // What paused it automatically gets a fresh start. A crash does not reset a count.
+            // The counts that paused the batch start afresh when it is resumed. A crash does not reset them.
             if batch.status.status == BatchState::Paused {
                 (batch.streak, batch.waited_for_quota) = (None, Duration::ZERO);
                 batch.commands.clear_broken();
@@ -153,8 +154,8 @@ impl Core {
             self.transition(job, TryPhase::Queued);
         }
         self.enforce_budget(now);
-        // Each of these can give the others more to do. A parked job whose turn has come may be held up itself, and then
-        // it is the next one's.
+        // Each of these can give the others more to do. A parked job whose turn has come may be held up itself, and
+        // then it is the next one's.
         loop {
             self.advance_best_of_jobs(now);
             self.close_incidents_with_no_budget();
@@ -185,7 +186,8 @@ impl Core {
             && !self.lander.is_the_base_in_doubt()
     }
 
-    /// A control that is stored while the batch runs out of work must not wait for the next owner.
+    /// Lets go of a batch that has nothing more to do. It reads the controls one last time first, so that one which was
+    /// stored meanwhile need not wait for the next owner.
     fn let_go_if_idle(&mut self, has_read_controls: bool, now: Now) {
         let is_idle = self.is_quiet() && (self.hold.is_some() || !self.has_other_work() && !self.has_batch_incident());
         self.ownership = match (self.ownership, is_idle) {

@@ -49,12 +49,13 @@ impl Core {
         }
     }
 
-    /// Such a job must not run again meanwhile.
+    /// Whether a rejection of the job is in line. Such a job must not run again meanwhile.
     pub(super) fn is_being_rejected(&self, job: usize) -> bool {
         let is_its = |it: &Operation| matches!(&it.kind, OperationKind::Reject(id) if *id == self.job(job).id);
         self.batch().operations.iter().any(is_its)
     }
 
+    /// Gives the lander the first operation, unless it has one already.
     pub(super) fn hand_operation_over(&mut self) {
         if !self.batch().operations.is_empty() && self.lander.begin_operation() {
             self.act(Effect::Operate);

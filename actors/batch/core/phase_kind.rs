@@ -2,6 +2,7 @@
 
 use crate::model::{JobPhase, JobRecord, TryPhase};
 
+/// A job's phase and its try's phase as one value, without their data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum PhaseKind {
     Queued,
@@ -44,7 +45,7 @@ impl PhaseKind {
         }
     }
 
-    /// The diagram in `docs/architecture.md` shows the same.
+    /// The phases that may follow this one. The diagram in `docs/architecture.md` shows the same.
     pub(super) fn successors(self) -> &'static [Self] {
         use PhaseKind::*;
         match self {
@@ -87,7 +88,7 @@ impl PhaseKind {
         }
     }
 
-    /// Whether its dependents have nothing more to wait for.
+    /// Whether the job has ended for good, so that its dependents have nothing more to wait for.
     pub(super) fn is_settled(self) -> bool {
         matches!(self, Self::Succeeded | Self::Failed | Self::Cancelled)
     }
@@ -96,6 +97,7 @@ impl PhaseKind {
         matches!(self, Self::Failed | Self::Cancelled)
     }
 
+    /// The phases in which something is being done for a job.
     pub(super) const UNDER_WAY: [Self; 5] = [
         Self::Working,
         Self::AwaitingProbe,
@@ -104,6 +106,7 @@ impl PhaseKind {
         Self::UnderReview,
     ];
 
-    /// A job holds its areas until it has landed, so that the next one in them starts from its work.
+    /// The phases in which a job holds its areas. It holds them until it has landed, so that the next job in them
+    /// starts from its work.
     pub(super) const HOLDING_AREAS: [Self; 4] = [Self::Working, Self::RunningTries, Self::Passed, Self::Landing];
 }

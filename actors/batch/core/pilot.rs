@@ -24,13 +24,14 @@ impl Ledger {
 }
 
 impl Core {
-    /// Its jobs are put first, so a line whose head it holds back has none of them.
+    /// Whether the pilot, if there is one, lets this job start. The pilot's jobs are put first, so a ready queue whose
+    /// first job is held back has none of them.
     pub(super) fn pilot_admits(&self, job: usize) -> bool {
         let admits = |pilot: &Pilot| pilot.jobs.len() < pilot.size || pilot.jobs.contains(&self.owner(job));
         self.batch().pilot.as_ref().is_none_or(admits) || self.facts[job].is_repair
     }
 
-    /// For a job that is starting.
+    /// Counts a job that is starting as one of the pilot's, if there is a pilot.
     pub(super) fn join_pilot(&mut self, job: usize) {
         if self.batch().pilot.is_some() && self.owner(job) == job && !self.facts[job].is_repair {
             self.ledger

@@ -20,6 +20,7 @@ const BETWEEN_QUOTA_PROBES: Duration = Duration::from_secs(5 * 60);
 const SHORTEST_BETWEEN_OUTAGE_PROBES: Duration = Duration::from_secs(2);
 const LONGEST_BETWEEN_OUTAGE_PROBES: Duration = Duration::from_secs(15);
 
+/// The probe that is under way, and when each model last recovered.
 #[derive(Default)]
 pub(super) struct ProviderHealth {
     probe: Option<Probe>,
@@ -72,6 +73,7 @@ impl ProviderHealth {
         self.recovered_at.get(model).is_some_and(|at| since < *at)
     }
 
+    /// Notes that the model's quota is spent, and when to try it again. `said` is the provider's message.
     pub(super) fn note_spent_quota(
         &self,
         ledger: &mut Ledger,
@@ -146,7 +148,8 @@ impl ProviderHealth {
         }
     }
 
-    /// Notes what the probe has shown about its model. Returns the probe, unless it was stopped before it had an answer.
+    /// Notes what the probe has shown about its model. Returns the probe, unless it was stopped before it had an
+    /// answer.
     pub(super) fn end_probe(&mut self, ledger: &mut Ledger, outcome: &Outcome, now: Now) -> Option<Probe> {
         let probe = self.probe.take()?;
         let model = &probe.model;

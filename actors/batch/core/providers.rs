@@ -19,7 +19,8 @@ use crate::{
     },
     worker::Outcome,
 };
-/// A job that meets this many outages with no good turn between them is what brings them on.
+/// The most outages that a job may meet with no good turn between them. After that, the job itself is taken to be their
+/// cause.
 const MOST_OUTAGES: u32 = 5;
 
 impl Core {
@@ -31,7 +32,7 @@ impl Core {
         provider_health::trouble_of(&self.ledger, model)
     }
 
-    /// The models that its next attempt may run on, in order. A reviewer has no stand-in.
+    /// The models that the job's next attempt may run on, in order. A reviewer has no fallback.
     fn choices(&self, job: usize) -> impl Iterator<Item = &String> {
         let (models, latest) = (&self.facts[job].models, self.job(job).latest());
         let is_a_review = latest.role() == Role::Review;
@@ -45,7 +46,8 @@ impl Core {
             .chain(models.fallback.iter().filter(move |_| !is_a_review))
     }
 
-    /// The first of those that has no trouble. An attempt that only judges needs none.
+    /// The first of the job's models that is in no trouble. An attempt that only judges calls no model, so it can
+    /// always start.
     pub(in crate::batch) fn usable_model(&self, job: usize) -> Option<&String> {
         let latest = self.job(job).latest();
         if latest.role() == Role::Judge {
@@ -55,7 +57,8 @@ impl Core {
         }
     }
 
-    /// A new owner tries again at once, unless a fallback lets the batch go on meanwhile.
+    /// Forgets the stored troubles if they leave some job with no model, so that a new owner tries again at once. They
+    /// are kept if a fallback lets the batch go on meanwhile.
     pub(super) fn forget_trouble_that_holds_jobs_up(&mut self) {
         let is_held_up = |job| !self.job(job).has_ended() && self.usable_model(job).is_none();
         if !self.troubles().is_empty() && (0..self.facts.len()).any(is_held_up) {
@@ -103,7 +106,7 @@ impl Core {
         let (model, waits) = (work.model.clone(), !self.setup.settings.retry.outage_wait.0.is_zero());
         let was_down = self.providers.has_recovered_since(&model, work.started_at);
         if was_down || self.trouble(&model).is_some() && (waits || self.usable_model(job).is_some()) {
-            self.spare(job, now);
+            self.requeue_after_outage(job, now);
         } else if has_retry || !waits && self.choices(job).count() == 1 {
             return false;
         } else {
@@ -123,8 +126,9 @@ impl Core {
         true
     }
 
-    /// It goes on in the same pi session, with the retries that the provider has cost it.
-    fn spare(&mut self, job: usize, now: Now) {
+    /// Queues a job again after its provider's failure. It goes on in the same pi session, and gets back the retries
+    /// that the provider has cost it.
+    fn requeue_after_outage(&mut self, job: usize, now: Now) {
         let latest = self.ledger.try_mut(job);
         latest.refill_retries();
         (latest.outages, latest.setback) = (latest.outages + 1, None);
@@ -149,6 +153,7 @@ impl Core {
             })
     }
 
+    /// Takes a probe's outcome, and queues again or fails the jobs that have waited for it.
     pub(super) fn on_probe(&mut self, outcome: Outcome, now: Now) {
         let Some(probe) = self.providers.end_probe(&mut self.ledger, &outcome, now) else {
             return;
@@ -165,7 +170,7 @@ impl Core {
             .collect::<Vec<_>>()
         {
             if trouble.is_some() && (waits || self.usable_model(job).is_some()) {
-                self.spare(job, now);
+                self.requeue_after_outage(job, now);
             } else if trouble.is_some() || suspects.contains(&job) {
                 self.out_of_retries(job, possible_outage.failure, (&[], possible_outage.http_status), now);
             }
@@ -194,6 +199,7 @@ impl Core {
         }
     }
 
+    /// Has the batch wait for one of the job's models, or pauses it if none is worth the wait.
     fn wait_for_a_model(&mut self, job: usize, now: Now) {
         let (retry, waited) = (self.setup.settings.retry.clone(), self.batch().waited_for_quota);
         let mut troubles: Vec<_> = self
@@ -282,12 +288,13 @@ impl Core {
         }
     }
 
+    /// Sends a probe for a job that awaits one, or for a model in trouble whose next try is due.
     fn probe_if_due(&mut self, now: Now) {
         let suspected = self
             .possible_outages()
             .next()
             .map(|(job, it)| (job, it.model.clone(), it.failure.reason.clone()));
-        // It borrows the settings of a job that is waiting for the model.
+        // The probe borrows the settings of a job that is waiting for the model.
         let due = || {
             self.troubles()
                 .iter()

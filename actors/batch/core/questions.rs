@@ -11,6 +11,8 @@ use crate::{
 };
 
 impl Core {
+    /// Deals with an attempt that has ended as blocked. In a queue with other work the job may be parked, and otherwise
+    /// the question goes to the user.
     pub(super) fn asked(&mut self, job: usize, question: Question, has_reported: bool, now: Now) {
         let is_held = question.held.is_some();
         let has_others = self.setup.queue.is_some() && self.has_work_besides(job);
@@ -21,7 +23,7 @@ impl Core {
                 (Next::new(Cause::Rerun, ""), "it waits for an answer")
             }
             _ if asks_something(&question.text) => return self.put_to_the_user(job, question, now),
-            // It asks nothing, and what it lacks may be another job's work.
+            // The job asks nothing, and what it lacks may be another job's work.
             _ if has_reported && !is_held && !std::mem::replace(&mut self.ledger.job_mut(job).was_parked, true) => {
                 self.ledger.job_mut(job).unanswered = Some(one_line(&question.text, 400));
                 let next = Next {
@@ -45,6 +47,7 @@ impl Core {
         self.announce_question(job, WaitingFor::Question, question, now);
     }
 
+    /// Does what `worker.onQuestion` says: waits for an answer, tells the model once to proceed, or fails the job.
     fn put_to_the_user(&mut self, job: usize, question: Question, now: Now) {
         match self.facts[job].on_question {
             OnQuestion::Wait => {
@@ -87,7 +90,8 @@ impl Core {
         self.ledger.event(fact, Some(job), text, now.at);
     }
 
-    /// Asked as the job's attempt ends, while it still counts as working.
+    /// Whether any other job is under way or waits to start. The job itself is left out, since it still counts as
+    /// working while its attempt ends.
     pub(super) fn has_work_besides(&self, job: usize) -> bool {
         PhaseKind::UNDER_WAY
             .into_iter()
@@ -97,7 +101,7 @@ impl Core {
             || self.schedule.has_set_aside()
     }
 
-    /// The question that this attempt ended with, if it still stands.
+    /// The job's position, with the question that this attempt ended with if it still stands.
     fn open_question(&self, id: &JobId, attempt: u32) -> Option<(usize, Option<Question>)> {
         let job = self.ledger.position(id)?;
         match self.job(job).try_phase() {
@@ -141,6 +145,7 @@ impl Core {
         self.requeue(job, next, "it has its answer", now);
     }
 
+    /// Lets held work pass, since the user has accepted its changes to its judge.
     pub(super) fn accept(&mut self, id: &JobId, attempt: u32, now: Now) {
         let Some((job, question)) = self.open_question(id, attempt) else {
             return;
@@ -162,7 +167,8 @@ impl Core {
     }
 }
 
-/// The model did not ask about its held work, so it is told what the answer is to.
+/// Makes the next attempt of a job that has its answer. The model did not ask about held work, so it is also told what
+/// the answer is to.
 fn answered(question: &Question, text: &str) -> Next {
     let about = question
         .held

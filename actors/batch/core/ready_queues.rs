@@ -7,29 +7,32 @@ use std::{
 
 use crate::acceptance::PathPattern;
 
-/// Jobs of one lane wait in one line. The throttle may hold one model's starts back, and not another's.
+/// The name of a ready queue: a model, or `None` if the throttle is off. Each model has a queue of its own, since the
+/// throttle may hold one model's starts back and not another's.
 pub(in crate::batch) type LaneKey = Option<String>;
 
-/// Lowest goes first.
+/// A job's place in its ready queue. The lowest rank goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Rank {
     pub is_put_first: Reverse<bool>,
-    /// The longest chain of jobs that wait for it.
+    /// The length of the longest chain of jobs that wait for this one.
     pub chain: Reverse<usize>,
     pub job: usize,
 }
 
-/// Why a job that is at the front of its line cannot start.
+/// Why a job that is at the front of its ready queue cannot start.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Obstacle {
-    /// This area of its own overlaps one of a job that is under way.
+    /// This area of the job overlaps an area of a job that is under way.
     Area(PathPattern),
     /// The repairs of this job have yet to end.
     Repairs(usize),
 }
 
-/// All that are set aside for one obstacle are held up alike. So when it may have gone, only the first of them goes
-/// back in line, and the next follows when that one moves on. A thousand jobs in one area then cost no more each
+/// The jobs that are ready in each lane, and those that are set aside for an obstacle.
+///
+/// All jobs that are set aside for one obstacle are held up alike. So when it may have gone, only the first of them
+/// goes back in line, and the next follows when that one moves on. A thousand jobs in one area then cost no more each
 /// than two do.
 #[derive(Default)]
 pub(super) struct ReadyQueues {
@@ -56,7 +59,7 @@ impl ReadyQueues {
     }
 
     pub(super) fn set_aside(&mut self, lane: &LaneKey, rank: Rank, obstacle: Obstacle) {
-        // If the obstacle is still the same, so it is for the next.
+        // The same obstacle would hold the next job up too, so that one is not brought back.
         if self.obstacles.get(&rank.job) == Some(&obstacle) {
             self.obstacles.remove(&rank.job);
         }
@@ -65,7 +68,7 @@ impl ReadyQueues {
         self.set_aside.entry((lane.clone(), obstacle)).or_default().insert(rank);
     }
 
-    /// Something has ended, so any obstacle may have gone.
+    /// Brings back the first job behind each obstacle. It is called when a job has ended or freed its areas.
     pub(super) fn look_again(&mut self) {
         self.set_aside
             .keys()

@@ -15,7 +15,7 @@ use crate::{
     },
 };
 
-/// Keeps a review's prompt bounded. The rest wait for the next.
+/// The most jobs in one review, which keeps its prompt bounded. The rest wait for the next.
 const MOST_JOBS_REVIEWED: usize = 20;
 const MOST_DECISIONS_SHOWN: usize = 100;
 
@@ -37,6 +37,7 @@ impl OpenReview {
 }
 
 impl Core {
+    /// What the manager may still do for a job after a failure of this kind.
     pub(in crate::batch) fn left_after(&self, job: usize, failure: FailureKind) -> RecoveryLeft {
         let (budgets, spent) = (self.setup.settings.recovery, self.batch().status.recovery);
         RecoveryLeft::of(
@@ -48,6 +49,7 @@ impl Core {
         )
     }
 
+    /// Opens an incident about the batch as a whole, if the manager may still restart it and has not seen this one.
     pub(super) fn raise_batch_incident(&mut self, fingerprint: String) {
         let batch = self.batch();
         let can_restart = batch.status.recovery.restarts < self.setup.settings.recovery.max_restarts;
@@ -67,7 +69,7 @@ impl Core {
         self.reviews(None).is_some()
     }
 
-    /// There are none unless the subject has an open incident.
+    /// The reviews of the subject's incident, if it has an open one.
     fn reviews(&self, subject: Subject) -> Option<&Reviews> {
         match subject.map(|job| self.job(job).phase()) {
             Some(JobPhase::UnderReview(_, reviews)) => Some(reviews),
@@ -76,7 +78,8 @@ impl Core {
         }
     }
 
-    /// With no reviews the incident is closed: the failure stands, and now reaches the job's dependents.
+    /// Changes the reviews of an open incident. If `change` gives `None` the incident is closed: the failure stands,
+    /// and now reaches the job's dependents.
     fn change_reviews(&mut self, subject: Subject, change: impl FnOnce(Reviews) -> Option<Reviews>) {
         let Some(reviews) = self.reviews(subject).cloned().map(change) else {
             return;
@@ -99,7 +102,8 @@ impl Core {
         self.change_reviews(subject, |_| None);
     }
 
-    /// The user wants no more of the job, so a review of it alone is not paid for to its end.
+    /// Closes the job's incident because the user has stepped in. A review that is left with no subject is stopped, so
+    /// that it is not paid for to its end.
     pub(super) fn withdraw_from_review(&mut self, job: usize) {
         self.give_up(Some(job));
         let is_moot = |review: &OpenReview| review.subjects().into_iter().all(|it| self.reviews(it).is_none());
@@ -126,7 +130,7 @@ impl Core {
         }
     }
 
-    /// It is empty while a review is under way.
+    /// The incidents that the next review would be about. There are none while a review is under way.
     fn next_review(&self) -> OpenReview {
         let is_free = self.reviews.under_way().is_none();
         let jobs = self
@@ -177,6 +181,7 @@ impl Core {
         self.act(Effect::Review(jobs));
     }
 
+    /// Raises an incident if jobs are ready and, for no known reason, none has started for too long.
     fn watch_for_no_progress(&mut self, now: Moment) {
         let config = &self.setup.settings;
         let has_an_excuse =
@@ -198,7 +203,7 @@ impl Core {
         let Some(mut review) = self.reviews.end(rulings.is_err(), now.moment) else {
             return;
         };
-        // One that the user has retried or cancelled meanwhile is no longer the job that was reviewed.
+        // A job that the user has retried or cancelled meanwhile is no longer the job that was reviewed.
         review
             .jobs
             .retain(|(job, seen)| self.job(*job).is_under_review() && self.job(*job).last_incident == *seen);
@@ -237,7 +242,7 @@ impl Core {
 
     fn review_failed(&mut self, review: &OpenReview, why: &str, now: Now) {
         for subject in review.subjects() {
-            // It was the provider's trouble, and no review is sent until that is over.
+            // The provider's trouble has failed the review, so it does not count. No review is sent until that is over.
             if self.status() == BatchState::Waiting {
                 self.change_reviews(subject, |reviews| {
                     Some(Reviews {
@@ -250,8 +255,8 @@ impl Core {
         }
     }
 
-    /// Applies the ruling's grant if it still holds, and records the decision. Returns why the proposal was rejected, if
-    /// it was.
+    /// Applies the ruling's grant if it still holds, and records the decision. Returns why the proposal was rejected,
+    /// if it was.
     fn carry_out_ruling(&mut self, ruling: Ruling, review: &mut OpenReview, now: Now) -> Option<(Subject, String)> {
         let Ruling {
             action,
@@ -297,7 +302,8 @@ impl Core {
         })
     }
 
-    /// The spend and its effect are changes to one ledger, and so one transaction. Returns what was done.
+    /// Carries out a grant, and returns what was done. The use of the manager's budget and its effect are changes to
+    /// one ledger, and so one transaction.
     fn apply_grant(&mut self, grant: Grant, subject: Subject, diagnosis: &str, now: Now) -> String {
         let (done, job) = match (grant, subject) {
             (Grant::Restart, _) => {
@@ -337,6 +343,7 @@ impl Core {
         done
     }
 
+    /// Adds a repair job under a free id, and returns that id.
     fn add_repair(&mut self, repair: JobSpec, now: Now) -> JobId {
         self.ledger.batch_mut().status.recovery.repairs += 1;
         let stem = &repair.id.as_str()[..repair.id.as_str().len().min(JobId::MAX_LEN - 16)];
@@ -362,6 +369,7 @@ impl Core {
         id
     }
 
+    /// Records one of the manager's decisions, as an event and in the batch's status.
     fn record(&mut self, (action, job, diagnosis): (&str, Subject, &str), outcome: Result<String, String>, now: Now) {
         let review = self.batch().status.recovery.reviews;
         let decision = Decision::new(

@@ -3,7 +3,7 @@
 use super::Core;
 use crate::model::{BatchState, ControlRefusal, Fact, Now};
 
-/// The batch's record is written at every commit, so it keeps only the latest refusals. The events have them all.
+/// How many refusals the batch's record keeps, since it is written at every commit. The events have them all.
 const MOST_KEPT: usize = 20;
 
 impl Core {

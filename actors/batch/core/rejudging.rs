@@ -1,5 +1,5 @@
-//! When the fault is the check's and not the work's: a broken check, and `queue amend`. The saved work is
-//! then judged again, with no model call.
+//! Has saved work judged again, with no model call, when the fault is the check's and not the work's. That is so after
+//! a broken check, and after `queue amend`.
 
 use std::sync::Arc;
 
@@ -68,6 +68,7 @@ impl Core {
         }
     }
 
+    /// Queues the job for an attempt that only judges its saved work.
     pub(super) fn rejudge(&mut self, job: usize, why: &str, now: Now) {
         let latest = self.ledger.try_mut(job);
         (latest.is_verdict_outdated, latest.passed) = (false, None);
@@ -77,7 +78,8 @@ impl Core {
         self.revive(job, Next::new(Cause::Rejudge, ""), why, now);
     }
 
-    /// What the old checks made of the work no longer counts against it.
+    /// Has the job's work judged again after an amendment, and gives it its fix rounds back, since what the old checks
+    /// made of the work no longer counts.
     pub(super) fn rejudge_afresh(&mut self, job: usize, now: Now) {
         let latest = self.ledger.try_mut(job);
         (latest.fixes, latest.has_failed_a_check) = (0, false);
@@ -95,12 +97,14 @@ impl Core {
         }
     }
 
+    /// Marks the job's success as only claimed, unless it has such a reason already.
     pub(super) fn on_doubt(&mut self, id: &JobId, claim: Claim) {
         if let Some(job) = self.ledger.position(id) {
             self.ledger.job_mut(job).claim.get_or_insert(claim);
         }
     }
 
+    /// Applies `queue amend`, and has the work that it affects judged again. Returns what was done.
     pub(super) fn amend(&mut self, amendment: Amendment, now: Now) -> String {
         let mut setup = (*self.setup).clone();
         amendment.apply_to(&mut setup);
@@ -163,7 +167,7 @@ impl Core {
         }
     }
 
-    /// For a batch whose last jobs were still ending when the amendment came.
+    /// Lifts a pause that the old checks caused, in a batch whose last jobs were still ending when the amendment came.
     fn lift_pause_for_checks(&mut self, now: Now) {
         if self
             .lander

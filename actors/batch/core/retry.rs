@@ -31,14 +31,16 @@ pub(super) fn after_failure(
     }
 }
 
-/// Jitter only shortens a wait, so `max` is never passed. The crates for this keep an iterator and draw their own
-/// jitter, where we need the nth wait from a stored count and a seeded number.
+/// The wait before a retry, after this many earlier ones. Jitter only shortens a wait, so `max` is never passed. The
+/// crates for this keep an iterator and draw their own jitter, where we need the nth wait from a stored count and a
+/// seeded number.
 fn backoff(backoff: Backoff, retries: u32, jitter: f64) -> Duration {
     let grown = f64::from(backoff.initial) * backoff.multiplier.powf(retries.into()).min(f64::from(u32::MAX));
     let share = if backoff.jitter { 0.5 + jitter / 2.0 } else { 1.0 };
     Duration::from_secs_f64(grown.min(backoff.max.into()) * share / 1000.0)
 }
 
+/// Words the failed checks and their output for the model's fix round. With no failed check, it gives `reason`.
 pub(super) fn fix_note(reason: &str, checks: &[Check]) -> String {
     let failed: Vec<_> = checks.iter().filter(|check| !check.passed).collect();
     let mut note = if failed.is_empty() {

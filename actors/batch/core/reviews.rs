@@ -7,7 +7,8 @@ use crate::{
 };
 
 impl Core {
-    /// `held` are the changes to tests that the reviewer is to decide about.
+    /// Keeps work that has passed, and has its reviewer read it. `held` are the changes to tests that the reviewer is
+    /// to decide about.
     pub(super) fn send_to_review(&mut self, job: usize, outcome: Outcome, held: Option<TestChanges>, now: Now) {
         let Outcome {
             commit, base, claim, ..
@@ -22,7 +23,8 @@ impl Core {
         self.ask_the_reviewer(job, "", now);
     }
 
-    /// It keeps its slot and its areas, unless nothing may start, or the throttle has a say in that.
+    /// Starts the reviewer's attempt at once, so that the job keeps its slot and its areas. The job is queued instead
+    /// if nothing may start, or if the throttle has a say in that.
     fn ask_the_reviewer(&mut self, job: usize, note: &str, now: Now) {
         let next = Next::new(Cause::Review, note);
         let is_metered = self.setup.settings.throttle.enabled || self.setup.settings.max_workers.is_some();
@@ -38,6 +40,7 @@ impl Core {
         }
     }
 
+    /// Takes the reviewer's verdict. A reply that cannot be read is asked for once more.
     pub(super) fn reviewed(&mut self, job: usize, verdict: Verdict, outcome: &Outcome, now: Now) {
         let (is_audit_only, latest) = (self.facts[job].is_audit_only, self.ledger.try_mut(job));
         let Some(work) = latest.passed.as_mut() else { return };

@@ -18,9 +18,10 @@ use crate::{
     plan::{Graph, Node},
 };
 
+/// The indexes that say which jobs are in each phase, and which may start.
 pub(super) struct Schedule {
     graph: Arc<Graph>,
-    /// Goes up whenever a job that had settled is reopened, or the graph changes.
+    /// A number that goes up whenever a job that had settled is reopened, or the graph changes.
     generation: u64,
     entries: Vec<Entry>,
     groups: Vec<Progress>,
@@ -29,11 +30,13 @@ pub(super) struct Schedule {
     /// The group of each watch that has not ended, and how the others did.
     open_watches: BTreeMap<String, usize>,
     ended_watches: BTreeMap<String, WatchState>,
-    lines: ReadyQueues,
-    /// Queued jobs that were let down. Each is looked at again as it is taken, since that may have been mended.
+    ready_queues: ReadyQueues,
+    /// Queued jobs with a prerequisite that did not succeed. Each is looked at again as it is taken, since that may
+    /// have been mended.
     blocked_for_good: Vec<usize>,
 }
 
+/// What the schedule knows of one job.
 struct Entry {
     kind: PhaseKind,
     until: Option<Moment>,
@@ -60,17 +63,18 @@ pub(super) enum FailedPrerequisite {
 pub(in crate::batch) struct Prerequisites {
     graph: Arc<Graph>,
     job: usize,
-    /// None, if one of them has been reopened since the job started.
+    /// The schedule's generation, or `None` if a prerequisite has been reopened since the job started.
     pub generation: Option<u64>,
 }
 
 impl Prerequisites {
-    /// Within a generation, jobs with the same groups have the same prerequisites, which have ended the same way.
+    /// The groups of prerequisites that the job waits for. Within a generation, jobs with the same groups have the same
+    /// prerequisites, which have ended the same way.
     pub(in crate::batch) fn groups(&self) -> &[usize] {
         &self.graph.needs[self.job]
     }
 
-    /// One that two entries name counts twice.
+    /// How many prerequisites there are. One that two entries of `after` name counts twice.
     pub(in crate::batch) fn count(&self) -> usize {
         self.groups()
             .iter()
@@ -137,7 +141,7 @@ impl Schedule {
             by_phase: [(PhaseKind::Queued, (0..jobs.len()).collect())].into(),
             backing_off: BTreeSet::new(),
             ended_watches: BTreeMap::new(),
-            lines: ReadyQueues::default(),
+            ready_queues: ReadyQueues::default(),
             blocked_for_good: Vec::new(),
         };
         jobs.iter()
@@ -157,6 +161,7 @@ impl Schedule {
             .for_each(|(watch, state)| self.watch_ended(watch, state));
     }
 
+    /// Brings every index up to date after a job's phase has changed.
     pub(super) fn moved(&mut self, job: usize, record: &JobRecord) {
         let (entry, to) = (&mut self.entries[job], PhaseKind::of(record));
         let from = std::mem::replace(&mut entry.kind, to);
@@ -170,11 +175,11 @@ impl Schedule {
             self.backing_off.insert((*entry.until.insert(*until), job));
         }
         if from == PhaseKind::Queued {
-            self.lines.leave(&entry.lane, entry.rank);
+            self.ready_queues.leave(&entry.lane, entry.rank);
         }
         let holds_areas = |kind| PhaseKind::HOLDING_AREAS.contains(&kind);
         if to.is_settled() || holds_areas(from) && !holds_areas(to) {
-            self.lines.look_again();
+            self.ready_queues.look_again();
         }
         self.generation += u64::from(from.is_settled());
         for group in &Arc::clone(&self.graph).feeds[job] {
@@ -189,7 +194,7 @@ impl Schedule {
         self.consider(job);
     }
 
-    /// A watch that was closed before it ended has not succeeded either.
+    /// Settles the group that waits for a watch. A watch that was closed before it ended counts as failed.
     pub(super) fn watch_ended(&mut self, watch: String, state: WatchState) {
         let group = self.open_watches.remove(&watch);
         self.ended_watches.entry(watch).or_insert(state);
@@ -198,6 +203,7 @@ impl Schedule {
         }
     }
 
+    /// Notes that one member of a group has ended, and looks again at the group's waiters if that matters to them.
     fn settle(&mut self, group: usize, is_first_failure: bool) {
         self.groups[group].open -= 1;
         let is_closed = self.groups[group].open == 0;
@@ -209,6 +215,7 @@ impl Schedule {
         }
     }
 
+    /// Notes that a member of a group runs again, so that the group's waiters have to wait again.
     fn reopen(&mut self, group: usize, member: usize) {
         self.groups[group].failed.remove(&member);
         self.groups[group].open += 1;
@@ -216,18 +223,18 @@ impl Schedule {
             for waiter in &self.graph.groups[group].waiters {
                 let entry = &mut self.entries[*waiter];
                 entry.unmet += 1;
-                self.lines.leave(&entry.lane, entry.rank);
+                self.ready_queues.leave(&entry.lane, entry.rank);
             }
         }
     }
 
-    /// Puts a queued job in line or among the doomed, if it belongs there.
+    /// Puts a queued job in its ready queue if its prerequisites are met, or in `blocked_for_good` if one has failed.
     fn consider(&mut self, job: usize) {
         let entry = &self.entries[job];
         if entry.kind == PhaseKind::Queued && self.failed_prerequisite(job).is_some() {
             self.blocked_for_good.push(job);
         } else if entry.kind == PhaseKind::Queued && entry.unmet == 0 {
-            self.lines.join(&entry.lane, entry.rank);
+            self.ready_queues.join(&entry.lane, entry.rank);
         }
     }
 
@@ -262,21 +269,25 @@ impl Schedule {
         None
     }
 
-    /// Of the jobs that were let down, those whose prerequisites no longer hold a failure.
+    /// The jobs that failed for a prerequisite, and whose prerequisites no longer hold a failure.
     pub(super) fn revivable(&self, jobs: &[JobRecord]) -> Vec<usize> {
-        let (mut spoiled, mut revivable) = (vec![false; self.groups.len()], Vec::new());
+        let (mut holds_a_failure, mut revivable) = (vec![false; self.groups.len()], Vec::new());
         for job in self.graph.order() {
             let kind = jobs[job].failure_kind();
-            if kind == FailureKind::DependencyFailed && !self.graph.needs[job].iter().any(|group| spoiled[*group]) {
+            if kind == FailureKind::DependencyFailed
+                && !self.graph.needs[job].iter().any(|group| holds_a_failure[*group])
+            {
                 revivable.push(job);
             } else if kind != FailureKind::None {
-                self.graph.feeds[job].iter().for_each(|group| spoiled[*group] = true);
+                self.graph.feeds[job]
+                    .iter()
+                    .for_each(|group| holds_a_failure[*group] = true);
             }
         }
         revivable
     }
 
-    /// The jobs that come after it, directly or through others.
+    /// The jobs that come after this one, directly or through others.
     pub(super) fn followers(&self, job: usize) -> BTreeSet<usize> {
         let (mut followers, mut seen, mut open) = (BTreeSet::new(), BTreeSet::new(), vec![job]);
         while let Some(job) = open.pop() {
@@ -292,17 +303,17 @@ impl Schedule {
 
     pub(super) fn put_first(&mut self, job: usize) {
         let entry = &mut self.entries[job];
-        self.lines.leave(&entry.lane, entry.rank);
+        self.ready_queues.leave(&entry.lane, entry.rank);
         entry.rank.is_put_first = Reverse(true);
         self.consider(job);
     }
 
     pub(super) fn set_aside(&mut self, job: usize, obstacle: Obstacle) {
-        self.lines
+        self.ready_queues
             .set_aside(&self.entries[job].lane, self.entries[job].rank, obstacle);
     }
 
-    /// In plan order.
+    /// The jobs that are in this phase, in plan order.
     pub(super) fn jobs(&self, kind: PhaseKind) -> impl Iterator<Item = usize> {
         self.by_phase.get(&kind).into_iter().flatten().copied()
     }
@@ -312,7 +323,7 @@ impl Schedule {
     }
 
     pub(super) fn heads(&self) -> impl Iterator<Item = (&LaneKey, usize)> {
-        self.lines.heads()
+        self.ready_queues.heads()
     }
 
     /// Whether a job is ready, or will be through time or a watch.
@@ -327,7 +338,7 @@ impl Schedule {
     }
 
     pub(super) fn has_set_aside(&self) -> bool {
-        self.lines.has_set_aside()
+        self.ready_queues.has_set_aside()
     }
 
     /// When the first backoff ends.

@@ -20,6 +20,7 @@ use crate::{
     model::{BatchRecord, BatchSetup, BatchState, JobId, JobRecord, Moment, Now, PauseReason},
 };
 
+/// The state of one batch, and all decisions about it. It does no IO, and reads no clock.
 pub(in crate::batch) struct Core {
     /// All that is stored. The rest can be worked out from it, or ends with this owner.
     pub(super) ledger: Ledger,
@@ -45,22 +46,23 @@ pub(in crate::batch) struct Core {
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Hold {
     Pause(PauseReason, String),
-    /// `Paused` or `Stopped`.
+    /// The user holds the batch, as `Paused` or `Stopped`.
     User(BatchState),
     Restart,
     Interrupt,
 }
 
+/// How near this owner is to letting go of the batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Ownership {
     Busy,
-    /// It has asked for the controls one last time.
+    /// The core has nothing to do, and has asked for the controls one last time.
     Idle,
     LetGo,
 }
 
 impl Core {
-    /// For a large plan this takes a while, so it is not done on the actors' thread.
+    /// Builds the core from a batch's records. For a large plan this takes a while, so call it off the actors' thread.
     pub(in crate::batch) fn new(
         (batch, jobs): (BatchRecord, Vec<JobRecord>),
         mut facts: Vec<JobFacts>,
@@ -139,8 +141,8 @@ impl Core {
 
     /// The lanes in which a job could start now.
     pub(in crate::batch) fn lanes(&self) -> Vec<LaneKey> {
-        // In a queue, a job that is being checked does not count towards `concurrency`. It does hold a folder, so no job
-        // starts while twice that many are working or being checked.
+        // In a queue, a job that is being checked does not count towards `concurrency`. It does hold a folder, so no
+        // job starts while twice that many are working or being checked.
         let holds_a_slot =
             |job: &usize| self.setup.queue.is_none() || self.job(*job).work().is_some_and(|it| it.pi_runs);
         // Delivery to the checkout is brief, and the next job should begin with its result.
@@ -165,7 +167,7 @@ impl Core {
             .collect()
     }
 
-    /// Those that will need a pi, unless the batch halts first.
+    /// How many queued jobs will need a pi, unless the batch halts first.
     pub(in crate::batch) fn jobs_waiting(&self) -> usize {
         let goes_on = self.hold.is_none() && self.status() == BatchState::Running;
         if goes_on {
@@ -181,8 +183,8 @@ impl Core {
         self.usable_model(job).cloned()
     }
 
-    /// When the core next needs an `Input::Tick`. The budget's heartbeat also notices the end of a wait for quota, which
-    /// is a time on the wall clock.
+    /// When the core next needs an `Input::Tick`. The budget's heartbeat also notices the end of a wait for quota,
+    /// which is a time on the wall clock.
     pub(in crate::batch) fn deadline(&self, now: Now) -> Option<Moment> {
         if self.has_let_go() || self.status().has_ended() {
             return None;
@@ -197,6 +199,7 @@ impl Core {
         deadlines.into_iter().flatten().min()
     }
 
+    /// Asks for an effect, which the actor carries out after the next commit.
     pub(super) fn act(&mut self, effect: Effect) {
         self.effects.actions.push(effect);
     }

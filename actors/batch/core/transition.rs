@@ -29,7 +29,7 @@ impl Core {
         }
     }
 
-    /// Does nothing unless an attempt is under way.
+    /// Changes the data of the job's attempt. It does nothing unless an attempt is under way.
     pub(super) fn change_work(&mut self, job: usize, change: impl FnOnce(&mut Work)) {
         let mut phase = self.job(job).try_phase().clone();
         if let TryPhase::Working(work) | TryPhase::LeftOnHost(work) = &mut phase {
@@ -44,7 +44,7 @@ impl Core {
         self.ledger.event(Fact::JobQueued {}, Some(job), why, now.at);
     }
 
-    /// The same for a job that had ended or was set aside: what was wrong with it no longer shows.
+    /// Queues a job that had ended or was set aside, and clears what was wrong with it.
     pub(super) fn revive(&mut self, job: usize, next: Next, why: &str, now: Now) {
         self.ledger.job_mut(job).is_not_needed = false;
         if !self.job(job).rejected.is_empty() {
@@ -56,7 +56,7 @@ impl Core {
         self.requeue(job, next, why, now);
     }
 
-    /// Those that failed only for a prerequisite that now runs again.
+    /// Queues the jobs that failed only for a prerequisite that now runs again.
     pub(super) fn revive_dependents(&mut self, now: Now) {
         for job in self.schedule.revivable(self.ledger.jobs()) {
             self.revive(
@@ -68,9 +68,11 @@ impl Core {
         }
     }
 
+    /// Moves a job to one of its ends or to the manager's review, gives up its tree, and adds the event.
     pub(super) fn end(&mut self, job: usize, phase: JobPhase, now: Now) {
         self.transition(job, phase);
-        // One that was let down still has to be told its answer, or what its checks said, if it runs after all.
+        // A job that failed for a prerequisite keeps its note. It still has to be told its answer, or what its checks
+        // said, if it runs after all.
         if self.job(job).failure_kind() != FailureKind::DependencyFailed {
             self.ledger.try_mut(job).next.note.clear();
         }
@@ -99,7 +101,7 @@ impl Core {
         self.ledger.event(fact, Some(job), &message, now.at);
     }
 
-    /// With the rows that it has found, so that they are one commit.
+    /// Ends a job as a success. The rows that it has found are added as jobs in the same commit.
     pub(super) fn succeed(&mut self, job: usize, now: Now) {
         if self.owner(job) == job {
             // Another of its tries may have been answered while this work was landing.
@@ -133,8 +135,8 @@ impl Core {
         self.end(job, JobPhase::Cancelled(now.at), now);
     }
 
-    /// Ends the jobs that a prerequisite has let down. It is a loop and not a recursion, since a chain can be as long
-    /// as the plan.
+    /// Fails the jobs that have a prerequisite which did not succeed. It is a loop and not a recursion, since a chain
+    /// can be as long as the plan.
     pub(super) fn fail_jobs_behind_failures(&mut self, now: Now) {
         while let Some((job, by)) = self.schedule.take_job_behind_a_failure() {
             let why = match by {
@@ -158,7 +160,7 @@ impl Core {
         }
     }
 
-    /// Those whose ids are free, which it returns. Two clients may each have checked the same id, and found it so.
+    /// Adds the jobs whose ids are free, and returns those ids. Two clients may each have found the same id free.
     pub(super) fn add_new_jobs(&mut self, mut jobs: Vec<JobSpec>, now: Now) -> Vec<JobId> {
         let taken: HashSet<_> = self
             .ledger
@@ -187,6 +189,7 @@ impl Core {
         self.schedule.extend(&self.ledger, &self.facts, &self.setup);
     }
 
+    /// Sets how many jobs may run at once.
     pub(super) fn set_ceiling(&mut self, ceiling: Option<usize>) {
         let jobs = JobRecord::most_at_once(self.ledger.jobs());
         self.ledger

@@ -4,8 +4,8 @@ use super::{phase_kind::PhaseKind, state::Core};
 use crate::model::{Cause, QueueSetup, WarningKind};
 
 impl Core {
-    /// A job keeps its tree until it lands, and the next job gets it with its build caches warm. One that failed keeps
-    /// it until no other is free.
+    /// Gives a starting job its tree and its branch. A job keeps its tree until it lands, and the next job gets it with
+    /// its build caches warm. A job that failed keeps it until no other is free.
     pub(super) fn assign_worktree(&mut self, job: usize) {
         let (setup, cwd) = (self.setup(), self.facts[job].cwd.clone());
         let Some(checkout) = setup.checkout_for(&cwd) else {
@@ -40,8 +40,8 @@ impl Core {
         }
     }
 
-    /// A job whose tries have all failed shows one of them, and has that one's branch. When the job goes on itself, it
-    /// takes the try's tree too, so that only one folder writes to the branch. Returns whether this is such a job.
+    /// Gives a best-of job that goes on alone the tree of the failed try that it shows. The job has that try's branch,
+    /// and only one folder may write to a branch. Returns whether this is such a job.
     fn take_over_failed_try(&mut self, job: usize) -> bool {
         let record = self.job(job);
         let Some(id) = record.try_to_go_on_from().filter(|_| !record.has_won).cloned() else {
@@ -72,6 +72,7 @@ impl Core {
         }
     }
 
+    /// Takes the tree of a job that ended without success, and whose work is saved.
     fn take_spare_worktree(&mut self) -> Option<u32> {
         let holder = self.ledger.batch_mut().spare_worktrees.pop()?;
         self.ledger
@@ -79,7 +80,8 @@ impl Core {
             .and_then(|holder| self.ledger.try_mut(holder).worktree.take())
     }
 
-    /// For a job that has ended.
+    /// Hands on the tree of a job that has ended. A success frees it, and any other job makes it a spare if its work is
+    /// saved.
     pub(super) fn give_worktree_up(&mut self, job: usize) {
         let (record, latest) = (self.job(job), self.job(job).latest());
         let is_kept = record

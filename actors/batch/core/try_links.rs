@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-/// Most batches have no tries, so only those are kept.
+/// The links between tries and their jobs. Most batches have no tries, so an ordinary job has no entry.
 #[derive(Default)]
 pub(super) struct TryLinks {
     job_by_try: HashMap<usize, usize>,

@@ -9,13 +9,15 @@ use crate::{
 };
 
 impl Core {
-    /// Nothing starts meanwhile, since it may follow a job whose work is gone.
+    /// Asks the actor to look for work that was put back. Nothing starts meanwhile, since it may follow a job whose
+    /// work is gone.
     pub(super) fn look_for_undone_work(&mut self) {
         self.ledger.batch_mut().may_have_undone_work = true;
         self.lander.begin_look_for_undone_work();
         self.act(Effect::FindUndoneWork);
     }
 
+    /// Fails each success whose work was all put back, and warns of one that has lost a part.
     pub(super) fn on_undone_work(&mut self, found: BTreeMap<JobId, PutBack>, now: Now) {
         self.ledger.batch_mut().may_have_undone_work = self.lander.end_look_for_undone_work();
         for (id, PutBack { changed, mut files }) in found {
@@ -23,7 +25,7 @@ impl Core {
             let Some(job) = self.ledger.position(&id).filter(has_succeeded) else {
                 continue;
             };
-            // One that comes after it was meant to build on its work, or to take it away.
+            // A job that comes after this one was meant to build on its work, or to take it away.
             let followers = self.schedule.followers(job);
             let follows = |other: &JobId| {
                 let position = self.ledger.position(other);

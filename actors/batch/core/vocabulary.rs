@@ -13,6 +13,7 @@ use crate::{
     worker::{Order, Outcome, Update},
 };
 
+/// One thing that the core is told.
 pub(in crate::batch) enum Input {
     /// A new owner's first input, with the controls that waited for it.
     Opened {
@@ -26,9 +27,9 @@ pub(in crate::batch) enum Input {
     MayStart(LaneKey),
     Throttle(Notice),
     Worker(JobId, Update),
-    /// All that are stored at this moment, with their ids.
+    /// All controls that are stored at this moment, with their ids.
     Controls(Vec<(i64, Control)>),
-    /// What only makes sense to a pi that is running now.
+    /// Steering or a dialog's answer, for a pi that is running now.
     LiveRequest(LiveRequest),
     /// The branch is about to take these commits.
     LandingIntent(Vec<(CandidateId, String)>),
@@ -52,7 +53,7 @@ pub(in crate::batch) enum Input {
     /// A delivery has put a file back to how it was before some job changed it.
     WorkMayBeUndone,
     UndoneWork(BTreeMap<JobId, PutBack>),
-    /// By the manager, or by a probe.
+    /// The manager or a probe has spent this.
     SpentOnTheBatch(Usage),
     /// `serve.dailyBudget` is spent, as this message says.
     DailyBudgetSpent(String),
@@ -64,15 +65,17 @@ pub(in crate::batch) enum Input {
     Interrupt,
 }
 
+/// What the core asks for after one input.
 #[derive(Debug, Default)]
 #[must_use]
 pub(in crate::batch) struct Effects {
-    /// To be carried out in order, once all changes so far are committed.
+    /// The effects to carry out in order, once all changes so far are committed.
     pub actions: Vec<Effect>,
-    /// Why a `LiveRequest` request cannot be met.
+    /// Why a `LiveRequest` cannot be met.
     pub refusal: Option<Error>,
 }
 
+/// One thing that the core asks the actor to do.
 #[derive(Clone, Debug, PartialEq)]
 pub(in crate::batch) enum Effect {
     Start(usize),
@@ -82,11 +85,11 @@ pub(in crate::batch) enum Effect {
     Operate,
     /// Take this job back from the lander, or with none, all.
     Withdraw(Option<usize>),
-    /// The setup has other checks.
+    /// Tell the dispatcher and the lander that the setup was amended.
     Amended,
-    /// Answer with `Input::UndoneWork`.
+    /// Look for work that was put back, and answer with `Input::UndoneWork`.
     FindUndoneWork,
-    /// With the settings of this job. Answer with `Input::Probed`.
+    /// Probe the model with the settings of this job, and answer with `Input::Probed`.
     Probe {
         job: usize,
         model: String,
@@ -94,7 +97,7 @@ pub(in crate::batch) enum Effect {
     StopProbe,
     Review(Vec<usize>),
     StopReview,
-    /// Only a control could keep the batch going. Answer with `Input::Controls`.
+    /// Read the stored controls, since only one of them could keep the batch going. Answer with `Input::Controls`.
     ReadControls,
     /// Nothing more will happen under this owner.
     LetGo,

@@ -59,7 +59,7 @@ pub(super) struct World {
     pub setup: Arc<BatchSetup>,
     pub disk: Disk,
     pub core: Core,
-    /// Those that wait for the next commit.
+    /// The effects that wait for the next commit.
     effects: Vec<Effect>,
     workers: BTreeMap<usize, Worker>,
     lander: BTreeSet<usize>,
