@@ -52,7 +52,7 @@ pub(crate) async fn attempt(start: StartAttempt, shared_services: SharedServices
     });
     let (done, outcome) = oneshot::channel();
     let mut ctx = Context::new();
-    // It counts towards `maxWorkers` until the batch has heard the outcome.
+    // The permit counts towards `maxWorkers` until the batch has heard the outcome.
     let seat = Rc::new(permit);
     let worker = Worker::new(Rc::clone(&context), shared_services, Rc::clone(&seat), done);
     ctx.add_stream(poll_fn(move |cx| orders.poll_recv(cx)));
@@ -102,7 +102,8 @@ async fn leave(context: &AttemptContext, mut outcome: Outcome) -> Outcome {
     .await
 }
 
-/// A failure on a full disk is not the job's. Its model may have given up for that reason, so it gets another turn.
+/// Turns a failure on a full disk into `DiskFull`, since it is not the job's. Its model may have given up for that
+/// reason, so it gets another turn.
 fn blame_a_full_disk(outcome: &mut Outcome, tree: &std::path::Path, folder: &AttemptDir) {
     let Conclusion::Judged(Verdict::Failed { reason, .. }) = &outcome.conclusion else {
         return;

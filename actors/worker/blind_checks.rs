@@ -25,9 +25,9 @@ use crate::{
 /// Whose files some commands read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum CheckInputs {
-    /// They pass with the user's checkout out of reach.
+    /// The commands pass with the user's checkout out of reach.
     TheTree,
-    /// They cannot run in any sandbox, or this machine has none.
+    /// The commands cannot run in any sandbox, or this machine has none, so nothing is known.
     Unknown,
 }
 
@@ -42,8 +42,8 @@ impl CheckInputsCache {
 }
 
 impl Workplace {
-    /// Fails each of the runs whose command needs the user's checkout, and says what is known of the others. `particulars` are
-    /// the values that their templates were filled with. Gives `None` if it was stopped.
+    /// Fails each of the runs whose command needs the user's checkout, and says what is known of the others.
+    /// `particulars` are the values that their templates were filled with. Gives `None` if it was stopped.
     pub(crate) async fn fail_blind_checks(
         &self,
         host: &Executor,

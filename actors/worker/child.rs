@@ -26,29 +26,32 @@ use crate::{
 /// The answer to one of pi's questions.
 pub(super) enum Consulted {
     Now(Reply),
-    /// It needs the disk, and so is made off the actors' thread.
+    /// The reply needs the disk, and so is made off the actors' thread.
     Later(LocalBoxFuture<'static, Reply>),
 }
 
 /// What a worker has while pi runs.
 pub(super) struct Child {
     pub session: Session,
-    /// If pi may go on to another job.
+    /// The kind of this pi, if it may go on to another job.
     pub kind: Option<Kind>,
     pub guard: Arc<ContractGuard>,
-    /// It is asked for a missing report once.
+    /// Whether the model has been reminded of a missing report, which happens only once.
     pub was_reminded: bool,
-    /// Whether the model has been shown the mask in place of a secret.
+    /// Whether the model has been shown the mask in place of a secret. From then on a write or a shell call with the
+    /// mask's text is refused, so that the mask cannot replace a real value.
     pub has_masked: bool,
     pub traces: RunTraces,
     /// Each open call of `write` or `edit`, with its file.
     pub writes: HashMap<String, PathBuf>,
+    /// The temporary files in which pi has kept long outputs.
     pub spilled: Vec<PathBuf>,
     pub log: CappedLog,
     pub logged: String,
 }
 
 impl Child {
+    /// Answers a request of our extension about a read, a tool call, or text that is to be masked.
     pub(super) fn consult(&mut self, ask: Ask, context: &AttemptContext) -> Consulted {
         let Workplace { confinement, view, .. } = context.workplace();
         let stored = |path| view.stored(JobPath::given(path));
@@ -82,7 +85,7 @@ impl Child {
         Reply::Go(serde_json::json!(masked).to_string())
     }
 
-    /// Only `write` and `edit` name a file.
+    /// Decides whether a tool call may go on. `path` is the file of a `write` or an `edit`, and a shell call has none.
     fn consult_on_a_tool(
         &mut self,
         call: String,
@@ -133,7 +136,8 @@ impl Child {
         })))
     }
 
-    /// A report may have megabytes, so it is checked and written, or read, off the actors' thread.
+    /// Answers a report, or the end of a run that may lack one. A report may have megabytes, so it is checked and
+    /// written, or read, off the actors' thread.
     pub(super) fn consult_on_the_report(
         &self,
         ask: Ask,

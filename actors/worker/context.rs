@@ -40,11 +40,11 @@ pub(crate) struct SharedServices {
 pub(super) struct AttemptContext {
     pub spec: Arc<AttemptSpec>,
     pub folder: AttemptDir,
-    /// It confines nothing: the workplace adds that.
+    /// The launcher of the attempt's processes. It confines nothing: the workplace adds that.
     pub launcher: Launcher,
-    /// Set before anything is started.
+    /// Where the attempt's commands run. It is set before anything is started.
     pub workplace: OnceCell<Workplace>,
-    /// Set once it is open. The manager and a probe have none.
+    /// The job's tree, once it is open. The manager and a probe have none.
     pub tree: OnceCell<JobTree>,
     pub git: GitContext,
     pub host: Arc<Executor>,
@@ -81,6 +81,7 @@ impl AttemptContext {
         }
     }
 
+    /// Ends the processes that the attempt has left running, if `worker.sweep` is on.
     pub(super) async fn sweep(&self) {
         if self.host.sweep {
             let ended = process::sweep(vec![self.launcher.tag.clone()], &self.launcher.grace).await;

@@ -7,6 +7,7 @@ use crate::{
     model::{Moment, Question, text::head},
 };
 
+/// The open dialogs, oldest first, each with the moment at which it is given up.
 #[derive(Debug, Default)]
 pub(super) struct Dialogs(Vec<(Dialog, Moment)>);
 
@@ -26,7 +27,7 @@ impl Dialogs {
         Some(Question::new(head(&dialog.text, 4000), choices))
     }
 
-    /// Nothing, if the text does not answer the dialog that is open now.
+    /// Closes the newest dialog, and gives the command that answers it. Gives `None` if the text is no answer to it.
     pub(super) fn answer(&mut self, text: &str) -> Option<Command> {
         let choices = self.question()?.choices;
         let answer = match self.0.last()?.0.kind {
@@ -37,7 +38,7 @@ impl Dialogs {
         Some(Command::Answer(self.0.pop()?.0.id, answer))
     }
 
-    /// Those that have waited long enough; with no moment, all.
+    /// Removes and returns the dialogs whose time is up, or all of them if `now` is `None`.
     pub(super) fn take_overdue(&mut self, now: Option<Moment>) -> Vec<Dialog> {
         self.0
             .extract_if(.., |(_, until)| now.is_none_or(|now| *until <= now))

@@ -9,10 +9,11 @@ use crate::{
 const BYTES_PER_TOKEN: u64 = 4;
 const TOKENS_PER_IMAGE: u64 = 1200;
 
+/// How a model call has ended, as far as that decides what it costs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum CallOutcome {
     Answered,
-    /// Its reply had begun, and broke off.
+    /// The reply had begun, and broke off.
     Cut,
     /// The provider answered with an error.
     Refused,
@@ -20,12 +21,13 @@ pub(super) enum CallOutcome {
     Abandoned,
 }
 
+/// Follows the size of each model call, so that its cost can be estimated if the provider reports none.
 #[derive(Debug, Default)]
 pub(super) struct Estimator {
     open: Option<OpenCall>,
     /// The size of the last reported prompt, if the provider cached it. The next one starts with it.
     cached: u64,
-    /// That prompt's bytes.
+    /// The bytes of the last cached prompt.
     cached_bytes: u64,
     limit_skips_cached_tokens: bool,
 }
@@ -95,7 +97,7 @@ impl Estimator {
         }
     }
 
-    /// What to charge for the open call.
+    /// Ends the open call, and returns what to charge for it.
     pub(super) fn close(&mut self, reported: Usage, outcome: CallOutcome) -> Usage {
         let Some(OpenCall {
             request,

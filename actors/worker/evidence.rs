@@ -22,14 +22,14 @@ use crate::{
 
 /// What is known so far of a run that is to get a verdict.
 pub(super) struct Evidence {
-    /// What is told whatever the verdict.
+    /// The parts of the outcome that the batch is told whatever the verdict.
     pub outcome: Outcome,
     run: RunEnd,
     report: ReportFile,
     pub findings: Findings,
-    /// What is to be held against the work for changing its judge, with those files.
+    /// Why the work is to be held for changing its judge, the edits in question, and whether a fix round may mend that.
     hold: Option<(String, Vec<Edit>, bool)>,
-    /// Why its commands' pass may not be believed.
+    /// Why the pass of the job's commands may not be believed.
     doubt: Option<Claim>,
     /// The commit with the work, and how it keeps to the limits on landing.
     commit: Option<String>,
@@ -37,7 +37,7 @@ pub(super) struct Evidence {
 }
 
 impl Evidence {
-    /// Breaks with the outcome of a run that gets no verdict.
+    /// Begins the evidence of a run that has ended. If the run gets no verdict, this breaks with its outcome.
     pub(super) fn of(
         end: End,
         last_turn: Option<Turn>,
@@ -69,11 +69,12 @@ impl Evidence {
         })
     }
 
+    /// Whether the verdict depends on the contract, and is not settled by how the run ended.
     pub(super) fn needs_contract(&self) -> bool {
         verdict_before_contract(&self.run, &self.report).is_none()
     }
 
-    /// An audit that failed is no error if the verdict does not rest on it.
+    /// Adds the audit of the job's writes. An audit that failed is no error if the verdict does not rest on it.
     pub(super) fn add_audit(&mut self, audit: Result<Audit>) -> Result<()> {
         let Audit { changed, checks } = match audit {
             Err(error) if error.code == ErrorCode::Stopped || self.needs_contract() => return Err(error),
@@ -92,34 +93,34 @@ impl Evidence {
         self.findings.checks.extend(checks);
     }
 
-    /// `particulars` are what differs from job to job in a command and its output. `is_shared` says whether a job beside this
-    /// one may have made an edit.
+    /// Adds what the job's commands have shown, and the ruling on its judge. `particulars` are what differs from job to
+    /// job in a command and its output. `is_shared` says whether a job beside this one may have made an edit.
     pub(super) fn add_trials(
         &mut self,
-        trials: CommandResults,
+        command_results: CommandResults,
         change: ReadChange,
         particulars: &[String],
         is_shared: impl Fn(&Edit) -> bool,
     ) {
         let outcome = &mut self.outcome;
-        for run in trials.runs {
+        for run in command_results.runs {
             let missing = run.reading.missing_program.as_deref();
             outcome
                 .commands
                 .push(CommandResult::new(&run.command, &run.check, missing, particulars));
             self.findings.checks.push(run.check);
         }
-        self.findings.checks.extend(trials.fails_before);
+        self.findings.checks.extend(command_results.fails_before);
         (outcome.tests, outcome.concerns) = (Some(change.split.fingerprints()), change.concerns);
-        outcome.flaky = trials.flaky.into_iter().collect();
+        outcome.flaky = command_results.flaky.into_iter().collect();
         if !outcome.flaky.is_empty() {
             outcome.concerns.push(format!(
                 "with its work, a check comes and goes: {}",
                 some_of(&outcome.flaky)
             ));
         }
-        self.doubt = (trials.sight == CheckInputs::Unknown).then_some(Claim::MayReadTheCheckout);
-        match trials.ruling {
+        self.doubt = (command_results.sight == CheckInputs::Unknown).then_some(Claim::MayReadTheCheckout);
+        match command_results.ruling {
             Some(Ruling::Held { edits, .. }) if edits.iter().all(is_shared) => {
                 self.doubt = Some(Claim::DoubtfulJudge(some_of(edits.iter().map(|edit| &edit.name))));
             }
@@ -137,7 +138,8 @@ impl Evidence {
         (self.commit, self.limits) = (commit, limits);
     }
 
-    /// `gathered` says whether all the evidence that is needed could be had.
+    /// Comes to the verdict, and returns the attempt's outcome. `gathered` says whether all the evidence that is needed
+    /// could be had.
     pub(super) fn conclude(self, spec: &AttemptSpec, gathered: Result<()>) -> Outcome {
         let Self {
             mut outcome,
@@ -166,7 +168,9 @@ impl Evidence {
             }
         }
         let mut verdict = verdict_before_contract(&run, &report).unwrap_or_else(|| {
-            outcome.warnings.extend(remark(&run, &report).map(Into::into));
+            outcome
+                .warnings
+                .extend(warning_about_the_run(&run, &report).map(Into::into));
             verdict_with_contract(&run, &report, &spec.contract, &findings)
         });
         if verdict == Verdict::Success {
@@ -197,7 +201,7 @@ impl Evidence {
                     held: Some(Box::new(held)),
                 });
             }
-            verdict = broken(&limits)
+            verdict = failure_details(&limits)
                 .next()
                 .map_or(verdict, |reason| failed(FailureKind::AcceptanceFailed, reason));
             findings.checks.extend(limits);
@@ -211,7 +215,9 @@ impl Evidence {
                 ..
             } | Verdict::Blocked(_)
         ) {
-            outcome.warnings.extend(broken(&findings.checks).map(Into::into));
+            outcome
+                .warnings
+                .extend(failure_details(&findings.checks).map(Into::into));
         }
         Outcome {
             conclusion: Conclusion::Judged(verdict),
@@ -227,7 +233,7 @@ fn claim(spec: &AttemptSpec, findings: &Findings, lands: bool) -> Option<Claim> 
     match () {
         () if is_checked_as_it_lands => None,
         () if !spec.contract.checks_the_work() => Some(Claim::Unchecked),
-        () if broken(&findings.checks).next().is_some() => Some(Claim::FailedAudit),
+        () if failure_details(&findings.checks).next().is_some() => Some(Claim::FailedAudit),
         () => findings.has_done_nothing.then_some(Claim::NoChange),
     }
 }
@@ -259,14 +265,15 @@ impl Outcome {
     }
 }
 
-fn broken(checks: &[Check]) -> impl Iterator<Item = String> {
+fn failure_details(checks: &[Check]) -> impl Iterator<Item = String> {
     checks
         .iter()
         .filter(|check| !check.passed)
         .map(|check| check.detail.clone())
 }
 
-fn remark(run: &RunEnd, report: &ReportFile) -> Option<String> {
+/// A warning about a run that broke off after its report, or whose report could not be used.
+fn warning_about_the_run(run: &RunEnd, report: &ReportFile) -> Option<String> {
     match (&run.ending, report) {
         (Ending::Limit(reason) | Ending::Broke(_, reason), _) => Some(format!(
             "after its report, the run broke off: {}",

@@ -37,9 +37,9 @@ pub(crate) struct Executor {
     pub survey: Arc<MachineSurvey>,
     /// The user's home folder, which `~` stands for.
     pub home: PathBuf,
-    /// In a plain batch.
+    /// The user's saved checkout, in a plain batch.
     pub checkout: Option<SavedCheckout>,
-    /// For the jobs of a batch that runs on this machine.
+    /// The batch's idle pis, for a job that runs on this machine.
     pub idle_pis: Option<IdlePis>,
     /// What the batch has found out about its checks, if the sandbox is off.
     pub sightings: CheckInputsCache,
@@ -108,7 +108,8 @@ impl Executor {
         })
     }
 
-    /// It confines nothing until it is given the words of a [`Confinement`].
+    /// Makes a launcher whose processes are tagged with `folder`. It confines nothing until it is given the words of a
+    /// [`Confinement`].
     pub(crate) fn launcher(
         &self,
         cwd: &Path,
@@ -158,19 +159,20 @@ impl Executor {
         }
     }
 
-    /// For the processes that have the owner's mark.
+    /// The temporary folders of the processes that are tagged with `owner`.
     pub(crate) fn scratch(&self, owner: &Path, caches: Option<PathBuf>) -> Scratch {
         Scratch::of(owner, &self.own_env, caches)
     }
 
-    /// Blocks.
+    /// Makes the sandbox for a place, or an empty confinement if the sandbox is off. Blocks.
     pub(super) fn confine(&self, place: Place, provider: Option<&str>) -> Result<Confinement> {
         self.sandbox
             .as_ref()
             .map_or_else(|| Ok(Confinement::default()), |rules| rules.confine(place, provider))
     }
 
-    /// For a pi that is only asked about itself, and so writes nowhere. The caller tidies the confinement.
+    /// Makes the launcher of a pi that is only asked about itself, and so writes nowhere. The caller tidies the
+    /// confinement.
     pub(crate) fn trial_launcher(
         &self,
         cwd: &Path,

@@ -19,7 +19,8 @@ use crate::{
     tree::{Changes, JobTree, TreeSpec},
 };
 
-/// It stops as soon as the verdict needs nothing more, since a contract's commands may take minutes.
+/// Adds to the evidence what the verdict needs. It stops as soon as nothing more is needed, since a contract's commands
+/// may take minutes.
 pub(super) async fn gather(
     context: &AttemptContext,
     evidence: &mut Evidence,
@@ -62,7 +63,7 @@ pub(super) async fn gather(
     evidence.outcome.has_changed_its_environment = has_changed_its_environment(context, &changes).await?;
     evidence.add_checks(read_clauses(context, traces, &evidence.outcome).await?);
     if let Some(tree) = context.tree.get() {
-        let trials = Examiner::examine(context, tree, &changes, &change).await?;
+        let command_results = Examiner::examine(context, tree, &changes, &change).await?;
         let folders = [
             &tree.view().folder,
             &context.workplace().scratch.temp,
@@ -71,12 +72,13 @@ pub(super) async fn gather(
         let mut particulars = spec.particulars();
         particulars.extend(folders.map(|folder| folder.to_string_lossy().into_owned()));
         let is_shared = |edit: &Edit| changes.shared.contains(&tree.view().folder.join(&edit.path));
-        evidence.add_trials(trials, change, &particulars, is_shared);
+        evidence.add_trials(command_results, change, &particulars, is_shared);
     }
     add_saved_work(context, evidence, changes).await
 }
 
-/// Only a job's own commands run in its tree, so with none of those it does not matter.
+/// Whether the job has left something beside its work that its commands could depend on. Only a job's own commands run
+/// in its tree, so with none of those the answer is no.
 pub(super) async fn has_changed_its_environment(context: &AttemptContext, changes: &Changes) -> Result<bool> {
     let workspace = context.tree.get().and_then(JobTree::workspace).cloned();
     let own_home = context
@@ -136,6 +138,7 @@ pub(super) async fn has_unseen_work(context: &AttemptContext, traces: &RunTraces
     blocking(move || named_files::have_changed(&contract, &cwd, &folder, is_unseen)).await
 }
 
+/// Checks the contract's clauses on files, on the report and on the model's last words. It runs no command.
 pub(super) async fn read_clauses(
     context: &AttemptContext,
     traces: &RunTraces,

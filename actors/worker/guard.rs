@@ -16,6 +16,7 @@ use crate::{
     worker::landing_limits::KeptFiles,
 };
 
+/// Holds a running model to its contract: it refuses reads, writes and reports that break it.
 pub(super) struct ContractGuard {
     pub contract: Contract,
     pub finder: Option<FoundRowExpander>,
@@ -74,6 +75,7 @@ impl ContractGuard {
         confinement.refuses_model_read(path, is_a_search).then(refusal)
     }
 
+    /// Checks a report that the model has handed in. Returns the reply for the model, and the report if it is accepted.
     pub(super) fn take_report(&self, report: &str) -> (Reply, Option<JobReport>) {
         let refusal = |errors: &str| {
             (

@@ -7,6 +7,7 @@ use crate::model::Moment;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
+/// Decides when a worker's summary line is sent to the batch.
 #[derive(Debug)]
 pub(super) struct Publisher {
     published: Headline,
@@ -23,6 +24,7 @@ impl Publisher {
         }
     }
 
+    /// Takes the present line, and returns whether it is to be published now.
     #[must_use]
     pub(super) fn offer(&mut self, headline: &Headline, now: Moment) -> bool {
         let state_changed = (headline.slow, &headline.waiting) != (self.published.slow, &self.published.waiting);
@@ -38,7 +40,8 @@ impl Publisher {
         due
     }
 
-    /// The batch has marked a dialog as answered, so even the same question has to be published again.
+    /// Forgets the question that was published. The batch has marked a dialog as answered, so even the same question
+    /// has to be published again.
     pub(super) fn forget_question(&mut self) {
         self.published.waiting = None;
     }

@@ -1,8 +1,11 @@
 //! Hands the pi of a job that has ended to the batch's next job, since starting one is most of a short job's CPU.
 //!
-//! Only the process is handed on. The next job gets it with a new session, its own variables and mark, and a sandbox
-//! that is built as a new pi's would be. In between, its sandbox has no folder to write in. If any step fails, a new pi
-//! is started.
+//! That start, about 0.6 s of CPU, cannot be cut much: pi uses Node's compile cache already, and always loads its
+//! TypeScript loader. V8's flags save at most a fifth.
+//!
+//! Only the process is handed on. The next job gets it with a new session, its own variables and process tag, and a
+//! sandbox that is built as a new pi's would be. In between, its sandbox has no folder to write in. If any step fails,
+//! a new pi is started.
 
 use std::{
     collections::VecDeque,
@@ -27,11 +30,14 @@ use crate::{
     model::{Result, Role, text::digest},
 };
 
-/// A job that takes longer gains nothing that shows. It also bounds what a pi may have cached, such as a key.
+/// The age beyond which a pi is not kept. A job that takes longer gains nothing that shows, and this also bounds what a
+/// pi may have cached, such as a key.
 const OLDEST: Duration = Duration::from_secs(60);
+/// How long a pi waits for a job before it is ended.
 const LONGEST_IDLE: Duration = Duration::from_secs(5);
+/// The most idle pis that a batch keeps. They do not count towards `maxWorkers`.
 const MOST_IDLE: usize = 8;
-/// For each move of a pi, and for its new session.
+/// How long each move of a pi may take, and so may the start of its new session.
 const PATIENCE: Duration = Duration::from_secs(3);
 
 /// One batch's idle pis. Dropping the last copy kills them.
@@ -40,23 +46,24 @@ pub(crate) struct IdlePis(Arc<Mutex<Idle>>);
 
 #[derive(Default)]
 struct Idle {
-    /// The longest idle first.
-    pis: VecDeque<Spare>,
+    /// The idle pis, the one that has waited longest first.
+    pis: VecDeque<IdlePi>,
     jobs_waiting: usize,
 }
 
-struct Spare {
+struct IdlePi {
     kind: Kind,
     instance: PiProcess,
     since: Instant,
 }
 
-/// Stands for all that a pi takes in only at its start.
+/// A digest of all that a pi takes in only at its start. A job can only take a pi of its own kind.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Kind(u64);
 
 impl Kind {
-    /// None for a pi that must serve one attempt alone: code of the user's may keep anything from job to job.
+    /// The kind of this attempt's pi, or `None` if it must serve one attempt alone. Code of the user's, such as an
+    /// extension or a wrapper, may keep anything from job to job.
     pub(super) fn of(context: &AttemptContext, invocation: &Invocation) -> Option<Self> {
         let host = &context.host;
         let is_only_ours = host.wrapper.is_empty() && invocation.extensions.len() == 1 && !invocation.trust_project;
@@ -79,16 +86,18 @@ impl Kind {
 }
 
 impl IdlePis {
+    /// Notes how many jobs wait to start. No more pis are kept than that.
     pub(crate) fn expect(&self, jobs_waiting: usize) {
         self.idle().jobs_waiting = jobs_waiting;
     }
 
+    /// Whether a pi that was started at this time is worth keeping.
     pub(super) fn wants(&self, started: Instant) -> bool {
         let idle = self.idle();
         started.elapsed() < OLDEST && idle.pis.len() < idle.jobs_waiting.min(MOST_IDLE)
     }
 
-    /// Takes the pi out of the attempt, or else ends it.
+    /// Moves the pi out of its attempt, and keeps it for the next job. If that fails, the pi is ended.
     pub(super) async fn keep(&self, kind: Kind, instance: PiProcess, context: &AttemptContext) {
         let moved_out = async {
             move_pi(
@@ -112,7 +121,7 @@ impl IdlePis {
             tracing::debug!(attempt = %context.spec.id(), %cause, "its pi is not kept");
             return instance.kill().await;
         }
-        self.idle().pis.push_back(Spare {
+        self.idle().pis.push_back(IdlePi {
             kind,
             instance,
             since: Instant::now(),
@@ -126,8 +135,8 @@ impl IdlePis {
         });
     }
 
-    /// A pi that is as `invocation` would start it for this attempt. If there is none, an idle one of another kind
-    /// goes, so that the batch has no more pis than it had.
+    /// Takes an idle pi of this kind, and sets it up as `invocation` would start it for this attempt. If there is none,
+    /// an idle pi of another kind is ended, so that the batch has no more pis than it had.
     pub(super) async fn take(
         &self,
         kind: Option<Kind>,
@@ -136,8 +145,8 @@ impl IdlePis {
     ) -> Option<PiProcess> {
         let mut instance = {
             let pis = &mut self.idle().pis;
-            let spare = pis.remove(pis.iter().position(|pi| Some(pi.kind) == kind).unwrap_or(0))?;
-            (Some(spare.kind) == kind).then_some(spare.instance)?
+            let idle_pi = pis.remove(pis.iter().position(|pi| Some(pi.kind) == kind).unwrap_or(0))?;
+            (Some(idle_pi.kind) == kind).then_some(idle_pi.instance)?
         };
         let moved_in = async {
             instance.child().change_tag(&context.launcher.tag)?;
@@ -152,7 +161,7 @@ impl IdlePis {
         moved_in.ok().map(|()| instance)
     }
 
-    /// Returns once they are gone.
+    /// Ends all idle pis, and returns once they are gone.
     pub(crate) async fn end(&self) {
         let pis = std::mem::take(&mut *self.idle()).pis;
         join_all(pis.into_iter().map(|pi| pi.instance.kill())).await;
@@ -163,7 +172,8 @@ impl IdlePis {
     }
 }
 
-/// Returns the variables that a new pi would have there. The sandbox shows what the invocation's words name in `/tmp`.
+/// Moves a running pi into or out of the attempt's sandbox, and returns the variables that a new pi would have there.
+/// The sandbox shows what the invocation's words name in `/tmp`.
 async fn move_pi(
     instance: &PiProcess,
     words: fn(&Confinement, i32) -> Result<Vec<String>>,

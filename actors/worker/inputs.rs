@@ -16,6 +16,7 @@ use crate::{
     tree::View,
 };
 
+/// The results of a job's prerequisites, as an attempt is given them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Inputs {
     Listed(Vec<Input>),
@@ -23,6 +24,7 @@ pub(crate) enum Inputs {
     Shared(PathBuf),
 }
 
+/// How one prerequisite ended.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Input {
@@ -34,13 +36,13 @@ pub(crate) struct Input {
     pub reason: Option<String>,
     pub summary: Option<String>,
     pub data: Option<ReportData>,
-    /// Without its `data`, which stands above.
+    /// The job's report without its `data`, which has a field of its own.
     pub report: Option<JobReport>,
     pub attempt_dir: Option<PathBuf>,
 }
 
 impl Input {
-    /// The same, with its attempt's folder at the path where a job sees that.
+    /// Returns this input with its attempt's folder at the path where a job sees that.
     pub(crate) fn with_folder(self, seen: impl FnOnce(&Path) -> PathBuf) -> Self {
         Self {
             attempt_dir: self.attempt_dir.as_deref().map(seen),
@@ -69,7 +71,7 @@ impl Inputs {
     }
 }
 
-/// Holds one entry at a time.
+/// Writes `inputs.json`, with only one entry in memory at a time.
 pub(crate) fn write_inputs(
     out: &mut dyn Write,
     inputs: impl Iterator<Item = io::Result<impl Serialize>>,

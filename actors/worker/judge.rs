@@ -18,6 +18,7 @@ use crate::{
     model::{Check, Claim, Verdict},
 };
 
+/// Saves the work of a run that has ended, and judges it. A reviewer's reply is read instead.
 pub(super) async fn judge(
     context: Rc<AttemptContext>,
     mut traces: RunTraces,
@@ -87,7 +88,8 @@ pub(super) async fn judge(
 /// How many changed files an attempt with no verdict names.
 const MOST_REMEMBERED: usize = 1000;
 
-/// The outcome of a job whose contract holds before its model has run. A fault is left for the real verdict to meet.
+/// Gives a success if the job's contract holds before its model has run. Any fault gives `None`, and is left for the
+/// real verdict to meet.
 pub(super) async fn already_met(context: &AttemptContext, traces: &RunTraces) -> Option<Outcome> {
     let holds = |checks: &[Check]| checks.iter().all(|check| check.passed);
     let mut checks = read_clauses(context, traces, &Outcome::default())
@@ -98,8 +100,8 @@ pub(super) async fn already_met(context: &AttemptContext, traces: &RunTraces) ->
     let changes = save(context, traces, &mut Outcome::default()).await.ok()?;
     let is_untouched = changes.saved.as_ref().is_none_or(|saved| saved.files.is_empty());
     let (tree, no_change) = (context.tree.get()?, ReadChange::default());
-    let trials = Examiner::examine(context, tree, &changes, &no_change).await.ok()?;
-    let commands: Vec<_> = trials.runs.into_iter().map(|run| run.check).collect();
+    let command_results = Examiner::examine(context, tree, &changes, &no_change).await.ok()?;
+    let commands: Vec<_> = command_results.runs.into_iter().map(|run| run.check).collect();
     if !is_untouched || !holds(&commands) {
         return None;
     }

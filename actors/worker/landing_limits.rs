@@ -20,13 +20,13 @@ use crate::{
     settings::Settings,
 };
 
-/// A shorter value could stand in a change by chance.
+/// The length of the shortest secret that counts as leaked. A shorter value could stand in a change by chance.
 const SHORTEST_LEAK: usize = 12;
 const LARGEST_SEARCHED: Size = Size(256 << 20);
 const MOST_LIKELY_KEYS: usize = 20;
 
-/// The files that decide what jobs may do, and that no job may therefore change: its batch's plan, files of settings, and
-/// hooks that the user's git would run unseen.
+/// The files that decide what jobs may do, and that no job may therefore change: its batch's plan, files of settings,
+/// and hooks that the user's git would run unseen.
 #[derive(Clone, Default)]
 pub(super) struct KeptFiles(pub Vec<PathBuf>);
 
@@ -50,7 +50,7 @@ impl KeptFiles {
     }
 }
 
-/// With warnings.
+/// Checks saved work against a queue's limits on paths, size and secrets. Returns the checks, and warnings.
 pub(super) fn limits(
     config: &QueueConfig,
     project: &Path,
@@ -99,7 +99,8 @@ fn outside_paths(config: &QueueConfig, project: &Path, saved: &Saved) -> Option<
     Some(Check::new("queue.allowedPaths", outside.is_empty(), detail))
 }
 
-/// By what git stores, so a file in LFS is small. One that was there counts by how much it has grown.
+/// Gives a failed check if the work adds a file beyond the limit. Sizes are those that git stores, so a file in LFS is
+/// small. A file that was there before counts by how much it has grown.
 fn large_files(limit: Size, workspace: &Workspace, saved: &Saved) -> Result<Option<Check>> {
     // A file that is not there was deleted, or has a name that is not text.
     let is_small = |file| {
@@ -133,7 +134,8 @@ fn large_files(limit: Size, workspace: &Workspace, saved: &Saved) -> Result<Opti
     Ok((!large.is_empty()).then(|| Check::new("queue.maxFileSize", false, detail)))
 }
 
-/// A text that is nowhere in the base is in a line that the job added.
+/// Searches the changed files for secrets. Returns a failed check for a known secret, or else a warning for text that
+/// looks like a key. A text counts as added by the job if it is nowhere in the base.
 fn leaks(workspace: &Workspace, saved: &Saved, secrets: &Secrets) -> Result<(Option<Check>, Option<String>)> {
     let (mut leaked, mut likely) = (BTreeSet::new(), Vec::new());
     let is_new = |text: &str| workspace.repository().has_text(&saved.base, text).map(|is_old| !is_old);

@@ -6,9 +6,11 @@ use super::{run::Run, stall};
 use crate::model::{Lap, Moment, Phase};
 
 const MOST_LAPS: usize = 256;
-/// With a lap for each phase in each, they take well under `MOST_LAPS`.
+/// How many slices of time the laps are merged into. With a lap for each phase in each, they take well under
+/// `MOST_LAPS`.
 const SLICES: u64 = 32;
 
+/// The time that an attempt has spent in each phase, in order.
 #[derive(Debug)]
 pub(super) struct Laps {
     done: Vec<Lap>,
@@ -25,7 +27,7 @@ impl Laps {
         }
     }
 
-    /// Call it after each input to a run whose pi has been started.
+    /// Enters the phase that the run is in now. Call it after each input to a run whose pi has been started.
     pub(super) fn follow(&mut self, run: &Run, now: Moment) {
         let phase = match run.phase() {
             _ if run.end.is_some() => Phase::Checks,

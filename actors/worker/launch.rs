@@ -27,10 +27,11 @@ use crate::{
     tree::TreeSpec,
 };
 
-/// All that a reviewer has.
-const READERS: [&str; 4] = ["read", "grep", "find", "ls"];
+/// The only tools that a reviewer has.
+const REVIEWER_TOOLS: [&str; 4] = ["read", "grep", "find", "ls"];
 
 impl Worker {
+    /// Opens the attempt's tree and lays out its folder, and then goes on to `launch`.
     pub(super) fn prepare(&mut self, ctx: &mut Context<Self>) {
         let context = Rc::clone(&self.context);
         let preparing = async move {
@@ -53,6 +54,7 @@ impl Worker {
         );
     }
 
+    /// Goes on from the preparation: to the outcome if it failed or the contract holds already, and otherwise to pi.
     fn launch(&mut self, prepared: Result<Prepared>, ctx: &mut Context<Self>) {
         let Prepared {
             opening,
@@ -65,7 +67,7 @@ impl Worker {
             Err(error) => {
                 let outcome = match error.code {
                     ErrorCode::Stopped => Outcome::default(),
-                    // Its session tells of work that is gone, so only a person or the manager may have it go on.
+                    // The job's session tells of work that is gone, so only a person or the manager may have it go on.
                     ErrorCode::NotFound => Outcome::failed(FailureKind::WorkerIncomplete, error.message, false),
                     _ => Outcome::failed(FailureKind::LaunchError, error.message, true),
                 };
@@ -92,7 +94,7 @@ impl Worker {
         }));
     }
 
-    /// Unless the run is over before it has begun.
+    /// Starts a pi, or takes an idle one. A run that is over before it has begun goes straight to judging.
     fn start_pi(&mut self, traces: RunTraces, opening: Opening, ctx: &mut Context<Self>) {
         if self.run.end.is_some() {
             return self.judge(traces, None, None, ctx);
@@ -134,6 +136,7 @@ impl Worker {
         );
     }
 
+    /// Sends a started pi its prompt, and begins to listen to it.
     fn attend(
         &mut self,
         instance: PiProcess,
@@ -206,7 +209,7 @@ impl Worker {
             model: Some(spec.settings.model.to_string()),
             thinking: spec.settings.model.thinking,
             tools: if spec.role() == Role::Review {
-                Some(READERS.map(Into::into).into())
+                Some(REVIEWER_TOOLS.map(Into::into).into())
             } else {
                 spec.settings.tools.as_ref().map(with_report)
             },

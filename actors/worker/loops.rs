@@ -5,19 +5,20 @@ use std::{collections::VecDeque, sync::LazyLock, time::Duration};
 use regex::Regex;
 
 const LONGEST_CYCLE: usize = 4;
-/// A shorter pause waits for nothing.
+/// The shortest sleep that counts as waiting for something.
 const SHORTEST_SLEEP: Duration = Duration::from_millis(200);
 const SHORTEST_WAIT: Duration = Duration::from_secs(1);
 
 /// A tool call that has ended.
 #[derive(Clone, Debug)]
 pub(super) struct ToolCall {
-    /// Of the call and its result together.
+    /// A digest of the call and its result together.
     pub signature: u64,
     pub summary: String,
     pub is_polling: bool,
 }
 
+/// What is to be done about a model that repeats itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Finding {
     /// Tell the model.
@@ -25,10 +26,11 @@ pub(super) enum Finding {
     End(String),
 }
 
+/// Counts how often a model's latest tool calls have repeated.
 #[derive(Debug, Default)]
 pub(super) struct Loops {
     this_turn: Vec<ToolCall>,
-    /// The latest first.
+    /// The last few calls, the latest first.
     recent: VecDeque<ToolCall>,
     /// For each length of cycle, how many calls running were the same as the one that far back.
     echoes: [usize; LONGEST_CYCLE],
@@ -40,7 +42,8 @@ impl Loops {
         self.this_turn.push(call);
     }
 
-    /// The model is warned at half of `repeats`, and always has a turn in which to heed that.
+    /// Counts the turn's calls, and says whether to warn the model or end its run. The model is warned at half of
+    /// `repeats`, and always has a turn in which to heed that.
     pub(super) fn turn_ended(&mut self, repeats: u32) -> Option<Finding> {
         let mut calls = std::mem::take(&mut self.this_turn);
         // The calls of one turn run at once, and end in any order.
@@ -124,8 +127,8 @@ pub(super) fn is_polling(command: &str, took: Duration) -> bool {
 mod tests {
     use super::*;
 
-    /// Each word is a turn, each letter a call with its result, and `z` a sleep. Returns the turns, from 1, at which the
-    /// model was warned, and the one at which it was ended.
+    /// Each word is a turn, each letter a call with its result, and `z` a sleep. Returns the turns, from 1, at which
+    /// the model was warned, and the one at which it was ended.
     fn follow(turns: &str, repeats: u32) -> (Vec<usize>, Option<usize>) {
         let (mut loops, mut warned) = (Loops::default(), Vec::new());
         for (calls, turn) in turns.split_whitespace().zip(1..) {

@@ -16,6 +16,7 @@ use crate::{
     throttle::Permit,
 };
 
+/// Asks for one attempt to be run, with the channels to and from it.
 #[derive(Message)]
 #[rtype(result = "()")]
 pub(crate) struct StartAttempt {
@@ -23,11 +24,13 @@ pub(crate) struct StartAttempt {
     pub host: Executor,
     pub folder: AttemptDir,
     pub permit: Permit,
-    /// When the sender goes away the worker stops, as if interrupted. That is how workers follow a crashed batch.
+    /// The batch's orders. When the sender goes away the worker stops, as if interrupted. That is how workers follow a
+    /// crashed batch.
     pub orders: mpsc::UnboundedReceiver<Order>,
     pub progress: Recipient<Progress>,
 }
 
+/// What a batch tells a running attempt.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Order {
     Cancel,
@@ -40,6 +43,7 @@ pub(crate) enum Order {
     AnswerDialog(String),
 }
 
+/// An update, with the job that it is about.
 #[derive(Debug, Message)]
 #[rtype(result = "()")]
 pub(crate) struct Progress {
@@ -48,26 +52,28 @@ pub(crate) struct Progress {
     pub update: Update,
 }
 
+/// What an attempt tells its batch.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Update {
     Doing(Headline),
-    /// `turn` says that a model call succeeded.
+    /// The attempt has spent this. `turn` says that a model call succeeded.
     Spent {
         usage: Usage,
         turn: bool,
     },
+    /// The attempt asks whether the budget allows one more model call.
     MayCall,
     /// pi is gone, and the evidence is being weighed.
     RunEnded,
     Finished(Box<Outcome>),
-    /// Another host has taken it.
+    /// Another host has taken the attempt.
     Placed {
         host: String,
         cwd: PathBuf,
     },
-    /// What keeps it from its host, or us from it; with nothing, that this is over.
+    /// Why the attempt has no host yet or cannot be reached, or `None` once that is over.
     Held(Option<String>),
-    /// The supervisor is stopping, and cannot reach it. It goes on, for the next owner to find.
+    /// The supervisor is stopping, and cannot reach the attempt. It goes on, for the next owner to find.
     LeftBehind,
 }
 
@@ -79,6 +85,7 @@ pub(crate) struct Headline {
     pub waiting: Option<(WaitingFor, Question)>,
 }
 
+/// All that the batch learns from an attempt that has ended.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Outcome {
     pub conclusion: Conclusion,
@@ -86,51 +93,52 @@ pub(crate) struct Outcome {
     pub final_text: String,
     pub stop_reason: Option<String>,
     pub exit: Option<Exit>,
-    /// Of the last call, if it failed.
+    /// The HTTP status of the last call, if it failed.
     pub http_status: Option<u16>,
     pub retry_after: Option<Duration>,
-    /// The provider refused it in words that we do not know.
+    /// Whether the provider refused the last call in words that we do not know.
     pub is_unexplained: bool,
     /// Whether the last call failed because the login to its provider is dead.
     pub needs_login: bool,
     pub changed: Vec<PathBuf>,
     /// The commit with the job's work, if it changed anything in a tree of its own.
     pub commit: Option<String>,
-    /// The commit that that builds on, and the lines that it changes.
+    /// The commit that the work builds on. `lines` is how many lines the work changes.
     pub base: Option<String>,
     pub lines: u64,
-    /// The jobs that its report's rows make.
+    /// The jobs that the rows of the job's report make.
     pub rows: Option<Vec<JobSpec>>,
-    /// Its own folder holds nothing that its branch lacks.
+    /// Whether the job's own folder holds nothing that its branch lacks.
     pub is_saved: bool,
     pub checks: Vec<Check>,
     pub commands: Vec<CommandResult>,
     /// Why a success rests on the model's word, if it does.
     pub claim: Option<Claim>,
     pub concerns: Vec<String>,
-    /// The tests that have both failed and passed on its work.
+    /// The tests that have both failed and passed on the job's work.
     pub flaky: Vec<String>,
-    /// Its tree has something of its making, beside its work, that its checks could depend on.
+    /// Whether the job has made something in its tree, beside its work, that its checks could depend on.
     pub has_changed_its_environment: bool,
-    /// Its changes to its judge. None, if they were not looked at.
+    /// The job's changes to its judge, or `None` if they were not looked at.
     pub tests: Option<TestChanges>,
-    /// In place, a file is as it was before some job changed it.
+    /// Whether a job that works in place has left a file as it was before some job changed it.
     pub may_have_undone_work: bool,
     pub laps: Vec<Lap>,
     pub steps: Vec<Step>,
     pub warnings: Vec<Warning>,
-    /// Nothing came back from its host, so the model has yet to be told why it was started.
+    /// Whether nothing came back from the attempt's host, so that the model has yet to be told why it was started.
     pub left_no_trace: bool,
 }
 
+/// How an attempt has ended: with a verdict, or cut short through no fault of the job's.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Conclusion {
     Judged(Verdict),
     #[default]
     Interrupted,
-    /// With the provider's message.
+    /// The provider's quota is spent. This is the provider's message.
     OutOfQuota(String),
-    /// The disk that holds its tree is full, which is no fault of the job's. The message is for the user.
+    /// The disk that holds the job's tree is full, which is no fault of the job's. The message is for the user.
     DiskFull(String),
 }
 

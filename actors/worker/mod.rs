@@ -75,6 +75,7 @@ use crate::{
     throttle::{Lane, Permit, PermitRequest},
 };
 
+/// The actor of one attempt. It does the IO, and leaves the decisions about the running pi to `Run`.
 struct Worker {
     context: Rc<AttemptContext>,
     shared_services: SharedServices,
@@ -84,13 +85,16 @@ struct Worker {
     laps: Laps,
     steps: Steps,
     alarm: Alarm,
+    /// The attempt's permit to run, which counts towards `maxWorkers`.
     seat: Rc<Permit>,
+    /// The permit of the model call that waits or is in flight.
     call: Option<Permit>,
     done: Option<oneshot::Sender<Outcome>>,
 }
 
+/// How far an attempt is.
 enum Stage {
-    /// With the steering that came before pi was there to take it.
+    /// pi has yet to start. This holds the steering that came before pi was there to take it.
     Preparing(Vec<Command>),
     Running(Box<Child>),
     Judging,
@@ -298,6 +302,7 @@ impl Worker {
         self.judge(traces, Some(exit), kind.zip(idle), ctx);
     }
 
+    /// Moves on to judging once pi has left the attempt. `idle` is a pi that may be kept for the next job.
     fn judge(
         &mut self,
         traces: RunTraces,
@@ -406,7 +411,7 @@ impl StreamHandler<Order> for Worker {
         self.advance(ctx);
     }
 
-    /// The batch is gone, so no outcome will be heard.
+    /// Stops the attempt when its order channel closes. The batch is gone then, so no outcome will be heard.
     fn finished(&mut self, ctx: &mut Context<Self>) {
         self.run.on_order(Order::Interrupt, self.shared_services.clock.now());
         self.context.stop.cancel();

@@ -14,7 +14,7 @@ use crate::{
 };
 
 const MOST_FILES: usize = 1000;
-/// A larger file is compared by its size.
+/// The largest file whose content is compared. A larger one is compared by its size.
 const LARGEST_READ: Size = Size(1 << 20);
 
 /// Each named file that exists, from the job's folder, with a digest of its content. A required folder has 0.

@@ -32,6 +32,7 @@ pub(super) async fn open(context: &AttemptContext) -> Result<Option<RebasedWork>
     }
 }
 
+/// Fills a fresh tree, running `queue.prepare` before and `queue.setup` after. Returns what `open` does.
 async fn fill(context: &AttemptContext, empty: EmptyTree) -> Result<Option<RebasedWork>> {
     let own = context
         .spec

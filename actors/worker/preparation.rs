@@ -8,13 +8,15 @@ use crate::{
     tree::{Preparation, Prepared, TreeFolder},
 };
 
+/// How `queue.prepare` has ended.
 pub(crate) enum PrepareOutcome {
-    /// `None` if there are no such commands.
+    /// The prepared folder, or `None` if there are no such commands.
     Ready(Option<Prepared>),
     Failed(Box<CommandRun>),
 }
 
-/// `tree` is the folder that wants the result. The commands run with the runner's mark, in a folder of their own.
+/// Runs the commands of `queue.prepare` for the commit, or finds their earlier result. `tree` is the folder that wants
+/// the result. The commands run with the runner's process tag, in a folder of their own.
 pub(crate) async fn prepare_once(
     host: &Executor,
     tree: &TreeFolder,

@@ -22,14 +22,15 @@ use crate::{
     tree::{JobTree, Start, TreeSpec, View},
 };
 
+/// An attempt whose folder is laid out, so that pi can start.
 pub(super) struct Prepared {
     pub opening: Opening,
     /// The job's contract, with paths that hold from its folder as we see it.
     pub contract: Contract,
     pub boundary: Boundary,
-    /// Its model has finished in an earlier attempt, so only the judging is left.
+    /// How the run ended, if the model has finished in an earlier attempt and only the judging is left.
     pub settled: Option<RunEnd>,
-    /// No model has been on the job yet, and its contract is to be checked first.
+    /// Whether the contract is to be checked first, since no model has been on the job yet and it may hold already.
     pub can_skip_if_met: bool,
 }
 
@@ -46,7 +47,7 @@ pub(super) struct Opening {
 pub(crate) struct Inheritance {
     pub session: Option<AttemptDir>,
     pub notes: Option<AttemptDir>,
-    /// With its report, if its model had finished.
+    /// The attempt to take the end of the run and the report from, if its model had finished.
     pub settled: Option<AttemptDir>,
 }
 
@@ -70,6 +71,8 @@ impl Inheritance {
     }
 }
 
+/// Writes the attempt's folder: its session, its notes, its prompts and its inputs. `carried` is the job's earlier
+/// work, if that was put on a new base. Blocks.
 pub(super) fn prepare(
     spec: &AttemptSpec,
     host: &Executor,
@@ -81,7 +84,7 @@ pub(super) fn prepare(
     let cwd = view.seen(&spec.cwd);
     let prompts = Prompts::read(host.prompts_dir.as_deref())?;
     let earlier = || (1..spec.number).rev().map(|number| folder.sibling(number));
-    // A crash may have come before the end of the one before.
+    // A crash may have kept the attempt before from mending its folder.
     earlier().take(1).try_for_each(|before| before.mend())?;
     let Inheritance {
         session,
@@ -203,7 +206,8 @@ pub(super) fn anchored_contract(spec: &AttemptSpec, view: &View) -> Contract {
     contract
 }
 
-/// A folder's name means all in it, since the folder itself is no file to protect.
+/// The patterns of the contract's `protectedPaths`. A folder's name means all in it, since the folder itself is no file
+/// to protect.
 fn protected_patterns(contract: &Contract, cwd: &Path) -> Vec<PathPattern> {
     let mut patterns = Vec::new();
     for path in contract.protected_paths.iter().flatten() {
@@ -217,7 +221,7 @@ fn write(path: &Path, text: &str) -> Result<()> {
     fs::write(path, text).cannot("write", path)
 }
 
-/// Whole or not at all, or a crash here would cost the session its end.
+/// Copies a file whole or not at all, so that a crash cannot leave a part of it.
 fn carry(from: &Path, to: &Path) -> Result<()> {
     files::replace(to, |file| std::io::copy(&mut fs::File::open(from)?, file).map(drop))
 }
@@ -226,7 +230,8 @@ fn read_json<T: DeserializeOwned>(path: &Path) -> Option<T> {
     serde_json::from_slice(&fs::read(path).ok()?).ok()
 }
 
-/// What differs from job to job goes here and not in the system prompt, so that providers can cache that one.
+/// Words the prompt of work on a job: all of it for a new session, or only the news if the session `continues`. What
+/// differs from job to job goes here and not in the system prompt, so that providers can cache that one.
 fn prompt(spec: &AttemptSpec, prompts: &Prompts, folder: &AttemptDir, view: &View, continues: bool) -> String {
     let notes = view.seen(&folder.notes()).to_string();
     let note = [("note", spec.next.note.as_str()), ("question", &spec.next.about)];
@@ -250,7 +255,8 @@ fn prompt(spec: &AttemptSpec, prompts: &Prompts, folder: &AttemptDir, view: &Vie
         String::new()
     };
     let why = held + &why.map(|why| prompts.fill(why, &note)).unwrap_or_default();
-    // No one can be sure what a session has heard, so each attempt is told all. `why` has the words that started this one.
+    // No one can be sure what a session has heard, so each attempt is told all. `why` has the words that started this
+    // one.
     let is_in_why = |instruction: &Instruction| {
         matches!(spec.next.cause, Cause::Answer | Cause::Revision) && instruction.text == spec.next.note
     };
@@ -314,7 +320,8 @@ fn prompt(spec: &AttemptSpec, prompts: &Prompts, folder: &AttemptDir, view: &Vie
 
 /// What `extension/cache.ts` needs to order a request from shared to particular.
 fn cache_hints(spec: &AttemptSpec, view: &View) -> Value {
-    // OpenAI serves about 15 requests a minute for each key from one cache.
+    // There is one cache key for every four jobs that run at once, since OpenAI serves only about 15 requests a minute
+    // for each key from one cache.
     const SLOTS_PER_KEY: u32 = 4;
     json!({
         "start": spec.brief.shared_start.filter(|_| spec.is_on_the_job()).map(|start| &spec.brief.prompt[..start.bytes]),
@@ -323,7 +330,8 @@ fn cache_hints(spec: &AttemptSpec, view: &View) -> Value {
     })
 }
 
-/// Tells the model that its work is on a new base. If some of it conflicted, its whole earlier change is put in a patch for it.
+/// Tells the model that its work is on a new base. If some of it conflicted, its whole earlier change is put in a patch
+/// for it.
 fn moved(prompts: &Prompts, carried: &RebasedWork, tree: &JobTree, folder: &AttemptDir) -> Result<String> {
     let moved = prompts.fill(Prompt::Moved, &[]);
     let Some(workspace) = tree.workspace().filter(|_| !carried.conflicts.is_empty()) else {
@@ -344,8 +352,8 @@ fn moved(prompts: &Prompts, carried: &RebasedWork, tree: &JobTree, folder: &Atte
         ))
 }
 
-/// With the contract's schema as that of `data`. One that refers to its own parts cannot be nested, so the model
-/// sees it in the prompt alone.
+/// Makes the definition of the `job_report` tool, with the contract's schema as that of `data`. A schema that refers to
+/// its own parts cannot be nested, so the model sees it in the prompt alone.
 fn report_tool(prompts: &Prompts, contract: &Contract) -> Result<String> {
     let text = prompts.fill(Prompt::ReportTool, &[]);
     let mut tool: Value = serde_json::from_str(&text)

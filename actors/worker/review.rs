@@ -19,18 +19,19 @@ use crate::{
     tree::JobTree,
 };
 
-/// A larger change is read from its file.
+/// The largest change that is put in the reviewer's prompt. The reviewer reads a larger one from its file.
 const LARGEST_SHOWN: usize = 48 << 10;
 
+/// What a reviewer is to read, and by which criteria.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct ReviewSpec {
     pub criteria: String,
     pub work: PassedWork,
-    /// The report's, if the contract asks for it, since it is then part of the work.
+    /// The data of the job's report, if the contract asks for it, since it is then part of the work.
     pub data: Option<ReportData>,
 }
 
-/// Blocks.
+/// Words the reviewer's prompt, and writes the job's change to a file in the attempt's folder. Blocks.
 pub(super) fn prompt(
     spec: &AttemptSpec,
     review: &ReviewSpec,
@@ -76,7 +77,8 @@ pub(super) fn prompt(
     Ok(prompts.fill(Prompt::Review, &values.map(|(key, value)| (key, value.as_str()))))
 }
 
-/// An approval is a success, a rejection a failed check, and a reply that cannot be read a failed audit.
+/// Turns the reviewer's reply into a verdict. An approval is a success, a rejection a failed check, and a reply that
+/// cannot be read a failed audit.
 pub(super) fn conclude(end: End, last_turn: Option<Turn>, mut outcome: Outcome) -> Outcome {
     let failed = |kind, reason| Verdict::Failed {
         kind,

@@ -13,7 +13,8 @@ use crate::{
     tree::{Changes, JobPath, JobTree, NamedFiles, Results, TreeSpec},
 };
 
-/// It is an error if what is saved does not hold all that the job did.
+/// Saves the job's work, and returns what it has changed. It is an error if what is saved does not hold all that the
+/// job did.
 pub(super) async fn save(context: &AttemptContext, traces: &RunTraces, outcome: &mut Outcome) -> Result<Changes> {
     let Some(tree) = context.tree.get().cloned() else {
         return Ok(Changes::default());
@@ -70,7 +71,7 @@ pub(super) async fn save(context: &AttemptContext, traces: &RunTraces, outcome: 
     saved
 }
 
-/// The job has passed with nothing to land, so the next one in its folder may keep the build caches.
+/// Lets the next job in this folder keep the build caches. It is for a job that has passed with nothing to land.
 pub(super) async fn pass_on(context: &AttemptContext) {
     if let Some(workspace) = context.tree.get().and_then(JobTree::workspace).cloned() {
         // If this fails, the next job only starts cold.

@@ -27,7 +27,8 @@ pub(super) struct ReadChange {
 }
 
 impl ReadChange {
-    /// It is read before the commands run, since they may write to tests themselves.
+    /// Reads the job's change, and splits it into work and judge. This comes before the commands run, since they may
+    /// write to tests themselves.
     pub(super) async fn of(context: &AttemptContext, changes: &Arc<Changes>) -> Result<Self> {
         let Some(tree) = context.tree.get().cloned().filter(|_| !changes.files.is_empty()) else {
             return Ok(Self::default());
@@ -54,10 +55,11 @@ impl ReadChange {
 
 /// What a job's commands have shown.
 pub(super) struct CommandResults {
-    /// One for each of the contract's commands, on the work as it is.
+    /// One run for each of the contract's commands, on the work as it is.
     pub runs: Vec<CommandRun>,
     pub sight: CheckInputs,
-    /// `None` if the work has failed anyway, or has nothing to be judged by.
+    /// The ruling on the job's changes to its judge. It is `None` if the work has failed anyway, or has nothing to be
+    /// judged by.
     pub ruling: Option<Ruling>,
     pub fails_before: Option<Check>,
     pub flaky: BTreeSet<String>,
@@ -81,7 +83,8 @@ struct JudgeCommand<'a> {
 }
 
 impl<'a> Examiner<'a> {
-    /// Whatever the commands write is taken back afterwards.
+    /// Runs the job's commands, and rules on its changes to its judge. Whatever the commands write is taken back
+    /// afterwards.
     pub(super) async fn examine(
         context: &'a AttemptContext,
         tree: &'a JobTree,
@@ -102,7 +105,7 @@ impl<'a> Examiner<'a> {
         }
         let (beginning, ending, its_changes) = (tree.clone(), tree.clone(), changes.clone());
         git::call(move || beginning.begin_checks(&its_changes)).await?;
-        let trials = examiner.run_all(change).await;
+        let command_results = examiner.run_all(change).await;
         context.sweep().await;
         let put_back = if examiner.shown.borrow().is_empty() {
             Ok(())
@@ -113,7 +116,7 @@ impl<'a> Examiner<'a> {
         if let Err(error) = put_back.and(ended) {
             tracing::warn!(attempt = %spec.id(), %error, "the next save takes back what its checks wrote");
         }
-        trials
+        command_results
     }
 
     async fn run_all(&self, change: &ReadChange) -> Result<CommandResults> {
@@ -129,25 +132,25 @@ impl<'a> Examiner<'a> {
                 .await?,
             );
         }
-        let mut trials = CommandResults {
+        let mut command_results = CommandResults {
             sight: self.fail_blind_checks(&mut runs).await?,
             runs,
             ruling: None,
             fails_before: None,
             flaky: BTreeSet::new(),
         };
-        if trials.runs.iter().all(|run| run.check.passed) && spec.is_judged() {
+        if command_results.runs.iter().all(|run| run.check.passed) && spec.is_judged() {
             let doubtful = [&change.split.evasive[..], &change.split.thinned].concat();
-            trials.ruling = Some(match self.rule(&change.split, &trials.runs).await? {
+            command_results.ruling = Some(match self.rule(&change.split, &command_results.runs).await? {
                 Ruling::Sound if !doubtful.is_empty() => Ruling::Claimed(crate::model::text::some_of(doubtful)),
                 ruling => ruling,
             });
             if spec.contract.fails_before == Some(true) {
-                trials.fails_before = Some(self.fails_before(&change.edits).await?);
+                command_results.fails_before = Some(self.fails_before(&change.edits).await?);
             }
         }
-        trials.flaky = self.flaky.take();
-        Ok(trials)
+        command_results.flaky = self.flaky.take();
+        Ok(command_results)
     }
 
     async fn fail_blind_checks(&self, runs: &mut [CommandRun]) -> Result<CheckInputs> {
@@ -164,6 +167,7 @@ impl<'a> Examiner<'a> {
         sight.ok_or_else(Error::stopped)
     }
 
+    /// The job's own commands, and then the queue's checks that are not among them.
     fn judge_commands(&self) -> Vec<JudgeCommand<'a>> {
         let spec = &self.context.spec;
         let own = spec.contract.commands.iter().map(|text| JudgeCommand {
@@ -179,6 +183,8 @@ impl<'a> Examiner<'a> {
         .collect()
     }
 
+    /// Rules on the job's changes to its judge. If their text does not settle it, the commands run on versions of the
+    /// tree without those changes.
     async fn rule(&self, split: &Split, own_runs: &[CommandRun]) -> Result<Ruling> {
         let before_fixes = self.context.spec.judging.tests_before_fixes.as_ref();
         if let Some(ruling) = JudgeChangeInquiry::ruling_from_text(split) {
@@ -209,7 +215,8 @@ impl<'a> Examiner<'a> {
                 },
             );
         }
-        // A flaky test must not hold work up. Old tests that fail beside edited ones are no surprise, and get no second run.
+        // A flaky test must not hold work up. Old tests that fail beside edited ones are no surprise, and get no second
+        // run.
         let expects_failures = split.has_edited_tests();
         let mut inquiry = JudgeChangeInquiry::new(split, before_fixes, as_it_is.clone());
         loop {
@@ -231,6 +238,7 @@ impl<'a> Examiner<'a> {
         }
     }
 
+    /// Checks `failsBefore`: some test that the job has added must fail without the rest of its change.
     async fn fails_before(&self, edits: &[Edit]) -> Result<Check> {
         let said = |passed, detail: &str| Ok(Check::new("failsBefore", passed, detail.to_owned()));
         let (variant, tests) = without_the_work(edits);

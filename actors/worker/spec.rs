@@ -15,7 +15,7 @@ use crate::{
     tree::TreeSpec,
 };
 
-/// What to do, wherever it is done.
+/// All that a worker needs to know for one attempt, on whichever host it runs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct AttemptSpec {
     pub batch: BatchId,
@@ -101,14 +101,15 @@ pub(crate) struct AttemptSettings {
 /// What the verdict needs to know of the job, beyond its contract.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Judging {
-    /// It is not meant to change a file, or has done so before, or its checks have shown that they can fail.
+    /// Whether the job may pass with no change: it is not meant to change a file, or has done so before, or its checks
+    /// have shown that they can fail.
     pub may_change_nothing: bool,
     /// The tests that the batch has seen to come and go.
     #[serde(default)]
     pub flaky: std::collections::BTreeSet<String>,
-    /// The manager has added it, so another job's checks have failed.
+    /// Whether the manager has added the job, which means that another job's checks have failed.
     pub is_repair: bool,
-    /// Those of its row's values that could be a path.
+    /// The values of the job's row that could be a path.
     pub values: Vec<String>,
     pub tests_before_fixes: Option<TestChanges>,
     pub accepted_tests: TestChanges,
@@ -117,9 +118,9 @@ pub(crate) struct Judging {
 /// What a job's work must meet to land, beyond its own contract. Delivery to the checkout asks for nothing more.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct LandingRules {
-    /// The commands that the lander runs on it.
+    /// The commands that the lander runs on the work.
     pub checks: Vec<String>,
-    /// The limits on its paths, its size and its secrets.
+    /// The queue's limits on the work's paths, its size and its secrets.
     pub limits: Option<QueueConfig>,
     /// The batch's plan and its files of settings, from the checkout's root.
     pub kept: Vec<PathBuf>,

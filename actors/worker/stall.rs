@@ -4,19 +4,22 @@ use std::time::Duration;
 
 use crate::model::{FailureKind, Limits, Moment};
 
-/// A process that merely exists uses a tick now and then, and that is not work.
+/// The CPU time between two samples up to which a tool counts as idle. A process that merely exists uses a tick now and
+/// then, and that is not work.
 const IDLE_CPU: Duration = Duration::from_millis(20);
 const IDLE_SHARE: f64 = 0.002;
 
+/// What an attempt is waiting for, which decides what its silence means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Phase {
     Starting,
     AwaitingModel,
     RunningTool,
-    /// For a permit or a person. We are the ones keeping it waiting.
+    /// The attempt waits for a permit or a person. We are the ones keeping it waiting.
     Held,
 }
 
+/// What the stall clock asks of the worker.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Finding {
     /// Say how much CPU its processes have used, with `StallClock::cpu`.
@@ -24,17 +27,19 @@ pub(super) enum Finding {
     Stalled(FailureKind, String),
 }
 
+/// Times an attempt's silence and its whole run against its limits.
 #[derive(Clone, Debug)]
 pub(super) struct StallClock {
     limits: Limits,
     phase: Phase,
-    /// Silence counts from here. It lies ahead while pi waits to retry.
+    /// The moment from which silence counts. It lies ahead while pi waits to retry.
     last_sign: Moment,
     /// The start, moved on by all the time for which the attempt was held.
     began: Moment,
     cpu: Cpu,
 }
 
+/// How far the watch on a quiet tool's CPU use is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Cpu {
     /// A tool that prints is never sampled, and costs nothing to watch.
@@ -70,20 +75,22 @@ impl StallClock {
         }
     }
 
-    /// Nothing that pi says while starting counts: only a turn does.
+    /// Notes that pi has said something, which ends its silence. Nothing that it says while starting counts: only a
+    /// turn does.
     pub(super) fn sign_of_life(&mut self, now: Moment) {
         if matches!(self.phase, Phase::AwaitingModel | Phase::RunningTool) {
             (self.last_sign, self.cpu) = (self.last_sign.max(now), Cpu::Unsampled);
         }
     }
 
-    /// pi has said that it will wait.
+    /// Leaves out of both clocks a wait that pi has announced.
     pub(super) fn excuse(&mut self, wait: Duration, now: Moment) {
         if self.phase != Phase::Held {
             (self.last_sign, self.began) = (now + wait, self.began + wait);
         }
     }
 
+    /// Takes a sample of the CPU time that the attempt's processes have used. More than a little is a sign of life.
     pub(super) fn cpu(&mut self, used: Duration, now: Moment) {
         let Cpu::Sampling(before) = self.cpu else { return };
         let idle = |before: &Sample| used.abs_diff(before.used) <= IDLE_CPU.max((now - before.at).mul_f64(IDLE_SHARE));
@@ -110,6 +117,8 @@ impl StallClock {
     fn next_look(&self) -> Option<Moment> {
         let limit = self.silence_limit()?;
         match (self.phase, self.cpu) {
+            // A quiet tool's CPU is first sampled after an eighth of its limit, so an idle tool is ended that much
+            // later.
             (Phase::RunningTool, Cpu::Unsampled) => Some(self.last_sign + limit / 8),
             (Phase::RunningTool, Cpu::Sampled(sample)) => Some((sample.at + limit / 4).min(sample.idle_since + limit)),
             (Phase::RunningTool, Cpu::Sampling(_)) => None,
@@ -117,6 +126,7 @@ impl StallClock {
         }
     }
 
+    /// When the attempt is shown as slow: at half of its limit on silence, or at nine tenths of its timeout.
     fn slow_at(&self) -> Option<Moment> {
         Some((self.last_sign + self.silence_limit()? / 2).min(self.began + self.limits.timeout.0.mul_f64(0.9)))
     }
@@ -133,6 +143,7 @@ impl StallClock {
             .min()
     }
 
+    /// Says whether the attempt has stalled by now, or its CPU use is to be sampled.
     #[must_use]
     pub(super) fn check(&mut self, now: Moment) -> Option<Finding> {
         let Limits {

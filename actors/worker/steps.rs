@@ -9,9 +9,10 @@ use crate::{
     model::{Step, StepKind},
 };
 
-/// They travel with the attempt's outcome, from other hosts too.
+/// The most steps that are kept, since they travel with the attempt's outcome, from other hosts too.
 const MOST_STEPS: usize = 2000;
 
+/// The model calls and tool calls of an attempt that have ended, and the starts of those that have not.
 #[derive(Debug, Default)]
 pub(super) struct Steps {
     pub done: Vec<Step>,
@@ -20,7 +21,7 @@ pub(super) struct Steps {
 }
 
 impl Steps {
-    /// A wait for a permit is no part of the call.
+    /// Moves the start of the open model call to `at`, since a wait for a permit is no part of the call.
     pub(super) fn let_go(&mut self, at: Timestamp) {
         self.call_began = self.call_began.and(Some(at));
     }
@@ -60,7 +61,7 @@ impl Steps {
     }
 }
 
-/// A model can put any text where a tool's name belongs.
+/// The tool's name, or `unknown` if it does not look like one. A model can put any text where a tool's name belongs.
 fn name(tool: &str) -> String {
     let is_a_name = tool.len() <= 64 && tool.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
     if is_a_name { tool.into() } else { "unknown".into() }

@@ -1,5 +1,5 @@
-//! Where commands run on a tree: their sandbox, their variables and their ports. An attempt has one, and so has each run
-//! of a queue's checks.
+//! Where commands run on a tree: their sandbox, their variables and their ports. An attempt has one, and so has each
+//! run of a queue's checks.
 
 use std::{
     ffi::OsStr,
@@ -26,6 +26,7 @@ use crate::{
     tree::View,
 };
 
+/// A tree as commands see it, with their sandbox, their variables and their ports.
 pub(crate) struct Workplace {
     pub(super) confinement: Confinement,
     pub view: View,
@@ -46,7 +47,7 @@ pub(crate) struct Workplace {
 
 /// How commands are started, and what ends them.
 pub(crate) struct Runner<'a> {
-    /// It has their folder and their mark. The workplace adds the sandbox and the variables.
+    /// The launcher with the commands' folder and process tag. The workplace adds the sandbox and the variables.
     pub launcher: Launcher,
     pub limit: Duration,
     pub stop: &'a CancellationToken,
@@ -55,12 +56,13 @@ pub(crate) struct Runner<'a> {
 }
 
 impl Workplace {
-    /// For commands that are no job's. Their processes have the mark of `owner`. Blocks.
+    /// Makes the workplace of commands that are no job's. Their processes are tagged with `owner`. Blocks.
     pub(crate) fn for_commands(host: &Executor, view: View, owner: &Path) -> Result<Self> {
         Self::new(host, Self::place_for_commands(host, view, owner), None)
     }
 
-    /// The same for a job's own commands, which may read the paths that they name and the job's attempt. Blocks.
+    /// Makes the workplace of a job's own commands in the lander's tree. They may read the paths that they name, and
+    /// use the job's attempt folder. Blocks.
     pub(crate) fn for_a_jobs_commands(
         host: &Executor,
         view: View,
@@ -91,7 +93,7 @@ impl Workplace {
         }
     }
 
-    /// `view` is `None` for an attempt that has no tree. Blocks.
+    /// Makes the workplace of an attempt. `view` is `None` for an attempt that has no tree. Blocks.
     pub(super) fn for_attempt(
         spec: &AttemptSpec,
         host: &Executor,
@@ -121,7 +123,8 @@ impl Workplace {
             writable,
             ..Place::nowhere(host.scratch(&folder.0, Some(caches)))
         };
-        // In a tree of its own a job may do what it likes with them, since such work never lands.
+        // The kept files are guarded only in place. In a tree of its own a job may change them, since such work never
+        // lands.
         if spec.tree.is_some() && !view.is_apart() {
             place.kept = [kept.clone(), vec![spec.cwd.join(Settings::SHARED_WITH_PI)]].concat();
         }
@@ -192,7 +195,8 @@ impl Workplace {
         }
     }
 
-    /// In place, a push would change nothing in the user's git folder until it had reached the remote.
+    /// Has git refuse to push from the user's repositories, for a job that works in place. A read-only git folder would
+    /// not stop a push, which changes nothing there until it has reached the remote.
     fn refuse_pushes(&mut self, host: &Executor) -> Result<()> {
         for root in &self.view.repositories {
             if let Some(git_folder) = git_folders(root).into_iter().find(|folder| folder.is_dir())

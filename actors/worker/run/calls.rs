@@ -10,6 +10,7 @@ use crate::{
 };
 
 impl Run {
+    /// Whether another model call may be made. If a limit is reached or the run is winding down, this ends the run.
     pub(super) fn may_spend(&mut self) -> bool {
         if let Some(limit) = self.limits.allowance().reached(self.spent, self.turns) {
             self.finish(End::Judge(Ending::Limit(format!(
@@ -22,6 +23,7 @@ impl Run {
         self.end.is_none()
     }
 
+    /// Moves a call that pi has asked for on to the throttle, once it has waited out any rate limit.
     pub(super) fn call_when_due(&mut self, now: Moment) {
         let Call::Asked(id) = self.call.clone() else { return };
         let caller = Caller {
@@ -52,8 +54,9 @@ impl Run {
         }
     }
 
+    /// Ends the run because no call has got through for `throttle.giveUpAfter`.
     pub(super) fn give_up(&mut self) {
-        // It may have been held back on account of others, and never refused itself.
+        // The call may have been held back on account of others, and never refused itself.
         let Failure { message, .. } = self.failure.get_or_insert_with(|| Failure {
             class: FailureClass::RateLimit,
             message: "the provider kept asking for a wait".into(),
@@ -67,7 +70,8 @@ impl Run {
         self.break_off(FailureKind::ProviderTransient, reason);
     }
 
-    /// The batch's go-ahead comes last, and after its commit, so that no call slips out on old figures.
+    /// Goes on with a call that the throttle allows. The batch's go-ahead comes last, and after its commit, so that no
+    /// call slips out on old figures.
     pub(super) fn permitted(&mut self, id: String) {
         self.call = Call::AwaitingGoAhead(id);
         if self.budgeted {
@@ -90,6 +94,7 @@ impl Run {
         self.effects.push(Effect::ReturnPermit(end));
     }
 
+    /// Takes a model's finished turn: it ends the call, charges for it, and notes how it failed, if it did.
     pub(super) fn said(&mut self, turn: Turn, now: Now) {
         let answered = !matches!(turn.stop_reason, StopReason::Error | StopReason::Aborted);
         self.effects.extend(
@@ -111,6 +116,7 @@ impl Run {
         (self.failure, self.last_turn) = (failure, Some(turn));
     }
 
+    /// Takes the end of the call with which pi has tried to compact its context.
     pub(super) fn compacted(&mut self, usage: Usage, has_summary: bool, failure: Option<Failure>, now: Moment) {
         let (end, outcome) = match &failure {
             Some(failure) => (end_of(failure), outcome_of(failure)),
@@ -125,7 +131,8 @@ impl Run {
             FailureClass::Unknown => failure.status.is_some(),
             FailureClass::Permanent => false,
         };
-        // The call that it was to make room for has failed, and would not have but for the provider's trouble.
+        // The call that the compaction was to make room for has failed, and would not have but for the provider's
+        // trouble.
         if let Some((last, trouble)) = self.failure.as_mut().zip(failure.filter(is_the_providers)) {
             *last = trouble;
         }

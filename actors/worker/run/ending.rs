@@ -12,6 +12,7 @@ use crate::{
 };
 
 impl Run {
+    /// Ends a run in which pi has nothing more to do, according to how its last call went.
     pub(super) fn settled(&mut self) {
         let broke = |kind, reason: &str| End::Judge(Ending::Broke(kind, reason.to_owned()));
         let aborted = self
@@ -81,10 +82,12 @@ impl Run {
         }
     }
 
+    /// Ends the run with a failure, unless it has ended already.
     pub(in crate::worker) fn break_off(&mut self, kind: FailureKind, reason: String) {
         self.finish(End::Judge(Ending::Broke(kind, reason)));
     }
 
+    /// Ends the run and has pi stopped, unless the run has ended already.
     pub(super) fn finish(&mut self, end: End) {
         if self.end.is_none() {
             (self.end, self.call) = (Some(end), Call::None);

@@ -33,8 +33,10 @@ use crate::{
     throttle::{CallEnd, Caller, NextTry, Reading, RetryState},
 };
 
+/// How long pi may take from its prompt to its first turn before the job is shown as waiting.
 const FIRST_TURN: Duration = Duration::from_secs(5);
 
+/// What the run asks its worker to do.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Effect {
     Send(Command),
@@ -62,6 +64,7 @@ pub(super) enum Effect {
     },
 }
 
+/// How a run has ended: in a way that gets a verdict, or cut short.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum End {
     Judge(Ending),
@@ -73,7 +76,7 @@ pub(super) enum End {
 #[derive(Clone, Debug, PartialEq)]
 enum Call {
     None,
-    /// It waits out a rate limit, if it has met one.
+    /// pi has asked for the call, which waits out a rate limit if it has met one.
     Asked(String),
     AwaitingPermit(String),
     AwaitingGoAhead(String),
@@ -87,15 +90,16 @@ struct OpenTool {
     began: Moment,
 }
 
+/// The state of one run of pi, and all decisions about it. It does no IO.
 pub(super) struct Run {
     limits: Limits,
     on_question: OnQuestion,
     throttle: ThrottleConfig,
     budgeted: bool,
-    /// A probe asks once, so pi's own retries are not waited for.
+    /// Whether this is a probe. A probe asks once, so pi's own retries are not waited for.
     is_a_probe: bool,
     prefix: u64,
-    /// By the job, in all its attempts.
+    /// What the job has spent, in all its attempts.
     spent: Usage,
     turns: u32,
     stall: StallClock,
@@ -107,7 +111,7 @@ pub(super) struct Run {
     random: fastrand::Rng,
     estimator: Estimator,
     tools: HashMap<String, OpenTool>,
-    /// Those of them that may go on for long.
+    /// The open tool calls that run a shell, and so may go on for long.
     shells: HashSet<String>,
     loops: Loops,
     dialogs: Dialogs,
@@ -118,7 +122,7 @@ pub(super) struct Run {
     /// What the extension said of a failed call, whose message is still to come.
     told: Option<Failure>,
     pub last_turn: Option<Turn>,
-    /// Of the last call, if it failed.
+    /// The failure of the last call, if it failed.
     pub failure: Option<Failure>,
     pub warnings: Vec<String>,
     pub end: Option<End>,
@@ -159,7 +163,8 @@ impl Run {
         }
     }
 
-    /// A queue's `setup` has a limit of its own, so the attempt's clocks start here.
+    /// Starts the attempt's clocks as pi starts. They do not run before, since a queue's `setup` has a limit of its
+    /// own.
     pub(super) fn launched(&mut self, now: Moment) {
         (self.launched, self.stall) = (true, StallClock::new(self.limits, now));
     }
@@ -217,7 +222,7 @@ impl Run {
             } => self.warn(format!("pi refused {command}: {}", one_line(&error, 300))),
             Record::TurnStarted => {
                 self.begin("waiting for the model");
-                // As at the permit, for a provider that never asks for one.
+                // The limits are checked here as well as at the permit, for a provider that never asks for one.
                 self.may_spend();
             }
             Record::CompactionStarted => self.begin("compacting its context"),
