@@ -27,7 +27,7 @@ const MOST_FAILURES: u32 = 8;
 /// Which of the store's notifications a courier delivers.
 #[derive(Clone, Debug)]
 pub(crate) struct Scope {
-    /// Those of this batch.
+    /// The batch whose notifications it takes, if any.
     pub batch: Option<BatchId>,
     /// Whether it also takes those that no running batch will deliver.
     pub takes_leftovers: bool,
@@ -43,6 +43,7 @@ pub(crate) enum Round {
     LastOnly,
 }
 
+/// Delivers the notifications of one channel, and remembers whether that channel is failing.
 pub(crate) struct Courier {
     store: Store,
     channel: Channel,

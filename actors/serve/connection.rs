@@ -76,7 +76,7 @@ impl Connection {
         })
     }
 
-    /// Tells the client, if it is the pi session that owns that scope.
+    /// Tells the client that something in this scope has changed, if it is the pi session that owns the scope.
     pub(super) fn tell_of_change(&self, scope: &Scope) {
         if matches!(scope, Scope::Session(_))
             && self.client().is_ok_and(|(watches, _)| watches.registry.scope == *scope)
@@ -89,6 +89,7 @@ impl Connection {
         self.client().is_ok_and(|(_, shells)| shells.is_running())
     }
 
+    /// Answers the client's requests until it goes or the server stops, and then ends its shell jobs.
     pub(super) async fn attend(self: Rc<Self>, socket: UnixStream) {
         let (reader, writer) = socket.into_split();
         let (answers, outgoing) = mpsc::unbounded_channel();

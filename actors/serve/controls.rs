@@ -5,7 +5,7 @@ use std::{collections::HashSet, time::Duration};
 use super::project::ProjectView;
 use crate::model::{BatchId, JobId, Result};
 
-/// Each call blocks.
+/// The commands that `serve` gives to batches. Each call blocks.
 pub(crate) trait Controls: Send + Sync {
     fn answer(&self, project: &ProjectView, batch: &BatchId, job: &JobId, text: &str) -> Result<()>;
 

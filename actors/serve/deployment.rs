@@ -40,7 +40,7 @@ pub(crate) enum DeploymentRecord {
         daily_budget: Option<f64>,
         projects: Vec<PathBuf>,
     },
-    /// The daily budget is kept in this state folder.
+    /// The project is one of `serve.projects`. Its daily budget is kept in the state folder of the deployment's home.
     #[serde(rename_all = "camelCase")]
     Member { state_of_the_home: PathBuf },
 }
@@ -73,6 +73,7 @@ impl Shutdown {
     }
 }
 
+/// What all the projects of one `serve` share.
 #[derive(Clone)]
 pub(super) struct Deployment {
     /// The project that `serve` was started in.
@@ -104,7 +105,7 @@ struct ServedMember {
 }
 
 impl Deployment {
-    /// Blocks.
+    /// Reads the day's spending, and puts the home's settings in force. Blocks.
     pub(super) fn open(home: Wiring, stop: CancellationToken) -> Result<Self> {
         let settings = Arc::clone(&home.settings.borrow());
         let deployment = Self {
@@ -210,7 +211,7 @@ impl Deployment {
         reloaded.map(|result| result.map_err(|error| error.code.because(format!("the old settings stay: {error}"))))
     }
 
-    /// Returns once the project's server listens.
+    /// Starts the server of a project of `serve.projects`, and returns once it listens.
     async fn start_member(&self, folder: &Path) -> Result<ServedMember> {
         let folder = folder.to_owned();
         let own_settings = blocking(move || Settings::discover(folder, None)).await?;
@@ -280,7 +281,7 @@ impl DeploymentRecord {
     }
 }
 
-/// Each folder once, and without the project itself.
+/// The folders of `serve.projects`, each once, and without the project itself.
 fn listed_projects(settings: &Settings) -> Vec<PathBuf> {
     let mut folders = Vec::new();
     for written in &settings.config.serve.projects {

@@ -27,6 +27,7 @@ use crate::{
 const HEAD_START: Duration = Duration::from_secs(2);
 const SHORT_PAUSE: Duration = Duration::from_millis(20);
 
+/// Starts the work that its sources yield. It runs on a thread of its own.
 pub(super) struct Intake {
     project: Project,
     sources: Vec<Box<dyn Source>>,
@@ -40,7 +41,7 @@ pub(super) struct Intake {
 }
 
 struct Admitting {
-    /// The position of its source.
+    /// The position of the work's source in `sources`.
     source: usize,
     due: Due,
     answer: oneshot::Receiver<Result<BatchId>>,

@@ -1,4 +1,5 @@
-//! `serve`: a project's long-lived supervisor. It owns the standalone watches, the shell jobs, and what its settings name.
+//! `serve`: a project's long-lived supervisor. It owns the standalone watches, the shell jobs, and what its settings
+//! name.
 //!
 //! | Part | Job |
 //! |---|---|

@@ -32,7 +32,7 @@ use crate::{
 /// How often each of a project's tasks looks for something to do.
 pub(super) const TICK: Duration = Duration::from_secs(1);
 
-/// A project is cheap to clone.
+/// One project that a deployment serves, as its tasks see it. It is cheap to clone.
 #[derive(Clone)]
 pub(super) struct Project {
     pub store: Store,
@@ -117,7 +117,8 @@ impl Project {
         let upkeep = on_a_thread(move || upkeep.run());
         let couriers = [Channel::Command, Channel::Webhook].map(|channel| self.deliver_notifications(channel));
         let beside = async {
-            // A stop does not wait for the upkeep, since `publish` may wait an hour for a rate limit. It is safe to repeat.
+            // A stop does not wait for the upkeep, since `publish` may wait an hour for a rate limit. It is safe to
+            // repeat.
             let upkeep = self.stopping.run_until_cancelled(upkeep);
             tokio::join!(upkeep, join_all(couriers), self.keep_watches())
         };

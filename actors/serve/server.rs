@@ -1,4 +1,5 @@
-//! The actor of one served project. It takes connections, runs the project's watcher and tasks, and decides when to leave.
+//! The actor of one served project. It takes connections, runs the project's watcher and tasks, and decides when to
+//! leave.
 
 use std::{
     rc::{Rc, Weak},
@@ -28,11 +29,12 @@ const TICK: Duration = Duration::from_millis(500);
 const FIRST_CLIENT: Duration = Duration::from_secs(5);
 const LINGER: Duration = Duration::from_secs(1);
 
+/// The part that a project's server plays in its `serve`.
 pub(super) enum Role {
     OnDemand,
     /// The project that a deployment was started in.
     Home(Deployment),
-    /// A project of that one's `serve.projects`.
+    /// A project that is listed in the home's `serve.projects`.
     Member(Membership),
 }
 
@@ -43,7 +45,7 @@ pub(super) struct Server {
     supervisor: Option<Addr<Supervisor>>,
     /// Cancelled when this project is to take no new work.
     draining: CancellationToken,
-    /// `None` once the server is stopping.
+    /// The socket's listener, or `None` once the server is stopping.
     listener: Option<Listener>,
     _watcher: Companion<Watcher>,
     connections: Vec<Weak<Connection>>,

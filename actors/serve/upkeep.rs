@@ -20,7 +20,8 @@ use crate::{
 
 /// How often a pull request is looked at, unless its tracker says otherwise.
 const FOLLOW_EVERY: Duration = Duration::from_secs(60);
-/// A request on which nothing happens is looked at less and less often, to spare the rate limit, and at least this often.
+/// A request on which nothing happens is looked at less and less often, to spare the rate limit, and at least this
+/// often.
 const LONGEST_BETWEEN_LOOKS: Duration = Duration::from_secs(15 * 60);
 const CLEAN_EVERY: Duration = Duration::from_secs(3600);
 /// After the start or a reload, a trouble that has not been found again in this time is over.
@@ -201,7 +202,7 @@ impl Upkeep {
     }
 }
 
-/// For a batch that has ended: publishes what is new on its branch, or else looks at its pull request.
+/// Follows the pull request of a batch that has ended, and publishes what is new on its branch.
 fn publish_or_follow(project: &Project, batch: &BatchStatus, publication: &mut Publication) -> Result<()> {
     let (controls, view, id) = (&project.deployment.home.controls, project.view(), &batch.batch_id);
     if let Some(url) = &publication.url {

@@ -143,7 +143,8 @@ impl WatchTool {
         self.looked(watch, FIRST_LOOK).await
     }
 
-    /// Lends the client's settings to each of its live watches. A session that returns brings their environment back so.
+    /// Lends the client's settings to each of its live watches. That is how a session that returns brings their
+    /// environment back.
     pub(super) async fn lend_to_all(&self) -> Result<()> {
         for watch in self.with(Registry::open).await?.iter().filter(|watch| watch.is_live()) {
             let key = self.lend(watch);

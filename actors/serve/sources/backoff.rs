@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 const SHORTEST_WAIT: Duration = Duration::from_secs(2);
 const LONGEST_WAIT: Duration = Duration::from_secs(15 * 60);
 
-/// Each wait is half as long as the failures have lasted so far. The default one has had no failure.
+/// The wait before the next try, which is half as long as the failures have lasted so far. A default backoff has had no
+/// failure.
 #[derive(Debug, Default)]
 pub(in crate::serve) struct Backoff {
     first_failure: Option<Instant>,

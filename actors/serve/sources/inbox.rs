@@ -1,7 +1,8 @@
 //! The folder that plans are dropped into.
 //!
 //! A plan is moved to a folder of its own under `accepted/` before it is run, and gets a file `batch` beside it
-//! afterwards. Its key is made from its content. So it runs once, whenever `serve` dies and however often it is dropped.
+//! afterwards. Its key is made from its content. So it runs once, whenever `serve` dies and however often it is
+//! dropped.
 
 use std::{
     collections::HashMap,
@@ -61,9 +62,9 @@ impl Inbox {
                 continue;
             }
             let unique = BatchId::new(Timestamp::now(), fastrand::u32(..));
-            let pi_config_folder = folder.join(ACCEPTED).join(unique.as_str());
-            let moved = pi_config_folder.join(path.file_name().unwrap_or_default());
-            fs::create_dir_all(&pi_config_folder).cannot("create", &pi_config_folder)?;
+            let plan_folder = folder.join(ACCEPTED).join(unique.as_str());
+            let moved = plan_folder.join(path.file_name().unwrap_or_default());
+            fs::create_dir_all(&plan_folder).cannot("create", &plan_folder)?;
             fs::rename(&path, &moved).cannot("take", &path)?;
             self.read_taken(project, moved)?;
         }
@@ -83,11 +84,11 @@ impl Inbox {
 
     /// Takes up the plans that an earlier `serve` moved and did not start.
     fn read_leftovers(&mut self, project: &Project, folder: &Path) -> Result<()> {
-        for pi_config_folder in entries(&folder.join(ACCEPTED)) {
-            if pi_config_folder.join(RECEIPT).exists() {
+        for plan_folder in entries(&folder.join(ACCEPTED)) {
+            if plan_folder.join(RECEIPT).exists() {
                 continue;
             }
-            for path in entries(&pi_config_folder) {
+            for path in entries(&plan_folder) {
                 if !self.taken.iter().any(|taken| taken.path == path) {
                     self.read_taken(project, path)?;
                 }
@@ -151,7 +152,8 @@ impl Source for Inbox {
     }
 }
 
-/// Moves a taken plan to `rejected/`, with its error beside it, and tells a person. An earlier one of the same name stays.
+/// Moves a taken plan to `rejected/`, with its error beside it, and tells a person. An earlier one of the same name
+/// stays.
 fn reject(project: &Project, plan: &Path, why: &str) -> Result<()> {
     // The plan goes back to the inbox that it was taken from, which a reload may have replaced since.
     let rejected = plan.ancestors().nth(3).unwrap_or(plan).join(REJECTED);
@@ -193,9 +195,9 @@ pub(in crate::serve) fn remove_old_inbox_entries(inbox: &Path, keep: Duration) -
         let written = path.metadata().and_then(|file| file.modified());
         written.is_ok_and(|at| at.elapsed().is_ok_and(|age| age > keep))
     };
-    for pi_config_folder in entries(&inbox.join(ACCEPTED)) {
-        if is_old(&pi_config_folder.join(RECEIPT)) {
-            files::remove(&pi_config_folder)?;
+    for plan_folder in entries(&inbox.join(ACCEPTED)) {
+        if is_old(&plan_folder.join(RECEIPT)) {
+            files::remove(&plan_folder)?;
         }
     }
     for plan in entries(&inbox.join(REJECTED)) {
@@ -212,7 +214,7 @@ fn file_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-/// What the folder holds, by name. One that cannot be read holds nothing.
+/// The paths in the folder, sorted by name. A folder that cannot be read holds nothing.
 fn entries(folder: &Path) -> Vec<PathBuf> {
     let Ok(entries) = folder.read_dir() else {
         return Vec::new();

@@ -24,7 +24,8 @@ use crate::{
 /// The `type` of the notification about a plan that will not run as it is.
 pub(super) const PLAN_REJECTED: &str = "plan_rejected";
 
-/// A source yields work with a key. The key is stored with the batch in one commit, so the work runs once. Its calls block.
+/// A source yields work with a key. The key is stored with the batch in one commit, so the work runs once. Its calls
+/// block.
 pub(super) trait Source: Send {
     /// Takes the project's settings, at the start and after each reload.
     fn reload(&mut self, project: &Project);
@@ -50,7 +51,7 @@ pub(super) trait Source: Send {
 /// Names a piece of work.
 pub(super) struct Due {
     pub key: String,
-    /// What a person calls it, such as a plan's path.
+    /// What a person calls the work, such as a plan's path.
     pub subject: String,
 }
 

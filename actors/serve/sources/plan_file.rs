@@ -9,7 +9,8 @@ pub(in crate::serve) struct PlanFile {
     pub path: PathBuf,
     changes: FileChanges,
     last_good: Option<Plan>,
-    /// Set while the file is to be read again, though it has not changed. What was wrong may lie in another file.
+    /// The backoff while the file is to be read again though it has not changed, since what was wrong may lie in
+    /// another file.
     rereading: Option<Backoff>,
 }
 

@@ -38,7 +38,7 @@ struct Schedule {
     file: PlanFile,
     /// How the keys of the plan's runs start, under any timetable.
     key_prefix: String,
-    /// The key of its record. A changed timetable has another, and so starts afresh.
+    /// The key of the schedule's record. A changed timetable has another, and so starts afresh.
     record_key: String,
     /// The run that has been named, until it is settled.
     due_at: Option<Timestamp>,
@@ -76,8 +76,8 @@ impl Schedule {
     }
 }
 
-/// A queue's run gets a branch of its own, from the base as it is then. A branch that the plan names is used as long as
-/// no unfinished batch has it.
+/// Gives a queue's scheduled run a branch of its own, from the base as it is then. A branch that the plan names is used
+/// instead, as long as no unfinished batch has it.
 fn on_a_free_branch(project: &Project, plan: Plan) -> Result<Plan> {
     let settings = project.settings();
     let Some(queue) = plan.expand(&settings)?.setup.queue else {

@@ -60,7 +60,8 @@ impl Tracker for CommandTracker {
     }
 }
 
-/// One bad line fails the whole listing, since an issue that is left out would be cancelled.
+/// Reads the issues that the command has printed. One bad line fails the whole listing, since an issue that is left out
+/// would be cancelled.
 fn read_listing(printed: &[u8]) -> Result<Vec<Issue>> {
     let text =
         files::decode(printed).map_err(|cause| ErrorCode::Io.because(format!("`command` printed no text: {cause}")))?;

@@ -33,7 +33,7 @@ use crate::{
 };
 
 const DEFAULT_BUDGET: f64 = 10.0;
-/// With the default budget, this bounds an issue on a model that has no price.
+/// The default limit on tokens, which bounds an issue on a model that has no price.
 const DEFAULT_TOKENS: Option<NonZeroU64> = NonZeroU64::new(50_000_000);
 /// How many of a tracker's issues are under way at once, if there is no `maxWorkers`.
 const ISSUES_AT_ONCE: usize = 8;
@@ -43,9 +43,10 @@ const TRACKER_TROUBLE: &str = "tracker_trouble";
 
 pub(super) struct FollowedTracker {
     config: TrackerConfig,
-    /// What tells it from the project's other trackers. It holds nothing of a command, which may hold a token.
+    /// What tells this tracker from the project's others. It holds nothing of a command, which may hold a token.
     pub name: String,
-    /// How the keys of its issues start. All labels share one, so an issue runs once whatever its labels are.
+    /// How the keys of the tracker's issues start. All labels share one prefix, so an issue runs once whatever its
+    /// labels are.
     pub key_prefix: String,
     pub file: PlanFile,
     pub records: BTreeMap<String, IssueRecord>,
@@ -58,7 +59,7 @@ pub(super) struct FollowedTracker {
     /// The issues whose plans have been handed to the intake, which has not settled them.
     admitting: HashSet<String>,
     has_listing_failed: bool,
-    /// For each issue whose report has failed.
+    /// The backoff of each issue whose report has failed.
     report_backoffs: BTreeMap<String, Backoff>,
 }
 
@@ -170,7 +171,7 @@ impl FollowedTracker {
         Ok(())
     }
 
-    /// Sees to an issue that the listing lacks.
+    /// Deals with an issue that the listing lacks: its batch is cancelled, or it is forgotten if it has none.
     fn withdraw(&mut self, project: &Project, key: &str) -> Result<()> {
         let (store, record) = (&project.store, &self.records[key]);
         match (store.batch_with_key(key)?, &record.stage) {

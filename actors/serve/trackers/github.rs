@@ -27,7 +27,8 @@ use crate::{
 const EDITS_QUERY: &str = "query($id: ID!) { node(id: $id) { ... on Issue { \
                            userContentEdits(first: 100) { nodes { editedAt diff } } } } }";
 
-/// The comments of an issue that has not been updated are read less often as its question ages, and at least this often.
+/// The comments of an issue that has not been updated are read less often as its question ages, and at least this
+/// often.
 const LONGEST_BETWEEN_READS: Duration = Duration::from_secs(15 * 60);
 
 pub(super) struct GitHubTracker {
@@ -56,7 +57,7 @@ struct GitHubIssue {
     state: String,
     updated_at: Timestamp,
     labels: Vec<Label>,
-    /// GitHub lists pull requests among the issues.
+    /// A field that only pull requests have, which GitHub lists among the issues.
     pull_request: Option<serde::de::IgnoredAny>,
 }
 
@@ -83,7 +84,7 @@ struct Rename {
 #[serde(rename_all = "camelCase")]
 struct Edit {
     edited_at: Timestamp,
-    /// A version that has been deleted has none.
+    /// The whole text of this version, unless the version has been deleted.
     diff: Option<String>,
 }
 
@@ -106,7 +107,7 @@ impl GitHubTracker {
         }
     }
 
-    /// GitHub ignores the case of a label's name.
+    /// Whether this is the tracker's label. GitHub ignores the case of a label's name.
     fn is_the_label(&self, label: &Label) -> bool {
         label.name.to_lowercase() == self.label.to_lowercase()
     }
@@ -200,7 +201,7 @@ impl Tracker for GitHubTracker {
         }))
     }
 
-    /// A list that changes between two pages can skip an issue, so the issue itself is asked.
+    /// Asks about the issue itself, since a list that changes between two pages can skip one.
     fn has_left(&mut self, issue: &Issue) -> Result<bool> {
         let found: Option<GitHubIssue> = self.github.get(&format!("issues/{}", issue.id))?;
         let is_listed = |it: GitHubIssue| it.state == "open" && it.labels.iter().any(|label| self.is_the_label(label));
@@ -215,7 +216,8 @@ impl Tracker for GitHubTracker {
         }
         let body = json!({"body": text});
         let mut written: Option<IssueComment> = None;
-        // Replies count from the time at which the question was written, so one that is there already is not written again.
+        // Replies count from the time at which the question was written, so one that is there already is not written
+        // again.
         if let Some(comment) = record.comment
             && outcome.question.is_none()
         {

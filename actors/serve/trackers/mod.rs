@@ -1,7 +1,7 @@
 //! The entries of `serve.trackers`. Each listed issue gets one batch, and its tracker is told how that stands.
 //!
-//! An issue has a record from the moment that it is first listed until its batch is removed. After that its key alone is
-//! kept, so it never runs again.
+//! An issue has a record from the moment that it is first listed until its batch is removed. After that its key alone
+//! is kept, so it never runs again.
 
 mod command;
 mod followed;
@@ -108,7 +108,7 @@ impl Source for Trackers {
     fn settle(&mut self, project: &Project, key: &str, outcome: Result<BatchId>) -> Result<()> {
         match (self.with_issue(key), outcome) {
             (Some(tracker), outcome) => tracker.settle(project, key, outcome),
-            // Its tracker has been taken out of the settings meanwhile.
+            // The issue's tracker has been taken out of the settings meanwhile.
             (None, _) => Ok(()),
         }
     }

@@ -34,7 +34,7 @@ pub(super) struct Outcome {
     pub choices: Vec<String>,
     /// The job that waits for an answer.
     pub asking_job: Option<JobId>,
-    /// That job's attempts so far, which tell a question from the same one asked again.
+    /// The asking job's attempts so far, which tell a question from the same one asked again.
     pub attempts: Option<u32>,
 }
 
@@ -142,7 +142,8 @@ impl Outcome {
         self.asking_job == other.asking_job && self.attempts == other.attempts
     }
 
-    /// The outcome in Markdown. What a model or a command wrote is in a code block, where it mentions and links nothing.
+    /// The outcome in Markdown. What a model or a command wrote is in a code block, where it mentions and links
+    /// nothing.
     pub(super) fn as_markdown(&self) -> String {
         let mut text = format!(
             "**pi-actors: {}**",
