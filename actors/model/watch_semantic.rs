@@ -16,6 +16,7 @@ const DAILY_FOR_A_PROJECT: u32 = 2000;
 
 /// The probability from which an answer counts as a yes. This and the other thresholds have not been calibrated.
 const LIKELY: f64 = 0.85;
+/// The probability that the classifier has enough context, below which a review raises nothing.
 const ENOUGH_CONTEXT: f64 = 0.75;
 /// Below this probability a concern is over, and may be raised anew.
 const UNLIKELY: f64 = 0.5;

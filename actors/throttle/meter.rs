@@ -349,6 +349,7 @@ impl Meter {
             if let Some(reason) = queue.window.close_wave(now) {
                 decisions.push(queue.decided(model, reason));
             }
+            // Only the first call in line is looked at, so small calls do not overtake a large one.
             while !queue.waiting.is_empty() && queue.next_call(&self.tickets) <= now {
                 if queue.window.is_full() && queue.window.next_probe().is_some_and(|at| at <= now) {
                     let reason = queue.window.grow();

@@ -154,7 +154,8 @@ pub struct RequestSize {
 }
 
 impl RequestSize {
-    /// Whether the provider's limit on tokens leaves out those that it reads from its cache.
+    /// Whether the provider's limit on tokens leaves out those that it reads from its cache. That is so on Groq,
+    /// and for a request with cache marks.
     pub fn limit_skips_cached_tokens(&self) -> bool {
         self.is_marked || self.provider == "groq" || self.endpoint.starts_with("https://api.groq.com/")
     }
