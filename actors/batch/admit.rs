@@ -455,7 +455,7 @@ pub(super) fn suite(
     survey: &Arc<MachineSurvey>,
     setup: &BatchSetup,
     worker_variables: &WorkerVariables,
-    sightings: CheckInputsCache,
+    check_inputs_cache: CheckInputsCache,
     force_stop: &CancellationToken,
 ) -> Result<Option<Suite>> {
     let (Some(queue), config) = (&setup.queue, &setup.settings) else {
@@ -467,5 +467,15 @@ pub(super) fn suite(
         config,
         worker_variables.values(None, &config.worker.env, settings)?,
     )?;
-    Suite::new(settings, setup, queue, Executor { sightings, ..host }, force_stop).map(Some)
+    Suite::new(
+        settings,
+        setup,
+        queue,
+        Executor {
+            check_inputs_cache,
+            ..host
+        },
+        force_stop,
+    )
+    .map(Some)
 }

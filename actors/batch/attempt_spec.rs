@@ -26,10 +26,10 @@ impl Dispatcher {
     /// start.
     pub(super) fn attempt(&self, record: &JobRecord, whole_job: WholeJob) -> Result<(AttemptSpec, Executor)> {
         let (job, latest) = (self.store.spec(&self.batch, &record.id.of_job())?, record.latest());
-        let (config, mut host) = self.host_for(&job)?;
+        let (config, mut host) = self.executor_for(&job)?;
         host.checkout = self.setup.queue.is_none().then(|| self.checkout.clone());
         host.idle_pis = Some(self.idle_pis.clone());
-        host.sightings = self.sightings.clone();
+        host.check_inputs_cache = self.check_inputs_cache.clone();
 
         let history = self.history(record, &whole_job)?;
         let tree = self.tree(&job, record, &config, &history.lineage);

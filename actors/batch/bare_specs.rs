@@ -16,7 +16,7 @@ const PROBE_PATIENCE: Duration = Duration::from_secs(20);
 impl Dispatcher {
     /// Makes the spec of a probe. It has this job's keys and extensions, on which reaching the provider may depend.
     pub(super) fn probe(&self, job: &JobId, model: &str) -> Result<(AttemptSpec, Executor)> {
-        let (mut config, host) = self.host_for(&self.store.spec(&self.batch, job)?)?;
+        let (mut config, host) = self.executor_for(&self.store.spec(&self.batch, job)?)?;
         let model = PinnedModel {
             thinking: Some(Thinking::Off),
             ..pinned(model, (&config, 0), &self.setup)?

@@ -76,7 +76,7 @@ impl Batch {
             let work = JobWork {
                 settings: Arc::new(move || dispatcher.own_settings(&id)),
                 force_stop: self.shared_services.force_stop.clone(),
-                landers_place: crate::tree::TreePlace::of(setup, batch, 0, &facts.cwd)?,
+                lander_tree: crate::tree::TreePlace::of(setup, batch, 0, &facts.cwd)?,
                 is_checked_alone: facts.is_checked_alone,
                 has_changed_its_environment: record.latest().has_changed_its_environment,
                 may_remove_tests: facts.may_remove_tests || !record.latest().accepted_tests.is_empty(),
@@ -171,7 +171,7 @@ impl Batch {
         let with_budget = |job: &usize| {
             (
                 self.core.job(*job).clone(),
-                self.core.left_after(*job, self.core.job(*job).failure_kind()),
+                self.core.recovery_left_after(*job, self.core.job(*job).failure_kind()),
             )
         };
         let jobs: Vec<_> = jobs.iter().map(with_budget).collect();

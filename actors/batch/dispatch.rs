@@ -26,7 +26,7 @@ pub(super) struct Dispatcher {
     pub checkout: SavedCheckout,
     pub input_files: InputFiles,
     pub idle_pis: IdlePis,
-    pub sightings: CheckInputsCache,
+    pub check_inputs_cache: CheckInputsCache,
     /// The budget of the `serve` that runs the batch.
     pub daily_budget: Option<super::DailyBudget>,
 }
@@ -35,7 +35,7 @@ impl Dispatcher {
     /// What the lander needs to run the job's commands. Blocks.
     pub(super) fn own_settings(&self, job: &JobId) -> Result<OwnSettings> {
         let job = self.store.spec(&self.batch, &job.of_job())?;
-        let ((config, host), held_out) = (self.host_for(&job)?, self.held_out(&job));
+        let ((config, host), held_out) = (self.executor_for(&job)?, self.held_out(&job));
         Ok(OwnSettings {
             host,
             limits: config.limits,
@@ -51,7 +51,7 @@ impl Dispatcher {
     }
 
     /// The job's settings, and the executor that starts its pi and its commands.
-    pub(super) fn host_for(&self, job: &JobSpec) -> Result<(Config, Executor)> {
+    pub(super) fn executor_for(&self, job: &JobSpec) -> Result<(Config, Executor)> {
         let mut config = for_job(&self.setup.settings, job, &self.setup.flags)?;
         // The plan's held-out files are hidden from every job already, but this job may have been added or amended
         // since.

@@ -65,14 +65,14 @@ impl Ownership {
                 written.unwrap_or_else(|error| tracing::warn!("the batch's files are behind: {error}"));
                 // Reading a large plan has taken several times what the batch needs from here on.
                 process::release_freed_memory();
-                let sightings = CheckInputsCache::default();
+                let check_inputs_cache = CheckInputsCache::default();
                 let suite = if has_branch {
                     suite(
                         &settings,
                         &survey,
                         &setup,
                         &worker_variables,
-                        sightings.clone(),
+                        check_inputs_cache.clone(),
                         &force_stop,
                     )?
                 } else {
@@ -110,7 +110,7 @@ impl Ownership {
                     checkout,
                     input_files,
                     idle_pis,
-                    sightings,
+                    check_inputs_cache,
                     daily_budget: None,
                 };
                 Ok(Loaded {

@@ -171,7 +171,7 @@ impl Admission {
         // preflight's own folders.
         let plain = host.launcher(&project, &owner, &limits, &force_stop);
         let (launcher, confinement) =
-            blocking(move || host.trial_launcher(&project, &owner, &limits, &force_stop)).await?;
+            blocking(move || host.preflight_launcher(&project, &owner, &limits, &force_stop)).await?;
         let recent = || RecentPreflight::of(&self.store.dir().0, &plain, &invocation);
         if let Some(model) = recent().and_then(|recent| recent.recall()) {
             blocking(move || confinement.tidy()).await;

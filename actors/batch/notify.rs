@@ -36,7 +36,7 @@ pub(super) struct Notifier {
     /// Tells the couriers that something was stored. Dropping it tells them to finish.
     stored: watch::Sender<()>,
     couriers: Vec<JoinHandle<()>>,
-    hurry: CancellationToken,
+    finish_early: CancellationToken,
     force_stop: CancellationToken,
 }
 
@@ -54,11 +54,11 @@ impl Notifier {
             // `serve` has couriers of its own for leftovers.
             takes_leftovers: service.is_none(),
         };
-        let (stored, hurry) = (watch::Sender::new(()), force_stop.child_token());
+        let (stored, finish_early) = (watch::Sender::new(()), force_stop.child_token());
         let mut couriers = Vec::new();
         for channel in settings.config.notify.channels() {
             let mut courier = Courier::new(store.clone(), channel, scope.clone(), force_stop.clone());
-            courier.hurry = hurry.clone();
+            courier.finish_early = finish_early.clone();
             let last_retries = if service.is_none() { LAST_RETRIES } else { 0 };
             let delivering = deliver(courier, Arc::clone(settings), stored.subscribe(), last_retries);
             couriers.push(actix::spawn(delivering));
@@ -71,7 +71,7 @@ impl Notifier {
             tokens_at_the_start: batch.usage.tokens,
             stored,
             couriers,
-            hurry,
+            finish_early,
             force_stop: force_stop.clone(),
         })
     }
@@ -124,7 +124,7 @@ impl Notifier {
         drop(self.stored);
         let mut finished = join_all(self.couriers);
         if timeout(LONGEST_FINISH, &mut finished).await.is_err() {
-            self.hurry.cancel();
+            self.finish_early.cancel();
             finished.await;
         }
     }
@@ -134,7 +134,7 @@ impl Notifier {
 async fn deliver(mut courier: Courier, settings: Arc<Settings>, mut stored: watch::Receiver<()>, last_retries: u32) {
     loop {
         courier.deliver(&settings, Round::Usual).await;
-        let retry: Option<Instant> = courier.next_retry().filter(|_| !courier.hurry.is_cancelled());
+        let retry: Option<Instant> = courier.next_retry().filter(|_| !courier.finish_early.is_cancelled());
         tokio::select! {
             biased;
             changed = stored.changed() => if changed.is_err() { break },
@@ -145,7 +145,7 @@ async fn deliver(mut courier: Courier, settings: Arc<Settings>, mut stored: watc
     for _ in 0..last_retries {
         if courier.fails_quickly()
             && courier
-                .hurry
+                .finish_early
                 .run_until_cancelled(sleep(BETWEEN_LAST_RETRIES))
                 .await
                 .is_some()
@@ -154,7 +154,7 @@ async fn deliver(mut courier: Courier, settings: Arc<Settings>, mut stored: watc
             courier.deliver(&settings, Round::Usual).await;
         }
     }
-    if courier.hurry.is_cancelled() {
+    if courier.finish_early.is_cancelled() {
         courier.deliver(&settings, Round::LastOnly).await;
     }
 }

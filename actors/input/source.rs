@@ -305,8 +305,3 @@ fn yaml_options() -> serde_saphyr::Options {
         },
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-}

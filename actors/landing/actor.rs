@@ -15,7 +15,7 @@ use super::{
     Candidate, CandidateId, CheckoutTarget, LanderUpdate, LandingResult, Reconfigure, Suite, Withdraw,
     knowledge::Knowledge,
     planner::{Finding, PlannedRound, Planner, PlannerLimits, Position},
-    round::{Footing, Round, RoundEnd, SharedByRounds},
+    round::{Round, RoundBase, RoundEnd, SharedByRounds},
 };
 use crate::{
     findings::KnownFailures,
@@ -116,9 +116,9 @@ impl Lander {
             .filter_map(|id| self.waiting.remove(id))
             .collect();
         let footing = match planned.position {
-            Position::BesideTheTrain => Footing::BesideTheTrain,
-            Position::OnTheTrain { behind: None } => Footing::HeadOfTheTrain,
-            Position::OnTheTrain { behind: Some(ahead) } => Footing::Behind(self.rounds[&ahead].end_commit.clone()),
+            Position::BesideTheTrain => RoundBase::BesideTheTrain,
+            Position::OnTheTrain { behind: None } => RoundBase::HeadOfTheTrain,
+            Position::OnTheTrain { behind: Some(ahead) } => RoundBase::Behind(self.rounds[&ahead].end_commit.clone()),
         };
         let (end_commit_sender, end_commit) = watch::channel(None);
         let stop = CancellationToken::new();
@@ -183,6 +183,9 @@ impl Lander {
         for tree in self.planner.round_ended(tree, finding, unchecked) {
             self.rounds[&tree].stop.cancel();
         }
+        for settled in round.candidates.iter().filter(|id| !self.waiting.contains_key(id)) {
+            self.planner.forget_settled(settled);
+        }
         self.give_back(|id| round.withdrawn.contains(id));
         if let Some(obstacle) = obstacle {
             self.batch.do_send(obstacle);
@@ -214,6 +217,11 @@ impl Handler<Candidate> for Lander {
     type Result = ();
 
     fn handle(&mut self, candidate: Candidate, ctx: &mut Context<Self>) {
+        // A round that is still running may have settled an earlier candidate of this job.
+        for round in self.rounds.values_mut() {
+            round.candidates.retain(|id| *id != candidate.id);
+            round.withdrawn.retain(|id| *id != candidate.id);
+        }
         self.planner.add(candidate.id.clone(), candidate.grouping());
         self.waiting.insert(candidate.id.clone(), candidate);
         // The candidates that are in the mailbox already are taken in first, so that they can share a round.
@@ -229,6 +237,7 @@ impl Handler<Reconfigure> for Lander {
     type Result = ();
 
     fn handle(&mut self, Reconfigure(config, canary): Reconfigure, _: &mut Context<Self>) {
+        self.knowledge.is_replaced.set(true);
         self.knowledge = Rc::new(Knowledge::new(canary, KnownFailures::outdated()));
         if let Target::Branch(suite) = &mut self.target {
             suite.config = config;

@@ -135,7 +135,7 @@ impl Round {
     }
 
     /// The failed run that the chain's files have had already, if the chain is one candidate that is due to be blamed.
-    pub(super) async fn failure_known_already(&mut self, chain: &Chain) -> Result<Option<SuiteRun>> {
+    pub(super) async fn take_earlier_failure(&mut self, chain: &Chain) -> Result<Option<SuiteRun>> {
         let ([link], false) = (&chain.links[..], self.is_on_the_train) else {
             return Ok(None);
         };

@@ -83,7 +83,7 @@ pub(super) fn failure_to_mend(run: &CommandRun, known: &KnownFailures, jobs: &[V
 
 impl Round {
     /// Tells the batch how many findings the goal's command reports on the tip, if that is known.
-    pub(super) fn tell_the_count(&self) {
+    pub(super) fn tell_finding_count(&self) {
         if let Some(tally) = self.tally() {
             self.batch.do_send(LanderUpdate::Findings(tally));
         }
@@ -114,7 +114,7 @@ impl Round {
                 one_line(command, 200)
             )));
         };
-        self.tell_the_count();
+        self.tell_finding_count();
         let is_left = |fault: &Fault| request.round.is_none() || request.given_up.contains(&fault.digest());
         let (left, open): (Vec<_>, Vec<_>) = faults.iter().cloned().partition(is_left);
         let Some(round) = request.round.filter(|_| !open.is_empty()) else {

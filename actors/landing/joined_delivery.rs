@@ -120,7 +120,7 @@ fn fill(
     }
     let mut machine = (first.settings)()?.host.machine();
     machine.saved = Some(saved.clone());
-    let tree = TreeFolder::new(repository.clone(), first.landers_place.clone(), machine);
+    let tree = TreeFolder::new(repository.clone(), first.lander_tree.clone(), machine);
     let (view, mut joined) = tree.fill_for_joining(open.iter().map(|(_, branch)| branch))?;
     let mut unjudged = Vec::new();
     for (work, branch) in open {

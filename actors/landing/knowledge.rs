@@ -1,6 +1,6 @@
 //! What the lander's rounds have learnt about the branch and its checks, and how a round keeps that up to date.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use super::{
     chain::Chain,
@@ -23,6 +23,8 @@ pub(super) struct Knowledge {
     /// The last commit that has passed the checks in a tree with no build output.
     pub passed_unbuilt: RefCell<Option<String>>,
     pub steady_scores: RefCell<SteadyScores>,
+    /// Whether the checks have been amended since, so that nothing more is to be learnt or stored about the old ones.
+    pub is_replaced: Cell<bool>,
 }
 
 impl Knowledge {
@@ -32,6 +34,7 @@ impl Knowledge {
             canary: RefCell::new(canary),
             passed_unbuilt: RefCell::default(),
             steady_scores: RefCell::default(),
+            is_replaced: Cell::new(false),
         }
     }
 }
@@ -42,11 +45,14 @@ impl Round {
     pub(super) async fn read_the_tip(&mut self, tip: &str, waiting: &Chain) -> Result<()> {
         let (suite, knowledge) = (self.suite.clone(), self.knowledge.clone());
         let known = &knowledge.known_failures;
-        let has_checks = !suite.config.checks.is_empty();
+        let suite_checks = suite.config.checks.clone();
+        let has_checks = !suite_checks.is_empty();
         if has_checks && known.borrow().commit.is_empty() && !known.borrow().is_outdated {
             known.replace(git::call(move || suite.stored_knowledge()).await);
         }
-        if has_checks && known.borrow().commit != tip {
+        // A reading that a failure has cut short lacks some commands, and so does one from before an amendment.
+        let has_read_all = suite_checks.iter().all(|command| known.borrow().has_read(command));
+        if has_checks && (known.borrow().commit != tip || !has_read_all) {
             known.borrow_mut().forget_readings();
             let learning = SuiteRequest {
                 learns: true,
@@ -62,6 +68,9 @@ impl Round {
 
     /// Takes the run's readings as those of the commit that the branch now has.
     pub(super) async fn learn(&self, run: &SuiteRun, commit: &str) -> Result<()> {
+        if self.knowledge.is_replaced.get() {
+            return Ok(());
+        }
         run.teach(&mut self.knowledge.known_failures.borrow_mut(), commit);
         self.tell_what_is_known();
         let (suite, known) = (self.suite.clone(), self.knowledge.known_failures.borrow().clone());
@@ -73,6 +82,6 @@ impl Round {
         let known = self.knowledge.known_failures.borrow();
         self.batch.do_send(LanderUpdate::KnownFailures(known.names()));
         self.batch.do_send(LanderUpdate::Flaky(known.flaky.clone()));
-        self.tell_the_count();
+        self.tell_finding_count();
     }
 }

@@ -98,7 +98,7 @@ pub(crate) struct JobWork {
     pub settings: ReadOwnSettings,
     pub force_stop: CancellationToken,
     /// In a plain batch, the tree in which the lander runs the job's commands.
-    pub landers_place: TreePlace,
+    pub lander_tree: TreePlace,
     /// Whether the job's commands need a tree with no other job's work that is about to land.
     pub is_checked_alone: bool,
     /// Whether the job's commands may have passed only because of something in its tree that does not land.

@@ -53,10 +53,10 @@ impl Round {
             self.settle(first.clone(), LandingResult::Measured).await?;
             return Ok(RoundEnd::Found(Finding::Nothing));
         }
-        self.send_canaries(chain).await?;
+        self.send_canaries(chain, run.as_ref()).await?;
 
         let shared = Rc::clone(&self.shared);
-        let _turn = shared.turn_at_the_branch.lock().await;
+        let _turn = self.unless_stopped(shared.turn_at_the_branch.lock()).await?;
         if self.would_overtake_the_train() || self.tip().await? != chain.base {
             return Ok(too_late);
         }
@@ -136,7 +136,7 @@ impl Round {
     }
 
     /// Runs a canary for each job of the chain that is due one, and tells the batch whether the checks read its work.
-    async fn send_canaries(&self, chain: &Chain) -> Result<()> {
+    async fn send_canaries(&self, chain: &Chain, passed: Option<&SuiteRun>) -> Result<()> {
         if !self.suite.config.canary {
             return Ok(());
         }
@@ -156,9 +156,13 @@ impl Round {
                 self.batch
                     .do_send(LanderUpdate::Checking(vec![job.clone()], format!("canary: {command}")))
             };
-            // The run must be judged as the chain's base is, or the work of the rounds ahead could fail it.
+            // The spoiled run is held against the run that has passed. A test that this work has mended fails again in it.
+            let mut known = self.knowledge.known_failures.borrow().clone();
+            if let Some(passed) = passed {
+                passed.teach(&mut known, chain.end());
+            }
             let request = SuiteRequest {
-                known: self.knowledge.known_failures.borrow().clone(),
+                known,
                 must_mend: Vec::new(),
                 spoiled: files,
                 own: vec![work.clone()],

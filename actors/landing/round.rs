@@ -32,7 +32,7 @@ pub(super) struct SharedByRounds {
 }
 
 /// What a round builds on. The planner explains the train.
-pub(super) enum Footing {
+pub(super) enum RoundBase {
     HeadOfTheTrain,
     /// The channel has the commit that the round ahead would land, and closes when that round has ended.
     Behind(watch::Receiver<Option<String>>),
@@ -96,35 +96,32 @@ impl Round {
     /// to build on.
     pub(super) async fn run(
         &mut self,
-        footing: Footing,
+        footing: RoundBase,
         end_commit: &watch::Sender<Option<String>>,
     ) -> Result<RoundEnd> {
         if let Some(result) = self.run_operation().await? {
             self.settle(CandidateId::Operation, result).await?;
             return Ok(RoundEnd::Found(Finding::Nothing));
         }
-        self.is_on_the_train = !matches!(footing, Footing::BesideTheTrain);
+        self.is_on_the_train = !matches!(footing, RoundBase::BesideTheTrain);
         let mut ahead = match footing {
-            Footing::Behind(ahead) => Some(ahead),
-            Footing::HeadOfTheTrain | Footing::BesideTheTrain => None,
+            RoundBase::Behind(ahead) => Some(ahead),
+            RoundBase::HeadOfTheTrain | RoundBase::BesideTheTrain => None,
         };
         let mut base = None;
         if let Some(ahead) = &mut ahead {
-            base = ahead
-                .wait_for(Option::is_some)
-                .await
-                .ok()
-                .and_then(|commit| commit.clone());
+            let told = self.unless_stopped(ahead.wait_for(Option::is_some)).await?;
+            base = told.ok().and_then(|commit| commit.clone());
         }
         let chain = self.build_chain(base).await?;
         end_commit.send_replace(Some(chain.end().to_owned()));
 
-        let run = match self.failure_known_already(&chain).await? {
+        let run = match self.take_earlier_failure(&chain).await? {
             Some(failed) => Some(failed),
             None => self.check(&chain).await?,
         };
         if let Some(ahead) = &mut ahead {
-            while ahead.changed().await.is_ok() {}
+            while self.unless_stopped(ahead.changed()).await?.is_ok() {}
         }
         if self.stop.is_cancelled() {
             return Err(Error::stopped());
@@ -154,7 +151,7 @@ impl Round {
     /// Chains the candidates on `base`, or else on the tip, and settles those that need no checks.
     async fn build_chain(&mut self, base: Option<String>) -> Result<Chain> {
         let shared = Rc::clone(&self.shared);
-        let _turn = shared.turn_at_the_branch.lock().await;
+        let _turn = self.unless_stopped(shared.turn_at_the_branch.lock()).await?;
         let (suite, candidates) = (self.suite.clone(), self.candidates.clone());
         let (tip, BuiltChain { chain, settled }) = git::call(move || {
             let tip = suite.repository().tip(&suite.setup.branch)?;
@@ -202,6 +199,8 @@ impl Round {
         let result = match self.blame(chain, failed).await? {
             Blame::NoOne(run) => return self.land_if_it_may(chain, Some(*run), None).await,
             Blame::OwnTreeOnly(run, claim) => return self.land_if_it_may(chain, Some(*run), Some(claim)).await,
+            // The commit that fails may no longer be the tip, and the work that has landed since may have mended it.
+            Blame::TheTip(_) if self.tip().await? != chain.base => return Ok(RoundEnd::Found(Finding::Nothing)),
             Blame::TheTip(failure) => return Ok(RoundEnd::red_base(&failure.check())),
             Blame::TheWork(_) if self.work_of(&candidate).is_some_and(|work| self.is_not_needed(work)) => {
                 LandingResult::NotNeeded
@@ -210,6 +209,14 @@ impl Round {
         };
         self.settle(candidate, result).await?;
         Ok(RoundEnd::Found(Finding::Blamed))
+    }
+
+    /// Waits for another round. A stop ends the wait, and wins if both come at once.
+    pub(super) async fn unless_stopped<T>(&self, wait: impl Future<Output = T>) -> Result<T> {
+        match self.stop.run_until_cancelled(wait).await {
+            Some(value) if !self.stop.is_cancelled() => Ok(value),
+            _ => Err(Error::stopped()),
+        }
     }
 
     pub(super) async fn tip(&self) -> Result<String> {

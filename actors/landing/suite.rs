@@ -358,7 +358,7 @@ impl Suite {
             let mut run = workplace.check("queue.checks", command, runner).await?;
             if request.spoiled.is_empty() {
                 let sight = workplace
-                    .fail_blind_checks(&self.host, std::slice::from_mut(&mut run), &[], runner)
+                    .fail_checks_that_read_the_checkout(&self.host, std::slice::from_mut(&mut run), &[], runner)
                     .await?;
                 suite.sight = suite.sight.max(sight);
             }

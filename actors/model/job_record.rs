@@ -408,7 +408,7 @@ impl JobRecord {
     }
 
     /// The progress of the job's several tries, while those are under way.
-    pub fn race(&self) -> Option<&BestOfProgress> {
+    pub fn best_of_progress(&self) -> Option<&BestOfProgress> {
         if let TryPhase::RunningTries(race) = self.try_phase() {
             Some(race)
         } else {

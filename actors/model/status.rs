@@ -194,7 +194,9 @@ impl BatchStatus {
             ("The branch already fails", &self.known_failures),
             ("Flaky", &self.flaky),
         ];
-        let filled = lists.into_iter().filter(|(_, names)| !names.is_empty());
+        // A goal's count stands for what its branch fails.
+        let lists = lists.into_iter().skip(usize::from(self.findings.is_some()));
+        let filled = lists.filter(|(_, names)| !names.is_empty());
         let notes = filled.map(|(title, names)| format!("{title}: {}", super::text::some_of(names)));
         self.goal_note().into_iter().chain(notes).collect()
     }

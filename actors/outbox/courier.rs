@@ -47,7 +47,7 @@ pub(crate) struct Courier {
     channel: Channel,
     scope: Scope,
     /// Ends a round after the delivery that is under way.
-    pub hurry: CancellationToken,
+    pub finish_early: CancellationToken,
     force_stop: CancellationToken,
     outage: Option<Outage>,
     /// How long the last delivery took.
@@ -67,7 +67,7 @@ impl Courier {
             store,
             channel,
             scope,
-            hurry: force_stop.child_token(),
+            finish_early: force_stop.child_token(),
             force_stop,
             outage: None,
             last_took: Duration::ZERO,
@@ -108,7 +108,7 @@ impl Courier {
         let mut failures = 0;
         for notification in waiting {
             let is_new = notification.failures == 0;
-            let is_hurried = self.hurry.is_cancelled() && round != Round::LastOnly;
+            let is_hurried = self.finish_early.is_cancelled() && round != Round::LastOnly;
             let may_retry = retries && failures < failures_allowed.min(MOST_FAILURES);
             if is_hurried || self.force_stop.is_cancelled() || !is_new && !may_retry {
                 continue;

@@ -92,7 +92,7 @@ pub(crate) fn job_view(job: &JobRecord, tries: &[JobRecord], batch: &BatchRecord
     let begun = tries.iter().filter(|one| *one.try_phase() != TryPhase::Dormant);
     let mut view = record_view(job, batch, owned);
     view.tries = begun.map(|one| record_view(one, batch, owned)).collect();
-    if !owned && job.race().is_some() && view.status == JobState::Running {
+    if !owned && job.best_of_progress().is_some() && view.status == JobState::Running {
         let is_any = |state: &JobState| view.tries.iter().any(|one| one.status == *state);
         let state = [JobState::Running, JobState::Quarantined].into_iter().find(is_any);
         (view.status, view.activity) = (state.unwrap_or(JobState::Queued), None);

@@ -131,7 +131,7 @@ impl Project {
         };
         let force_stop = self.deployment.home.force_stop.clone();
         let mut courier = Courier::new(self.store.clone(), channel, scope, force_stop);
-        courier.hurry = self.closing.clone();
+        courier.finish_early = self.closing.clone();
         let mut changes = self.settings.clone();
         while !self.closing.is_cancelled() {
             if changes.has_changed().unwrap_or(false) {

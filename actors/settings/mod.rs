@@ -22,7 +22,7 @@ use std::{
 
 pub(crate) use changes::FileChanges;
 pub use changes::SettingsChanges;
-use etcetera::BaseStrategy;
+
 pub(crate) use layers::{for_job, layered};
 pub(crate) use loosening::Rule;
 pub(crate) use merging::merge;

@@ -44,7 +44,7 @@ impl CheckInputsCache {
 impl Workplace {
     /// Fails each of the runs whose command needs the user's checkout, and says what is known of the others.
     /// `particulars` are the values that their templates were filled with. Gives `None` if it was stopped.
-    pub(crate) async fn fail_blind_checks(
+    pub(crate) async fn fail_checks_that_read_the_checkout(
         &self,
         host: &Executor,
         runs: &mut [CommandRun],
@@ -63,7 +63,7 @@ impl Workplace {
         {
             let shape = CommandResult::new(command, check, None, particulars).shape();
             let is_no_worse = |run: &CommandRun| run.reading.faults.beyond(&reading.faults).is_empty();
-            let known = host.sightings.lock().get(&shape).copied();
+            let known = host.check_inputs_cache.lock().get(&shape).copied();
             let sight = match known {
                 Some(sight) => sight,
                 None => match self
@@ -85,7 +85,7 @@ impl Workplace {
                     _ => CheckInputs::Unknown,
                 },
             };
-            host.sightings.lock().insert(shape, sight);
+            host.check_inputs_cache.lock().insert(shape, sight);
             worst = worst.max(sight);
         }
         Some(worst)
@@ -142,7 +142,7 @@ impl Workplace {
             sandbox.words(&policy)
         });
         let Ok(words) = words.await else { return Some(None) };
-        self.run_behind(
+        self.run_with_sandbox_words(
             words,
             (key, command, Purpose::Judging(&self.roots(&runner.launcher.cwd))),
             runner,

@@ -6,7 +6,7 @@ use super::{
     CheckInputs,
     messages::{Conclusion, Outcome},
     run::End,
-    second_look::{CommandResults, ReadChange},
+    second_look::{ChangeAsText, CommandResults},
     spec::AttemptSpec,
 };
 use crate::{
@@ -95,10 +95,10 @@ impl Evidence {
 
     /// Adds what the job's commands have shown, and the ruling on its judge. `particulars` are what differs from job to
     /// job in a command and its output. `is_shared` says whether a job beside this one may have made an edit.
-    pub(super) fn add_trials(
+    pub(super) fn add_command_results(
         &mut self,
         command_results: CommandResults,
-        change: ReadChange,
+        change: ChangeAsText,
         particulars: &[String],
         is_shared: impl Fn(&Edit) -> bool,
     ) {

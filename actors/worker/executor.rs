@@ -42,7 +42,7 @@ pub(crate) struct Executor {
     /// The batch's idle pis, for a job that runs on this machine.
     pub idle_pis: Option<IdlePis>,
     /// What the batch has found out about its checks, if the sandbox is off.
-    pub sightings: CheckInputsCache,
+    pub check_inputs_cache: CheckInputsCache,
     pub extensions: Vec<OsString>,
     pub trust_project: bool,
     pub sweep: bool,
@@ -94,7 +94,7 @@ impl Executor {
             state,
             checkout: None,
             idle_pis: None,
-            sightings: CheckInputsCache::default(),
+            check_inputs_cache: CheckInputsCache::default(),
             extensions: config
                 .worker_extensions
                 .include
@@ -173,7 +173,7 @@ impl Executor {
 
     /// Makes the launcher of a pi that is only asked about itself, and so writes nowhere. The caller tidies the
     /// confinement.
-    pub(crate) fn trial_launcher(
+    pub(crate) fn preflight_launcher(
         &self,
         cwd: &Path,
         owner: &Path,

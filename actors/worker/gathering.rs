@@ -8,7 +8,7 @@ use super::{
     evidence::Evidence,
     landing_limits, named_files,
     saving::anchored_report,
-    second_look::{Examiner, ReadChange},
+    second_look::{ChangeAsText, Examiner},
 };
 use crate::{
     acceptance::{Work, audit_writes, check_work, has_call_as_text, says_it_failed},
@@ -59,7 +59,7 @@ pub(super) async fn gather(
         evidence.add_checks(vec![Check::new("matrix", rows.is_ok(), detail)]);
         evidence.outcome.rows = rows.ok();
     }
-    let change = ReadChange::of(context, &changes).await?;
+    let change = ChangeAsText::of(context, &changes).await?;
     evidence.outcome.has_changed_its_environment = has_changed_its_environment(context, &changes).await?;
     evidence.add_checks(read_clauses(context, traces, &evidence.outcome).await?);
     if let Some(tree) = context.tree.get() {
@@ -72,7 +72,7 @@ pub(super) async fn gather(
         let mut particulars = spec.particulars();
         particulars.extend(folders.map(|folder| folder.to_string_lossy().into_owned()));
         let is_shared = |edit: &Edit| changes.shared.contains(&tree.view().folder.join(&edit.path));
-        evidence.add_trials(command_results, change, &particulars, is_shared);
+        evidence.add_command_results(command_results, change, &particulars, is_shared);
     }
     add_saved_work(context, evidence, changes).await
 }

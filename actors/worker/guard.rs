@@ -13,7 +13,7 @@ use crate::{
     model::{Contract, JobReport, ReportStatus},
     plan::FoundRowExpander,
     tree::View,
-    worker::landing_limits::KeptFiles,
+    worker::landing_limits::OffLimitsFiles,
 };
 
 /// Holds a running model to its contract: it refuses reads, writes and reports that break it.
@@ -24,7 +24,7 @@ pub(super) struct ContractGuard {
     pub prompts: Prompts,
     pub cwd: PathBuf,
     pub view: View,
-    pub kept: KeptFiles,
+    pub kept: OffLimitsFiles,
     /// The notes and the report, which lie outside every job's paths.
     pub own_files: [PathBuf; 2],
 }
@@ -55,7 +55,7 @@ impl ContractGuard {
                 .refuses_model_write(path)
                 .then(|| "it is outside the job's sandbox".to_owned())
         };
-        let kept = self.kept.holds(path).then(|| KeptFiles::RULE.to_owned());
+        let kept = self.kept.holds(path).then(|| OffLimitsFiles::RULE.to_owned());
         let rule = in_checkout
             .or(kept)
             .or_else(breach)

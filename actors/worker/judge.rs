@@ -10,7 +10,7 @@ use super::{
     review,
     run::End,
     saving::{pass_on, save},
-    second_look::{Examiner, ReadChange},
+    second_look::{ChangeAsText, Examiner},
 };
 use crate::{
     acceptance::ReportFile,
@@ -99,7 +99,7 @@ pub(super) async fn already_met(context: &AttemptContext, traces: &RunTraces) ->
     // Changes that were made by hand have yet to land.
     let changes = save(context, traces, &mut Outcome::default()).await.ok()?;
     let is_untouched = changes.saved.as_ref().is_none_or(|saved| saved.files.is_empty());
-    let (tree, no_change) = (context.tree.get()?, ReadChange::default());
+    let (tree, no_change) = (context.tree.get()?, ChangeAsText::default());
     let command_results = Examiner::examine(context, tree, &changes, &no_change).await.ok()?;
     let commands: Vec<_> = command_results.runs.into_iter().map(|run| run.check).collect();
     if !is_untouched || !holds(&commands) {

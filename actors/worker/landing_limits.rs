@@ -28,9 +28,9 @@ const MOST_LIKELY_KEYS: usize = 20;
 /// The files that decide what jobs may do, and that no job may therefore change: its batch's plan, files of settings,
 /// and hooks that the user's git would run unseen.
 #[derive(Clone, Default)]
-pub(super) struct KeptFiles(pub Vec<PathBuf>);
+pub(super) struct OffLimitsFiles(pub Vec<PathBuf>);
 
-impl KeptFiles {
+impl OffLimitsFiles {
     pub(super) const RULE: &str = "no job may change its batch's plan, a file of settings or git's hooks";
 
     pub(super) fn holds(&self, path: &Path) -> bool {

@@ -219,8 +219,8 @@ impl Worker {
                 .collect(),
             session: Some(seen(folder.session())),
             system_prompt: Some(seen(system_prompt)),
-            is_bare: !spec.is_on_the_job(),
-            trust_project: host.trust_project && spec.is_on_the_job(),
+            is_bare: !spec.works_in_the_jobs_tree(),
+            trust_project: host.trust_project && spec.works_in_the_jobs_tree(),
         }
     }
 }

@@ -113,7 +113,7 @@ pub(super) fn prepare(
         .as_ref()
         .and_then(|before| read_json(&before.settled()))
         .or(unrecorded)
-        .filter(|_| is_whole || !spec.is_on_the_job());
+        .filter(|_| is_whole || !spec.works_in_the_jobs_tree());
     if let Some((before, settled)) = before.zip(settled.as_ref()) {
         if before.report().is_file() {
             carry(&before.report(), &folder.report())?;
@@ -170,7 +170,7 @@ pub(super) fn prepare(
     let protected = tree
         .map(|tree| tree.files_at_start(&protected_patterns(&contract, &spec.cwd)))
         .transpose()?;
-    if spec.is_on_the_job() {
+    if spec.works_in_the_jobs_tree() {
         named_files::record(&contract, &spec.cwd, folder, &spec.history.lineage)?;
     }
     let log = |path: &Path| CappedLog::create(path, spec.settings.limits.log_size);
@@ -324,7 +324,7 @@ fn cache_hints(spec: &AttemptSpec, view: &View) -> Value {
     // for each key from one cache.
     const SLOTS_PER_KEY: u32 = 4;
     json!({
-        "start": spec.brief.shared_start.filter(|_| spec.is_on_the_job()).map(|start| &spec.brief.prompt[..start.bytes]),
+        "start": spec.brief.shared_start.filter(|_| spec.works_in_the_jobs_tree()).map(|start| &spec.brief.prompt[..start.bytes]),
         "key": format!("pi-actors-{:016x}-{}", spec.prefix(), spec.slot / SLOTS_PER_KEY),
         "root": (view.is_apart() && view.mount.is_none()).then(|| view.folder.to_string_lossy()),
     })

@@ -20,13 +20,13 @@ const LARGEST_SCRIPT: Size = Size(1 << 20);
 
 /// A job's change, as text.
 #[derive(Default)]
-pub(super) struct ReadChange {
+pub(super) struct ChangeAsText {
     pub edits: Vec<Edit>,
     pub split: Split,
     pub concerns: Vec<String>,
 }
 
-impl ReadChange {
+impl ChangeAsText {
     /// Reads the job's change, and splits it into work and judge. This comes before the commands run, since they may
     /// write to tests themselves.
     pub(super) async fn of(context: &AttemptContext, changes: &Arc<Changes>) -> Result<Self> {
@@ -89,7 +89,7 @@ impl<'a> Examiner<'a> {
         context: &'a AttemptContext,
         tree: &'a JobTree,
         changes: &'a Changes,
-        change: &ReadChange,
+        change: &ChangeAsText,
     ) -> Result<CommandResults> {
         let examiner = Self {
             context,
@@ -119,7 +119,7 @@ impl<'a> Examiner<'a> {
         command_results
     }
 
-    async fn run_all(&self, change: &ReadChange) -> Result<CommandResults> {
+    async fn run_all(&self, change: &ChangeAsText) -> Result<CommandResults> {
         let spec = &self.context.spec;
         self.lay_held_out_files().await?;
         let mut runs = Vec::new();
@@ -133,7 +133,7 @@ impl<'a> Examiner<'a> {
             );
         }
         let mut command_results = CommandResults {
-            sight: self.fail_blind_checks(&mut runs).await?,
+            sight: self.fail_checks_that_read_the_checkout(&mut runs).await?,
             runs,
             ruling: None,
             fails_before: None,
@@ -153,7 +153,7 @@ impl<'a> Examiner<'a> {
         Ok(command_results)
     }
 
-    async fn fail_blind_checks(&self, runs: &mut [CommandRun]) -> Result<CheckInputs> {
+    async fn fail_checks_that_read_the_checkout(&self, runs: &mut [CommandRun]) -> Result<CheckInputs> {
         // A tree that the job has not changed has the same files as its start, whichever a check reads.
         if self.changes.files.is_empty() {
             return Ok(CheckInputs::TheTree);
@@ -162,7 +162,7 @@ impl<'a> Examiner<'a> {
         let runner = context.runner("checking");
         let sight = context
             .workplace()
-            .fail_blind_checks(&context.host, runs, &particulars, &runner)
+            .fail_checks_that_read_the_checkout(&context.host, runs, &particulars, &runner)
             .await;
         sight.ok_or_else(Error::stopped)
     }

@@ -223,7 +223,7 @@ impl AttemptSpec {
     }
 
     /// Whether this attempt works in the job's tree. A reviewer, the manager and a probe only read and talk.
-    pub(super) fn is_on_the_job(&self) -> bool {
+    pub(super) fn works_in_the_jobs_tree(&self) -> bool {
         matches!(self.role(), Role::Work | Role::Judge)
     }
 
@@ -252,14 +252,14 @@ impl AttemptSpec {
 
     /// A digest of all that this attempt's requests have in common with those of its siblings.
     pub(super) fn prefix(&self) -> u64 {
-        let is_on_the_job = self.is_on_the_job();
+        let works_in_the_jobs_tree = self.works_in_the_jobs_tree();
         let start = self
             .brief
             .shared_start
-            .filter(|_| is_on_the_job)
+            .filter(|_| works_in_the_jobs_tree)
             .map(|start| start.digest);
         crate::model::text::digest(format!(
-            "{} {} {is_on_the_job} {start:?}",
+            "{} {} {works_in_the_jobs_tree} {start:?}",
             self.batch, self.settings.model
         ))
     }

@@ -9,7 +9,7 @@ use std::{
 
 use tokio_util::sync::CancellationToken;
 
-use super::{AttemptSpec, Executor, landing_limits::KeptFiles};
+use super::{AttemptSpec, Executor, landing_limits::OffLimitsFiles};
 use crate::{
     acceptance::{CommandRun, Purpose, run_check},
     adapters::{
@@ -38,7 +38,7 @@ pub(crate) struct Workplace {
     withheld: Vec<String>,
     /// The words that go before pi.
     before_pi: Vec<String>,
-    pub(super) kept: KeptFiles,
+    pub(super) kept: OffLimitsFiles,
     /// The folders that its commands write to.
     pub(super) writable: Vec<PathBuf>,
     pub(super) scratch: Scratch,
@@ -133,7 +133,7 @@ impl Workplace {
         workplace.before_pi = workplace
             .confinement
             .words(ConfinedProcess::Pi, &ProcessTag::of(&folder.0))?;
-        workplace.kept = KeptFiles(kept);
+        workplace.kept = OffLimitsFiles(kept);
         let has_secrets = !host.env.secrets.mask().is_empty();
         workplace.name_attempt(spec.job.of_job().as_str(), folder);
         workplace.variables.extend([
@@ -175,7 +175,7 @@ impl Workplace {
             for_the_shell,
             for_commands,
             before_pi: Vec::new(),
-            kept: KeptFiles::default(),
+            kept: OffLimitsFiles::default(),
             writable,
             scratch,
             _ports: ports,
@@ -274,7 +274,10 @@ impl Workplace {
     async fn run(&self, (key, command, purpose): (&str, &str, Purpose<'_>), runner: &Runner<'_>) -> Option<CommandRun> {
         let (confinement, tag) = (self.confinement.clone(), runner.launcher.tag.clone());
         let mut run = match blocking(move || confinement.words(ConfinedProcess::Commands, &tag)).await {
-            Ok(words) => self.run_behind(words, (key, command, purpose), runner).await?,
+            Ok(words) => {
+                self.run_with_sandbox_words(words, (key, command, purpose), runner)
+                    .await?
+            }
             Err(error) => CommandRun::unread(command, Check::new(key, false, error.message)),
         };
         let refused = self.confinement.take_refused_destinations();
@@ -294,7 +297,7 @@ impl Workplace {
     }
 
     /// Runs one command with these words in place of the sandbox's.
-    pub(super) async fn run_behind(
+    pub(super) async fn run_with_sandbox_words(
         &self,
         sandbox: Vec<String>,
         order: (&str, &str, Purpose<'_>),

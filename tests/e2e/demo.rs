@@ -25,5 +25,10 @@ fn the_demo_recovers_one_job_catches_another_and_says_that_it_is_scripted() {
 fn the_demo_ends_by_getting_a_failing_suite_to_zero() {
     let mut project = Project::new();
     project.env.insert("TMPDIR".into(), project.home.clone().into());
-    has(&project.run(&["demo"], 0).0, "Findings: 2 → 0");
+    let said = project.run(&["demo"], 0).0;
+    has(&said, "Findings: 2 → 0");
+    has(
+        said.lines().find(|line| line.starts_with("success fix")).unwrap(),
+        "; 2 checked;",
+    );
 }

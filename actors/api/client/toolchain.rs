@@ -129,7 +129,7 @@ impl<'a> Trial<'a> {
         let host = Executor::new(settings, &survey, config, variables.collect())?;
         let mark = settings.state_dir().0;
         let (launcher, confinement) =
-            host.trial_launcher(&settings.project, &mark, &config.limits, &CancellationToken::new())?;
+            host.preflight_launcher(&settings.project, &mark, &config.limits, &CancellationToken::new())?;
         Ok(Self {
             config,
             host,

@@ -265,7 +265,7 @@ impl Core {
         if self.job(job).latest().is_verdict_outdated && is_the_contracts_word {
             return self.rejudge(job, "its contract was amended while it ran", now);
         }
-        if self.suspects_a_check(job, &outcome.commands, fails, now) {
+        if self.put_off_if_a_check_looks_broken(job, &outcome.commands, fails, now) {
             return;
         }
         match outcome.conclusion.clone() {

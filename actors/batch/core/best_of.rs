@@ -22,15 +22,15 @@ impl Core {
 
     /// Whether this is a try whose job has ended, or goes on without its tries.
     pub(super) fn is_retired(&self, job: usize) -> bool {
-        self.owner(job) != job && self.job(self.owner(job)).race().is_none()
+        self.owner(job) != job && self.job(self.owner(job)).best_of_progress().is_none()
     }
 
     fn change_progress(&mut self, job: usize, change: impl FnOnce(&mut BestOfProgress)) {
-        let Some(mut progress) = self.job(job).race().cloned() else {
+        let Some(mut progress) = self.job(job).best_of_progress().cloned() else {
             return;
         };
         change(&mut progress);
-        if self.job(job).race() != Some(&progress) {
+        if self.job(job).best_of_progress() != Some(&progress) {
             self.transition(job, TryPhase::RunningTries(Box::new(progress)));
         }
     }
@@ -46,7 +46,7 @@ impl Core {
     }
 
     /// Starts the tries of a best-of job that is next in its lane. Returns whether there was such a job.
-    pub(super) fn open_next_race(&mut self, now: Now) -> bool {
+    pub(super) fn start_next_best_of_job(&mut self, now: Now) -> bool {
         let next = self
             .schedule
             .heads()
@@ -123,7 +123,7 @@ impl Core {
     /// Whether a try that has passed is the one to land now.
     pub(super) fn is_the_pick(&self, one: usize) -> bool {
         let job = self.owner(one);
-        let Some(progress) = self.job(job).race() else {
+        let Some(progress) = self.job(job).best_of_progress() else {
             return job == one;
         };
         let any = |wanted: &[PhaseKind]| {
@@ -187,7 +187,7 @@ impl Core {
         self.change_progress(self.owner(one), |progress| progress.has_picked = true);
     }
 
-    pub(super) fn cancel_race(&mut self, job: usize) {
+    pub(super) fn cancel_best_of_job(&mut self, job: usize) {
         self.change_progress(job, |progress| progress.cancelled = true);
         self.best_of_jobs_to_advance.insert(job);
     }
@@ -196,7 +196,7 @@ impl Core {
     /// have ended.
     pub(super) fn advance_best_of_jobs(&mut self, now: Now) {
         while let Some(job) = self.best_of_jobs_to_advance.pop_first() {
-            let Some(is_cancelled) = self.job(job).race().map(|progress| progress.cancelled) else {
+            let Some(is_cancelled) = self.job(job).best_of_progress().map(|progress| progress.cancelled) else {
                 continue;
             };
             let has_succeeded = |one: &usize| PhaseKind::of(self.job(*one)) == PhaseKind::Succeeded;

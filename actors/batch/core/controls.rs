@@ -144,7 +144,7 @@ impl Core {
             self.ledger.batch_mut().held_by_user = None;
             self.budget.start(now.moment);
             self.hold.take_if(|hold| matches!(hold, Hold::User(_)));
-            self.run_on("reopened", now);
+            self.resume_running("reopened", now);
         }
     }
 
@@ -159,7 +159,7 @@ impl Core {
         // What the user has rejected comes back only by name.
         jobs.retain(|job| !named.is_empty() || self.job(*job).rejected.is_empty());
         // While a job's tries are under way, it is they that can be stuck.
-        let is_running_tries = |job: &usize| self.job(*job).race().is_some();
+        let is_running_tries = |job: &usize| self.job(*job).best_of_progress().is_some();
         let is_stuck = |one: &usize| !self.job(*one).has_ended();
         let (best_of_jobs, mut jobs): (Vec<_>, Vec<_>) = jobs.into_iter().partition(is_running_tries);
         jobs.extend(
@@ -294,7 +294,7 @@ impl Core {
             _ if self.is_past_stopping(job) => {}
             TryPhase::Working(work) | TryPhase::LeftOnHost(work) if work.cancelled => {}
             TryPhase::Landing { cancelled: true, .. } => {}
-            TryPhase::RunningTries(_) => self.cancel_race(job),
+            TryPhase::RunningTries(_) => self.cancel_best_of_job(job),
             TryPhase::Working(_) | TryPhase::LeftOnHost(_) => {
                 self.change_work(job, |work| work.cancelled = true);
                 self.act(Effect::Order(job, Order::Cancel));

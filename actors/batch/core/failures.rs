@@ -28,7 +28,7 @@ impl Core {
         let (jitter, config) = (self.random.f64(), &self.setup.settings.retry);
         let again = retry::after_failure(self.job(job).latest(), &failure, &outcome.checks, config, jitter);
         let longest_wait = config.quota_wait.0;
-        if self.suspects_the_provider(job, &failure, outcome, again.is_some(), now) {
+        if self.handle_possible_provider_fault(job, &failure, outcome, again.is_some(), now) {
             return;
         }
         let Some((next, backoff)) = again else {
@@ -122,7 +122,7 @@ impl Core {
         if self.setup.managed
             && self.owner(job) == job
             && !self.is_spent(job)
-            && self.left_after(job, failure.kind).any()
+            && self.recovery_left_after(job, failure.kind).any()
             && record.last_incident != incident
         {
             self.ledger.job_mut(job).last_incident = incident;

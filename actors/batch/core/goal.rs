@@ -76,7 +76,8 @@ impl Core {
             count.round = round.unwrap_or(count.round);
         }
         if let Some(round) = round {
-            self.announce_progress(&format!("round {round} has {} jobs", jobs.len()), now);
+            let noun = if jobs.len() == 1 { "job" } else { "jobs" };
+            self.announce_progress(&format!("round {round} has {} {noun}", jobs.len()), now);
             self.add_new_jobs(jobs, now);
         }
     }

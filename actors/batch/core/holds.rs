@@ -24,7 +24,7 @@ impl Core {
     }
 
     /// Sets the batch running again, with an event that says why.
-    pub(super) fn run_on(&mut self, why: &str, now: Now) {
+    pub(super) fn resume_running(&mut self, why: &str, now: Now) {
         self.set_status(BatchState::Running, None, None);
         self.ledger.event(Fact::BatchResumed {}, None, why, now.at);
     }

@@ -125,7 +125,7 @@ impl Core {
                 batch.commands.clear_broken();
                 batch.pilot.take_if(|_| batch.status.reason == Some(PauseReason::Pilot));
             }
-            self.run_on("resumed", now);
+            self.resume_running("resumed", now);
         }
         self.forget_trouble_that_holds_jobs_up();
         if self.batch().may_have_undone_work {
@@ -164,7 +164,7 @@ impl Core {
             self.set_blocked_heads_aside();
             self.advance_providers(now);
             let has_moved =
-                !self.best_of_jobs_to_advance.is_empty() || self.open_next_race(now) || self.unpark_next(now);
+                !self.best_of_jobs_to_advance.is_empty() || self.start_next_best_of_job(now) || self.unpark_next(now);
             if !has_moved {
                 break;
             }

@@ -65,7 +65,7 @@ impl Core {
     }
 
     /// Sees to a job whose attempt has just failed, if that may be the provider's fault. Returns whether it has.
-    pub(super) fn suspects_the_provider(
+    pub(super) fn handle_possible_provider_fault(
         &mut self,
         job: usize,
         failure: &Failure,
@@ -189,7 +189,7 @@ impl Core {
         let held_up = self.schedule.heads().next().map(|(_, job)| job).filter(|_| !can_start);
         match held_up {
             Some(job) => self.wait_for_a_model(job, now),
-            None if self.status() == BatchState::Waiting => self.run_on("a model can be used again", now),
+            None if self.status() == BatchState::Waiting => self.resume_running("a model can be used again", now),
             None => {}
         }
         if self.hold.is_none() && !self.providers.is_probing() {

@@ -38,7 +38,7 @@ impl OpenReview {
 
 impl Core {
     /// What the manager may still do for a job after a failure of this kind.
-    pub(in crate::batch) fn left_after(&self, job: usize, failure: FailureKind) -> RecoveryLeft {
+    pub(in crate::batch) fn recovery_left_after(&self, job: usize, failure: FailureKind) -> RecoveryLeft {
         let (budgets, spent) = (self.setup.settings.recovery, self.batch().status.recovery);
         RecoveryLeft::of(
             failure,
@@ -118,7 +118,7 @@ impl Core {
             let is_spent = core
                 .reviews(subject)
                 .is_some_and(|reviews| reviews.are_spent() || !core.setup.managed);
-            is_spent || subject.is_some_and(|job| !core.left_after(job, core.job(job).failure_kind()).any())
+            is_spent || subject.is_some_and(|job| !core.recovery_left_after(job, core.job(job).failure_kind()).any())
         };
         while let Some(subject) = self
             .next_review()
@@ -298,7 +298,7 @@ impl Core {
             budgets: self.setup.settings.recovery,
             spent: self.batch().status.recovery,
             about_the_batch: review.about_the_batch,
-            left_for_job: subject.map(|job| self.left_after(job, self.job(job).failure_kind())),
+            left_for_job: subject.map(|job| self.recovery_left_after(job, self.job(job).failure_kind())),
         })
     }
 

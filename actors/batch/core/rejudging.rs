@@ -17,7 +17,13 @@ use crate::model::{
 
 impl Core {
     /// Takes note of how the job's commands ended. True if one of them may be broken, and the job has been put off.
-    pub(super) fn suspects_a_check(&mut self, job: usize, results: &[CommandResult], fails: bool, now: Now) -> bool {
+    pub(super) fn put_off_if_a_check_looks_broken(
+        &mut self,
+        job: usize,
+        results: &[CommandResult],
+        fails: bool,
+        now: Now,
+    ) -> bool {
         let (id, mut is_put_off) = (self.job(job).id.of_job(), false);
         for result in results.iter().filter(|result| fails || result.check.passed) {
             match self.ledger.batch_mut().commands.take(&id, result) {
@@ -134,8 +140,8 @@ impl Core {
         self.act(Effect::Amended);
         for job in 0..self.facts.len() {
             let (is_changed, record) = (changed.binary_search(&job).is_ok(), self.job(job));
-            let is_held =
-                record.race().is_none() && record.waiting().is_some_and(|(_, question)| question.held.is_some());
+            let is_held = record.best_of_progress().is_none()
+                && record.waiting().is_some_and(|(_, question)| question.held.is_some());
             let awaits_review = record.latest().passed.is_some() && record.work().is_none() && !self.is_retired(job);
             if self.has_failed_work(job)
                 || is_changed && (is_held || awaits_review && PhaseKind::of(record) != PhaseKind::Cancelled)
@@ -188,7 +194,7 @@ impl Core {
         {
             // A budget that was spent behind that pause has yet to make its own.
             self.budget.look_afresh();
-            self.run_on("its checks are amended", now);
+            self.resume_running("its checks are amended", now);
         }
     }
 }

@@ -84,7 +84,7 @@ impl Core {
                 .map(|text| format!("it had asked, and no one answered: {text}"));
             record.warnings.extend(unanswered.map(Into::into));
         }
-        self.give_worktree_up(job);
+        self.hand_worktree_on(job);
         let status = self.job(job).status();
         let message = status.reason.or(status.summary).unwrap_or_default();
         let fact = match self.owner(job) == job {

@@ -82,7 +82,7 @@ impl Core {
 
     /// Hands on the tree of a job that has ended. A success frees it, and any other job makes it a spare if its work is
     /// saved.
-    pub(super) fn give_worktree_up(&mut self, job: usize) {
+    pub(super) fn hand_worktree_on(&mut self, job: usize) {
         let (record, latest) = (self.job(job), self.job(job).latest());
         let is_kept = record
             .warnings

@@ -148,6 +148,11 @@ impl<Id: Clone + Eq + Hash> Planner<Id> {
         self.groupings.remove(candidate);
     }
 
+    /// Forgets a candidate that has its fate.
+    pub(super) fn forget_settled(&mut self, candidate: &Id) {
+        self.groupings.remove(candidate);
+    }
+
     pub(super) fn is_the_train_empty(&self) -> bool {
         self.train.is_empty()
     }

@@ -225,7 +225,7 @@ impl HostedAttempt<'_> {
         let (permit, granted) = Permit::ask(&context.shared_services.throttle, request);
         let _ = self.stop.run_until_cancelled(granted).await?;
         let (settings, wanted) = (context.worker.settings.clone(), spec.clone());
-        let (host, unset) = match blocking(move || host_for(&settings, &wanted)).await {
+        let (host, unset) = match blocking(move || executor_for(&settings, &wanted)).await {
             Ok(found) => found,
             Err(error) => {
                 return Some(Outcome::failed(
@@ -529,7 +529,7 @@ impl HostedAttempt<'_> {
 
 /// The executor that runs the attempt on this host, with the stricter of the two sandboxes, and the variables that this
 /// host has no value for.
-fn host_for(settings: &Settings, spec: &AttemptSpec) -> Result<(Executor, Vec<String>)> {
+fn executor_for(settings: &Settings, spec: &AttemptSpec) -> Result<(Executor, Vec<String>)> {
     let config = Config {
         sandbox: settings.config.sandbox.tightened(&spec.settings.sandbox),
         ..settings.config.clone()

@@ -101,9 +101,9 @@ impl HostContext {
             .sandbox
             .iter()
             .try_for_each(|rules| rules.check(None, self.host.scratch(&mark, None)))?;
-        let (launcher, confinement) = self
-            .host
-            .trial_launcher(&settings.project, &mark, &config.limits, force_stop)?;
+        let (launcher, confinement) =
+            self.host
+                .preflight_launcher(&settings.project, &mark, &config.limits, force_stop)?;
         let invocation = Invocation {
             model: config.worker.model.clone(),
             ..self.host.invocation()

@@ -14,16 +14,19 @@ use crate::{
 
 /// pi needs Node, so its test runner is one real tool that every machine with pi has.
 const COMMAND: &str = "node --test";
-const TESTS: &str = r#"const assert = require("node:assert");
-const { test } = require("node:test");
-
-test("sum adds two numbers", () => assert.equal(require("./sum.js")(2, 3), 5));
-test("greet says hello", () => assert.equal(require("./greet.js")("you"), "Hello, you"));
+const SUM_TEST: &str = r#"require("node:test")("sum adds two numbers", () => {
+  require("node:assert").equal(require("./sum.js")(2, 3), 5);
+});
 "#;
-const FILES: [(&str, &str); 6] = [
+const GREET_TEST: &str = r#"require("node:test")("greet says hello", () => {
+  require("node:assert").equal(require("./greet.js")("you"), "Hello, you");
+});
+"#;
+const FILES: [(&str, &str); 7] = [
     ("sum.js", "module.exports = (a, b) => a - b;\n"),
     ("greet.js", "module.exports = (name) => `Goodbye, ${name}`;\n"),
-    ("all.test.js", TESTS),
+    ("sum.test.js", SUM_TEST),
+    ("greet.test.js", GREET_TEST),
     ("scripted-model.ts", MODEL),
     ("pi-actors.toml", SETTINGS),
     (".gitignore", ".pi/\n"),

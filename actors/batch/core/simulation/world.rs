@@ -671,7 +671,7 @@ impl World {
             .disk
             .jobs
             .iter()
-            .filter(|job| job.race().is_none())
+            .filter(|job| job.best_of_progress().is_none())
             .map(|job| job.status())
             .collect::<Vec<_>>()
         {
