@@ -101,12 +101,12 @@ mod tests {
         let tests = "tests/a.sh pkg/test/data.json test_a.py a_test.go a.test.ts a.spec.js conftest.py src/a/tests.rs \
             src/test/java/A.java ATest.java App.Tests/A.cs a_spec.rb __tests__/a.js check.sh run-tests.sh test.sh t/a.t";
         let others = "src/latest.rs contest.py src/check.rs attestation/a.py spec/design.md spec.py Makefile Test.java";
-        tests
-            .split_whitespace()
-            .for_each(|path| assert!(is_test(path.as_ref()), "{path}"));
-        others
-            .split_whitespace()
-            .for_each(|path| assert!(!is_test(path.as_ref()), "{path}"));
+        for path in tests.split_whitespace() {
+            assert!(is_test(path.as_ref()), "{path}");
+        }
+        for path in others.split_whitespace() {
+            assert!(!is_test(path.as_ref()), "{path}");
+        }
     }
 
     #[test]

@@ -254,9 +254,9 @@ impl Batch {
         let Some(commit) = self.core.take_commit() else {
             return self.committed(waiting, ctx);
         };
-        self.telemetry
-            .iter_mut()
-            .for_each(|telemetry| telemetry.follow(&commit));
+        for telemetry in self.telemetry.iter_mut() {
+            telemetry.follow(&commit);
+        }
         self.is_committing = true;
         let (store, writes_files, (done, durable)) = (
             self.dispatcher.store.clone(),
@@ -324,10 +324,9 @@ impl Batch {
                 Effect::Operate => self.operate(),
                 Effect::Withdraw(job) => {
                     let id = job.map(|job| self.core.job(job).id.clone());
-                    self.companions
-                        .lander
-                        .iter()
-                        .for_each(|lander| lander.address.do_send(Withdraw(id.clone())));
+                    for lander in self.companions.lander.iter() {
+                        lander.address.do_send(Withdraw(id.clone()));
+                    }
                 }
                 Effect::Probe { job, model } => self.probe(job, model, ctx),
                 Effect::StopProbe => drop(self.attempts.probe.as_ref().map(|probe| probe.send(Order::Interrupt))),
@@ -415,10 +414,9 @@ impl Batch {
     /// Ends the batch because the store cannot be used. The workers stop first, and then a person is told.
     pub(super) fn fail(&mut self, error: Error, ctx: &mut Context<Self>) {
         let Some(closed) = self.closed.take() else { return };
-        self.uncommitted
-            .receipts
-            .drain(..)
-            .for_each(|receipt| drop(receipt.send(Err(error.clone()))));
+        for receipt in self.uncommitted.receipts.drain(..) {
+            let _ = receipt.send(Err(error.clone()));
+        }
         self.attempts.workers.clear();
         self.attempts.probe = None;
         self.companions = Companions::default();
@@ -474,10 +472,9 @@ impl Handler<Interrupt> for Batch {
 
     fn handle(&mut self, _: Interrupt, ctx: &mut Context<Self>) {
         self.interrupted.cancel();
-        self.attempts
-            .hosts
-            .iter()
-            .for_each(|hosts| hosts.stopping(&self.shared_services.force_stop));
+        for hosts in self.attempts.hosts.iter() {
+            hosts.stopping(&self.shared_services.force_stop);
+        }
         self.tell(Input::Interrupt, ctx);
     }
 }

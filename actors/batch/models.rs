@@ -183,10 +183,9 @@ impl Admission {
             .await
             .unwrap_or_else(|| Err(Error::stopped()));
         // The cache's key is made again, since a first pi creates some of its files.
-        recent()
-            .zip(found.as_ref().ok())
-            .into_iter()
-            .for_each(|(recent, model)| recent.remember(model));
+        for (recent, model) in recent().zip(found.as_ref().ok()) {
+            recent.remember(model);
+        }
         // Jobs need not wait for this pi to be gone, but a refusal does, since the process may exit next.
         let sweeping = actix::spawn(async move {
             sweep_after_preflight(&launcher).await;

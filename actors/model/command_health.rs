@@ -150,10 +150,9 @@ impl CommandHealth {
 
     /// Stops suspecting the broken commands, because the user has gone on after the pause.
     pub fn clear_broken(&mut self) {
-        self.0
-            .values_mut()
-            .filter(|health| **health == Health::Broken)
-            .for_each(|health| *health = Health::Cleared);
+        for health in self.0.values_mut().filter(|health| **health == Health::Broken) {
+            *health = Health::Cleared;
+        }
     }
 }
 

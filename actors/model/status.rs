@@ -123,7 +123,9 @@ impl BatchStatus {
     #[doc(hidden)]
     pub fn count_successes(&mut self, jobs: &[JobRecord]) {
         self.proofs.clear();
-        self.models.values_mut().for_each(|tally| tally.successes = 0);
+        for tally in self.models.values_mut() {
+            tally.successes = 0;
+        }
         for job in jobs.iter() {
             self.count_success(job, 1);
         }

@@ -10,9 +10,9 @@ use crate::{
 impl Episode {
     /// Changes how far the wake got on each route, and updates `delivery` to the furthest.
     fn update_routes(&mut self, change: impl Fn(Route, WakeDelivery) -> WakeDelivery) {
-        self.routes
-            .iter_mut()
-            .for_each(|(route, delivery)| *delivery = change(*route, *delivery));
+        for (route, delivery) in self.routes.iter_mut() {
+            *delivery = change(*route, *delivery);
+        }
         self.delivery = self.routes.values().copied().max().unwrap_or(WakeDelivery::Pending);
     }
 

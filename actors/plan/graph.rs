@@ -163,9 +163,9 @@ impl Graph {
                 .map(|group| behind_group[*group])
                 .max()
                 .unwrap_or(0);
-            self.needs[job]
-                .iter()
-                .for_each(|group| behind_group[*group] = behind_group[*group].max(chains[job] + 1));
+            for group in self.needs[job].iter() {
+                behind_group[*group] = behind_group[*group].max(chains[job] + 1);
+            }
         }
         chains
     }
@@ -173,7 +173,9 @@ impl Graph {
     /// Finds a cycle, if there is one: jobs that each wait for the next, and the last for the first.
     pub(super) fn cycle(&self) -> Option<Vec<usize>> {
         let mut stuck = vec![true; self.needs.len()];
-        self.order().into_iter().for_each(|job| stuck[job] = false);
+        for job in self.order() {
+            stuck[job] = false;
+        }
         let mut walk = vec![stuck.iter().position(|stuck| *stuck)?];
         let mut place = HashMap::from([(walk[0], 0)]);
         loop {

@@ -469,9 +469,9 @@ impl<'a> Expansion<'a> {
                     .map(str::to_owned),
             );
             let schemas = own.report_schema.iter().chain(&defaults.report_schema);
-            schemas
-                .filter(|_| !known || self.checked.0.is_none())
-                .for_each(|schema| lints::unknown_keywords(schema, &mut self.warnings));
+            for schema in schemas.filter(|_| !known || self.checked.0.is_none()) {
+                lints::unknown_keywords(schema, &mut self.warnings);
+            }
             self.checked.0 = Some(own.clone());
         }
         Ok(own.over(&self.config.acceptance_defaults))

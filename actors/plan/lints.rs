@@ -72,11 +72,9 @@ pub(super) fn unknown_keywords(schema: &Value, warnings: &mut BTreeSet<String>) 
                 unknown_keywords(schema, warnings);
             }
         } else if is_in(NAMING_SCHEMAS, keyword) {
-            value
-                .as_object()
-                .into_iter()
-                .flatten()
-                .for_each(|(_, schema)| unknown_keywords(schema, warnings));
+            for (_, schema) in value.as_object().into_iter().flatten() {
+                unknown_keywords(schema, warnings);
+            }
         } else if !is_in(OTHER_KEYWORDS, keyword) && !keyword.starts_with('$') && !keyword.starts_with("x-") {
             let known = [HOLDING_SCHEMAS, NAMING_SCHEMAS, OTHER_KEYWORDS]
                 .into_iter()

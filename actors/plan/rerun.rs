@@ -114,10 +114,9 @@ impl Rerun {
                 "promptTemplate": rows.prompt, "nameTemplate": rows.name, "cwdTemplate": rows.cwd,
                 "acceptanceTemplate": rows.acceptance, "metadataTemplate": rows.metadata,
             });
-            templates
-                .as_object_mut()
-                .into_iter()
-                .for_each(|templates| templates.retain(|_, value| !value.is_null()));
+            for templates in templates.as_object_mut() {
+                templates.retain(|_, value| !value.is_null());
+            }
             merge(&mut plan, &templates);
         }
         merge(&mut plan, &setup.plan_tables);

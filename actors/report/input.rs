@@ -51,9 +51,9 @@ impl ReportInput {
         while seq <= status.last_seq {
             let page = store.events(id, seq)?;
             seq = page.last().map_or(u64::MAX, |last| last.seq + 1);
-            page.iter()
-                .filter(|event| event.seq <= status.last_seq)
-                .for_each(|event| history.take(event));
+            for event in page.iter().filter(|event| event.seq <= status.last_seq) {
+                history.take(event);
+            }
         }
         history.close(
             if status.status == BatchState::Running {

@@ -37,11 +37,9 @@ impl<'a> Results<'a> {
             }
         };
         for batch in family(store, batch)? {
-            store
-                .setup(&batch)?
-                .columns
-                .iter()
-                .for_each(|name| variables.add(&named(name)));
+            for name in store.setup(&batch)?.columns.iter() {
+                variables.add(&named(name));
+            }
             let vars: HashMap<_, _> = store.map_specs(&batch, |job| (job.id, job.vars))?.into_iter().collect();
             for job in super::overview(store, &batch)?.jobs {
                 let vars: Row = vars
@@ -50,7 +48,9 @@ impl<'a> Results<'a> {
                     .flatten()
                     .map(|(name, value)| (named(name), value.clone()))
                     .collect();
-                vars.keys().for_each(|name| variables.add(name));
+                for name in vars.keys() {
+                    variables.add(name);
+                }
                 match *places.entry(job.id.clone()).or_insert(jobs.len()) {
                     place if place == jobs.len() => jobs.push((batch.clone(), job, vars)),
                     place => {
@@ -74,13 +74,17 @@ impl<'a> Results<'a> {
     /// The names of the table's columns. Finding them reads all the jobs' data once.
     pub(crate) fn columns(&self) -> Result<Vec<String>> {
         let mut columns = Columns::default();
-        ["id"]
+        for name in ["id"]
             .into_iter()
             .chain(self.variables.iter().map(String::as_str))
             .chain(OWN_COLUMNS)
-            .for_each(|name| columns.add(name));
+        {
+            columns.add(name);
+        }
         for row in self.rows() {
-            row?.keys().for_each(|name| columns.add(name));
+            for name in row?.keys() {
+                columns.add(name);
+            }
             if columns.names.len() > MOST_COLUMNS + self.variables.len() {
                 let why = format!(
                     "the jobs' data has more than {MOST_COLUMNS} different keys; `--format jsonl` has no limit"
@@ -234,7 +238,9 @@ impl DataTable {
                 is_cut = true;
                 break;
             }
-            data.keys().take(MOST_KEYS + 1).for_each(|key| keys.add(key));
+            for key in data.keys().take(MOST_KEYS + 1) {
+                keys.add(key);
+            }
             let short = |key: &String| {
                 Some((
                     key.clone(),

@@ -72,9 +72,9 @@ pub(crate) fn rebase_layer(project: &Path, above: &Path, mut layer: Value) -> Va
         (&format!("/queue/prepare /queue/setup /queue/checks {notify}"), &command),
     ];
     for (pointers, change) in rules {
-        pointers
-            .split_whitespace()
-            .for_each(|pointer| change_texts(layer.pointer_mut(pointer), change));
+        for pointer in pointers.split_whitespace() {
+            change_texts(layer.pointer_mut(pointer), change);
+        }
     }
     for watch in layer
         .pointer_mut("/serve/watches")

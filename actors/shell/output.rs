@@ -53,7 +53,9 @@ impl Output {
         let colons: Vec<_> = memmem::find_iter(&all, EXIT_MARK)
             .map(|start| start + EXIT_MARK.len() - 1)
             .collect();
-        colons.into_iter().rev().for_each(|colon| all.insert(colon, b' '));
+        for colon in colons.into_iter().rev() {
+            all.insert(colon, b' ');
+        }
         let end = all.len().min(known + LONGEST_LOG - self.logged);
         self.truncated = log.write_all(&all[known..end]).is_err() || end < all.len();
         self.logged += end - known;

@@ -105,9 +105,9 @@ impl Throttle {
                     "starts wait for memory: {free} is free, and minFreeMemory is {}",
                     self.min_free_memory
                 );
-                self.untold
-                    .drain()
-                    .for_each(|(_, batch)| batch.do_send(Notice::StartsHeld(why.clone())));
+                for (_, batch) in self.untold.drain() {
+                    batch.do_send(Notice::StartsHeld(why.clone()));
+                }
                 poll_at = Some(now + MEMORY_POLL);
                 break;
             }

@@ -114,7 +114,9 @@ impl Buckets {
     pub(super) fn room_at(&self, calls: &[Weight]) -> Moment {
         let room_at = |bucket: &Bucket| {
             let mut bucket = Bucket { ..*bucket };
-            self.taken.iter().for_each(|call| bucket.take(call));
+            for call in self.taken.iter() {
+                bucket.take(call);
+            }
             let RateLimitBucket {
                 kind,
                 size,
@@ -220,9 +222,9 @@ impl Buckets {
     /// Notes the end of a call. A refused call took nothing, but shows that the configured bucket is empty.
     pub(super) fn ended(&mut self, ticket: Ticket, was_refused: bool, now: Moment) {
         self.taken.retain(|call| !was_refused || call.ticket != Some(ticket));
-        self.call(ticket)
-            .into_iter()
-            .for_each(|call| (call.ticket, call.has_arrived) = (None, true));
+        for call in self.call(ticket) {
+            (call.ticket, call.has_arrived) = (None, true);
+        }
         if let Some(bucket) = self.buckets.get_mut(&RateLimitKind::Configured).filter(|_| was_refused) {
             (bucket.gauge.level, bucket.at) = (bucket.level_at(now).min(0.0), now);
         }
@@ -237,7 +239,9 @@ impl Buckets {
     /// them.
     fn fold(&mut self) {
         while let Some(call) = self.taken.pop_front_if(|call| call.ticket.is_none()) {
-            self.buckets.values_mut().for_each(|bucket| bucket.take(&call));
+            for bucket in self.buckets.values_mut() {
+                bucket.take(&call);
+            }
         }
     }
 }
@@ -269,7 +273,9 @@ mod tests {
     #[test]
     fn calls_since_a_reading_are_taken_off_it_and_an_older_reading_is_ignored() {
         let mut buckets = Buckets::new();
-        (0..3).for_each(|ticket| _ = buckets.take(ticket, 4000.0, at(ticket as f64)));
+        for ticket in (0..3) {
+            buckets.take(ticket, 4000.0, at(ticket as f64));
+        }
         assert_eq!(buckets.room_at(&[input(1e9)]), at(0.0));
         assert_eq!(buckets.read(1, &level(5000.0)).len(), 1);
         assert_eq!(buckets.read(0, &level(60_000.0)), []);

@@ -176,10 +176,9 @@ impl Meter {
     /// Notes that the provider has taken a call.
     pub(super) fn admitted(&mut self, ticket: Ticket) {
         let Some(call) = self.tickets.get(&ticket) else { return };
-        self.queues
-            .get_mut(&call.model)
-            .into_iter()
-            .for_each(|queue| queue.window.admitted(ticket));
+        for queue in self.queues.get_mut(&call.model) {
+            queue.window.admitted(ticket);
+        }
         // A request that has failed before may fail again inside its stream, so it only counts as passed once it has
         // succeeded.
         if call.failing_since.is_none() {
@@ -219,10 +218,9 @@ impl Meter {
             return;
         };
         (queue.window.others, queue.peers) = (others.flying, others.waiting);
-        others
-            .limit
-            .into_iter()
-            .for_each(|limit| queue.window.adopt(limit, now));
+        for limit in others.limit {
+            queue.window.adopt(limit, now);
+        }
         for (at, weight) in others.taken {
             queue.window.note_call(at);
             queue.buckets.taken_by_a_peer(weight, at);

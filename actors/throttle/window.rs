@@ -195,9 +195,9 @@ impl Window {
                 peak: 0,
             },
         );
-        self.flying
-            .values_mut()
-            .for_each(|call| call.peak = call.peak.max(count));
+        for call in self.flying.values_mut() {
+            call.peak = call.peak.max(count);
+        }
         self.last_call = Some(now);
     }
 
@@ -304,6 +304,8 @@ impl Window {
 
     fn resize(&mut self, limit: usize) {
         (self.limit, self.proven, self.probing_from, self.fillings) = (limit, false, None, 0);
-        self.flying.values_mut().for_each(|call| call.filled_the_window = false);
+        for call in self.flying.values_mut() {
+            call.filled_the_window = false;
+        }
     }
 }

@@ -142,11 +142,9 @@ impl ObservedWatch {
         let is_news = gist(&after) != gist(&self.watch);
         self.looked_at = Some(now);
         let settles_at = after.settling.as_ref().map(|(at, _)| *at).filter(|at| *at > now);
-        observation
-            .again_at
-            .into_iter()
-            .chain(settles_at)
-            .for_each(|at| self.look_by(at));
+        for at in observation.again_at.into_iter().chain(settles_at) {
+            self.look_by(at);
+        }
         if self.watch.spec.semantic_mode != crate::model::SemanticMode::Off {
             self.window.clone_from(&observation.evidence);
         }

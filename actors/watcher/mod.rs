@@ -137,10 +137,9 @@ impl Watcher {
                 Effect::Alarm(at) => self.set_alarm(at, now, ctx),
                 Effect::Release { key, file } => {
                     self.locks.remove(&key);
-                    self.changes
-                        .iter()
-                        .zip(file)
-                        .for_each(|(changes, file)| changes.forget(file));
+                    for (changes, file) in self.changes.iter().zip(file) {
+                        changes.forget(file);
+                    }
                 }
             }
         }
@@ -264,10 +263,9 @@ impl Watcher {
         let Some(observed) = self.schedule.get_mut(key) else {
             return;
         };
-        self.changes
-            .iter()
-            .zip(&file)
-            .for_each(|(changes, (path, _))| changes.follow(path.clone()));
+        for (changes, (path, _)) in self.changes.iter().zip(&file) {
+            changes.follow(path.clone());
+        }
         observed.file = file;
         self.update(ctx, |schedule, now| schedule.looked(key, observation, now));
     }

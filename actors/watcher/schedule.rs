@@ -181,10 +181,9 @@ impl Schedule {
 
     /// Ends a task that could not store its result. What was seen is still there to be seen again.
     pub(super) fn failed(&mut self, key: &str, task: Task, now: Timestamp) {
-        self.observed
-            .get_mut(key)
-            .into_iter()
-            .for_each(|observed| observed.look_soon(now));
+        for observed in self.observed.get_mut(key) {
+            observed.look_soon(now);
+        }
         self.done(key, task, now);
     }
 
@@ -194,12 +193,9 @@ impl Schedule {
     }
 
     pub(super) fn attend_all(&mut self, now: Timestamp) {
-        self.observed
-            .keys()
-            .cloned()
-            .collect::<Vec<_>>()
-            .iter()
-            .for_each(|key| self.attend(key, now));
+        for key in self.observed.keys().cloned().collect::<Vec<_>>().iter() {
+            self.attend(key, now);
+        }
     }
 
     fn is_in_charge_of(&self, watch: &WatchRecord) -> bool {

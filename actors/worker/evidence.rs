@@ -255,12 +255,14 @@ impl Outcome {
             _ => Vec::new(),
         };
         let warnings = self.warnings.iter_mut().map(|warning| &mut warning.text);
-        checks
+        for text in checks
             .chain(said)
             .chain(warnings)
             .chain(&mut self.concerns)
             .chain([&mut self.final_text])
-            .for_each(|text| mask.apply_to(text));
+        {
+            mask.apply_to(text);
+        }
         self
     }
 }

@@ -127,9 +127,9 @@ impl IdlePis {
         let idle = Arc::downgrade(&self.0);
         actix::spawn(async move {
             sleep(LONGEST_IDLE).await;
-            idle.upgrade()
-                .into_iter()
-                .for_each(|idle| Self(idle).idle().pis.retain(|pi| pi.since.elapsed() < LONGEST_IDLE));
+            for idle in idle.upgrade() {
+                Self(idle).idle().pis.retain(|pi| pi.since.elapsed() < LONGEST_IDLE);
+            }
         });
     }
 

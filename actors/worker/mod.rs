@@ -295,10 +295,9 @@ impl Worker {
             path.file_name()
                 .is_some_and(|name| name.to_string_lossy().starts_with("pi-bash-"))
         };
-        spilled
-            .iter()
-            .filter(is_pis)
-            .for_each(|path| drop(std::fs::remove_file(path)));
+        for path in spilled.iter().filter(is_pis) {
+            let _ = std::fs::remove_file(path);
+        }
         self.judge(traces, Some(exit), kind.zip(idle), ctx);
     }
 

@@ -26,20 +26,20 @@ pub(super) fn publish(
     options.title = title;
     let batch = which.batch_to_read(&client)?;
     let published = client.publish(&batch, options.clone()).wait()?;
-    published.warnings.iter().for_each(|warning| output::warn(warning));
-    published
-        .failures
-        .iter()
-        .for_each(|failure| _ = output::refuse(&Error::new(ErrorCode::Io, failure), false));
+    for warning in published.warnings.iter() {
+        output::warn(warning);
+    }
+    for failure in published.failures.iter() {
+        output::refuse(&Error::new(ErrorCode::Io, failure), false);
+    }
     if global.json {
         let mut document = json!(published);
         (document["schemaVersion"], document["batchId"]) = (json!(1), json!(batch));
         output::json(&document);
     } else {
-        published
-            .branches
-            .iter()
-            .for_each(|branch| _ = output::result(&printable(&branch.to_string())));
+        for branch in published.branches.iter() {
+            output::result(&printable(&branch.to_string()));
+        }
     }
     if follow && published.failures.is_empty() {
         return super::follow::follow(global, &client, &batch, options, &published);

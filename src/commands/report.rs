@@ -35,10 +35,9 @@ pub(super) fn report(global: &Global, args: &Report) -> Outcome {
         let junit = junit.as_ref().map(Destination::name);
         output::json(&json!({"schemaVersion": 1, "batchId": batch, "html": html.name(), "junit": junit}));
     } else {
-        [html]
-            .iter()
-            .chain(&junit)
-            .for_each(|file| _ = output::result(&printable(&file.name())));
+        for file in [html].iter().chain(&junit) {
+            output::result(&printable(&file.name()));
+        }
     }
     Ok(Exit::Success)
 }

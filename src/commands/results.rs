@@ -45,7 +45,9 @@ pub(super) fn diff(global: &Global, which: &Which, job: Option<&str>, stat: bool
     let client = global.client()?;
     let batch = which.batch_to_read(&client)?;
     let patch = client.diff(&batch, job, stat).wait()?;
-    patch.warnings.iter().for_each(|warning| output::warn(warning));
+    for warning in patch.warnings.iter() {
+        output::warn(warning);
+    }
     let text = String::from_utf8_lossy(&patch.bytes);
     if global.json {
         output::json(&json!({"schemaVersion": 1, "batchId": batch, "patch": text, "warnings": patch.warnings}));

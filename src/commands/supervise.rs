@@ -81,7 +81,9 @@ pub(super) fn run_plan(
     let plan = plan()?.with_overrides(&options.overrides()?);
     if options.dry_run {
         let expanded = Client::new(settings).preview(plan)?;
-        expanded.warnings().iter().for_each(|warning| output::warn(warning));
+        for warning in expanded.warnings().iter() {
+            output::warn(warning);
+        }
         if global.json {
             output::json(&expanded)
         } else {
@@ -95,7 +97,9 @@ pub(super) fn run_plan(
 /// Runs this same command in the background, and prints the batch that it has started.
 pub(super) fn detached(global: &Global, settings: Settings) -> Outcome {
     let status = Client::new(settings).status(&detach::start()?).wait()?;
-    status.warnings.iter().for_each(|warning| output::warn(warning));
+    for warning in status.warnings.iter() {
+        output::warn(warning);
+    }
     if global.json {
         output::json(&status);
     } else {

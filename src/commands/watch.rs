@@ -82,7 +82,9 @@ fn read(global: &Global, file: &Path) -> Result<Watch, Error> {
 
 /// Hands a watch to `serve`, or with `wait`, follows it in this process until its first episode.
 fn register(global: &Global, watch: &Watch, wait: bool) -> Outcome {
-    watch.warnings().iter().for_each(|warning| output::warn(warning));
+    for warning in watch.warnings().iter() {
+        output::warn(warning);
+    }
     if !wait {
         let client = Client::new(global.settings()?);
         show(global, &served(global, || client.watch(watch.clone()).wait())?);

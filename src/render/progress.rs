@@ -45,10 +45,9 @@ pub(crate) fn progress(client: &Client, batch: &BatchId, first_seq: u64, hints: 
         match arriving.recv_deadline(next_frame) {
             Ok(event) => {
                 board.take(&event);
-                line(&event, true, hints)
-                    .filter(|_| event.seq >= first_seq)
-                    .into_iter()
-                    .for_each(|line| bar.println(line));
+                for line in line(&event, true, hints).filter(|_| event.seq >= first_seq) {
+                    bar.println(line);
+                }
             }
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return bar.finish_and_clear(),

@@ -87,9 +87,9 @@ impl Core {
 
     /// Stores what is known of the attempt so far.
     pub(super) fn record_attempt(&mut self, job: usize) {
-        self.open_attempt(job)
-            .into_iter()
-            .for_each(|attempt| self.ledger.put_attempt(job, attempt));
+        for attempt in self.open_attempt(job) {
+            self.ledger.put_attempt(job, attempt);
+        }
     }
 
     pub(super) fn on_update(&mut self, id: &JobId, update: Update, now: Now) {
@@ -340,10 +340,9 @@ impl Core {
             reviewers_findings: 0,
             changed_lines: outcome.lines,
         };
-        outcome
-            .tests
-            .iter()
-            .for_each(|tests| record.latest_mut().tests.clone_from(tests));
+        for tests in outcome.tests.iter() {
+            record.latest_mut().tests.clone_from(tests);
+        }
         self.ledger.put_result(
             job,
             JobResult {

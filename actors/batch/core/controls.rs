@@ -266,7 +266,9 @@ impl Core {
                 latest.fixes,
                 latest.conflicts,
             ) = (0, 0, 0, 0, 0);
-            latest.passed.iter_mut().for_each(|work| work.was_unreadable = false);
+            for work in latest.passed.iter_mut() {
+                work.was_unreadable = false;
+            }
         }
         self.revive(job, next, why, now);
     }

@@ -18,7 +18,9 @@ pub(in crate::batch) fn choose_pilot(size: usize, specs: &[JobSpec]) -> Pilot {
 
 impl Ledger {
     pub(in crate::batch) fn begin_pilot(&mut self, pilot: Pilot) {
-        pilot.jobs.iter().for_each(|job| self.job_mut(*job).first = true);
+        for job in pilot.jobs.iter() {
+            self.job_mut(*job).first = true;
+        }
         self.batch_mut().pilot = Some(pilot);
     }
 }
@@ -34,11 +36,9 @@ impl Core {
     /// Counts a job that is starting as one of the pilot's, if there is a pilot.
     pub(super) fn join_pilot(&mut self, job: usize) {
         if self.batch().pilot.is_some() && self.owner(job) == job && !self.facts[job].is_repair {
-            self.ledger
-                .batch_mut()
-                .pilot
-                .iter_mut()
-                .for_each(|pilot| _ = pilot.jobs.insert(job));
+            for pilot in self.ledger.batch_mut().pilot.iter_mut() {
+                pilot.jobs.insert(job);
+            }
             self.put_first(job);
         }
     }

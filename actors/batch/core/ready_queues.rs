@@ -70,12 +70,9 @@ impl ReadyQueues {
 
     /// Brings back the first job behind each obstacle. It is called when a job has ended or freed its areas.
     pub(super) fn look_again(&mut self) {
-        self.set_aside
-            .keys()
-            .cloned()
-            .collect::<Vec<_>>()
-            .iter()
-            .for_each(|key| self.bring_back_first(key));
+        for key in self.set_aside.keys().cloned().collect::<Vec<_>>().iter() {
+            self.bring_back_first(key);
+        }
     }
 
     fn bring_back_first(&mut self, key: &(LaneKey, Obstacle)) {
@@ -113,7 +110,9 @@ mod tests {
             ReadyQueues::default(),
         );
         let head = |lines: &ReadyQueues| lines.heads().next().map(|(_, job)| job);
-        (0..1000).for_each(|job| lines.join(&None, rank(job)));
+        for job in (0..1000) {
+            lines.join(&None, rank(job));
+        }
         let mut looks = 0;
         for job in 0..1000 {
             assert_eq!(head(&lines), Some(job));

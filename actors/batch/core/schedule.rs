@@ -144,10 +144,12 @@ impl Schedule {
             ready_queues: ReadyQueues::default(),
             blocked_for_good: Vec::new(),
         };
-        jobs.iter()
-            .enumerate()
-            .for_each(|(job, record)| schedule.moved(job, record));
-        (0..jobs.len()).for_each(|job| schedule.consider(job));
+        for (job, record) in jobs.iter().enumerate() {
+            schedule.moved(job, record);
+        }
+        for job in (0..jobs.len()) {
+            schedule.consider(job);
+        }
         schedule
     }
 
@@ -155,10 +157,9 @@ impl Schedule {
     pub(super) fn extend(&mut self, ledger: &Ledger, facts: &[JobFacts], setup: &BatchSetup) {
         let before = std::mem::replace(self, Self::new(ledger, facts, setup));
         self.generation = before.generation + 1;
-        before
-            .ended_watches
-            .into_iter()
-            .for_each(|(watch, state)| self.watch_ended(watch, state));
+        for (watch, state) in before.ended_watches {
+            self.watch_ended(watch, state);
+        }
     }
 
     /// Brings every index up to date after a job's phase has changed.
@@ -279,9 +280,9 @@ impl Schedule {
             {
                 revivable.push(job);
             } else if kind != FailureKind::None {
-                self.graph.feeds[job]
-                    .iter()
-                    .for_each(|group| holds_a_failure[*group] = true);
+                for group in self.graph.feeds[job].iter() {
+                    holds_a_failure[*group] = true;
+                }
             }
         }
         revivable

@@ -206,7 +206,9 @@ mod tests {
     /// After this many calls of 100 tokens, with the next one asked for.
     fn after(calls: u32) -> Beat {
         let mut spent = Usage::default();
-        (0..calls).for_each(|_| spent += Usage::total(100, 0.001));
+        for _ in (0..calls) {
+            spent += Usage::total(100, 0.001);
+        }
         Beat {
             seq: u64::from(calls) + 1,
             host: "one".into(),

@@ -91,10 +91,9 @@ impl Run {
     pub(super) fn finish(&mut self, end: End) {
         if self.end.is_none() {
             (self.end, self.call) = (Some(end), Call::None);
-            self.dialogs
-                .take_overdue(None)
-                .into_iter()
-                .for_each(|dialog| self.decline(dialog));
+            for dialog in self.dialogs.take_overdue(None) {
+                self.decline(dialog);
+            }
             self.effects.push(Effect::End { settled: false });
         }
     }

@@ -51,10 +51,9 @@ impl Run {
                 ref command,
                 ..
             } => {
-                self.tools
-                    .get_mut(call)
-                    .into_iter()
-                    .for_each(|tool| tool.command.clone_from(command));
+                for tool in self.tools.get_mut(call) {
+                    tool.command.clone_from(command);
+                }
                 self.shells.insert(call.clone());
                 self.effects.push(Effect::Consult(id, ask));
             }

@@ -130,10 +130,9 @@ impl Disk {
         }
         self.controls.retain(|(id, _)| !commit.applied_controls.contains(id));
         let mut counts = BTreeMap::new();
-        self.jobs
-            .iter()
-            .filter(|job| !job.id.is_a_try())
-            .for_each(|job| *counts.entry(job.state()).or_default() += 1);
+        for job in self.jobs.iter().filter(|job| !job.id.is_a_try()) {
+            *counts.entry(job.state()).or_default() += 1;
+        }
         assert_eq!(self.batch.status.counts, counts, "the counts are off");
         let mut recounted = self.batch.status.clone();
         recounted.count_successes(&self.jobs);

@@ -191,10 +191,9 @@ impl World {
 
     fn commit(&mut self) {
         let effects = std::mem::take(&mut self.effects);
-        self.core
-            .take_commit()
-            .into_iter()
-            .for_each(|commit| self.disk.apply(commit));
+        for commit in self.core.take_commit() {
+            self.disk.apply(commit);
+        }
         self.seen.extend(self.disk.jobs.iter().map(PhaseKind::of));
         self.uncommitted_calls = 0;
         for effect in effects {
