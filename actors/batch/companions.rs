@@ -130,7 +130,15 @@ impl Batch {
                     trailers: format!("Rejected-job: {job}\nBatch: {}\n", self.dispatcher.batch),
                 },
             };
-            Some(Candidate::new(CandidateId::Operation, intents, change))
+            let mut candidate = Candidate::new(CandidateId::Operation, intents, change);
+            candidate.score_command = self
+                .core
+                .batch()
+                .status
+                .score
+                .as_ref()
+                .map(|score| score.command.clone());
+            Some(candidate)
         };
         self.send_to_the_lander(candidate());
     }
@@ -229,6 +237,7 @@ impl Handler<LanderUpdate> for Batch {
             LanderUpdate::Doubt(job, claim) => self.tell(Input::Doubt(job, claim), ctx),
             LanderUpdate::KnownFailures(names) => self.tell(Input::KnownFailures(names), ctx),
             LanderUpdate::Findings(tally) => self.tell(Input::Findings(tally), ctx),
+            LanderUpdate::ScoreOfTheTip(score) => self.tell(Input::ScoreOfTheTip(score), ctx),
             LanderUpdate::Score(job, score) => self.tell(Input::Score(job, score), ctx),
             LanderUpdate::Flaky(names) if names.is_empty() => {}
             LanderUpdate::Flaky(names) => self.tell(Input::Flaky(names.into_iter().collect()), ctx),

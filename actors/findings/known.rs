@@ -64,7 +64,8 @@ impl KnownFailures {
                 .then_some("stops at a known failure, before it has run everything"),
             has_fewer_tests: now.has_fewer_tests_than(known),
         };
-        if has_uncovered_faults(known, now, &comparison.new_faults) {
+        let new_faults = &comparison.new_faults;
+        if has_uncovered_faults(known, now, new_faults) || has_reached_another_crate(known, now, new_faults) {
             comparison.new_faults = Faults::default();
             comparison.doubt = Some("now shows failures that a known one had hidden");
         }
@@ -105,6 +106,17 @@ impl KnownFailures {
         names.retain(|name| !self.flaky.contains(name));
         names
     }
+}
+
+/// Whether the work has got a crate to compile, so that the lints of what depends on it show for the first time. An error
+/// of the compiler's own has a code, and is never taken for such a lint.
+fn has_reached_another_crate(known: &Reading, now: &Reading, new_faults: &Faults) -> bool {
+    let is_a_lint = |fault: &Fault| matches!(fault, Fault::Finding { rule, .. } if rule.is_empty());
+    !new_faults.is_empty()
+        && new_faults.iter().all(is_a_lint)
+        && !now.stopped_early
+        && !known.failed_targets.is_subset(&now.failed_targets)
+        && !now.failed_targets.is_subset(&known.failed_targets)
 }
 
 /// Whether the work has mended what stopped the command, so that the new faults are those that the base hid.

@@ -38,6 +38,9 @@ impl Fault {
     }
 
     pub(super) fn finding(file: &str, rule: &str, message: &str) -> Self {
+        // Some messages name another line, as in "already defined on line 12", and other work moves that too.
+        static LINE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\bline [0-9]+\b").expect("a valid regex"));
+        let message = &LINE.replace_all(message, "an earlier line");
         Self::Finding {
             file: file.strip_prefix("./").unwrap_or(file).to_owned(),
             rule: rule.to_owned(),
@@ -181,6 +184,9 @@ pub struct Reading {
     pub objection: Option<String>,
     /// The program that its shell could not find.
     pub missing_program: Option<String>,
+    /// The crates' targets that cargo could not compile. What depends on one of them has not been checked.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub failed_targets: BTreeSet<String>,
 }
 
 impl Reading {
@@ -195,7 +201,11 @@ impl Reading {
 
     /// Reads a run's output and reports. A failure that is not understood in full gives one `Fault::Unread`.
     pub fn of(printed: CommandOutput<'_>) -> Self {
-        let text = printed.output.map(|output| plain_text(output, printed.roots));
+        let mut text = printed.output.map(|output| plain_text(output, printed.roots));
+        if printed.command.contains("--keep-going") {
+            // cargo prints this at the first failure, even if it then goes on.
+            text = text.map(|text| text.replace("warning: build failed, waiting for other jobs to finish...\n", ""));
+        }
         let mut sections = Vec::new();
         for report in printed.reports {
             sections.extend(formats::read_file(&without_roots(report, printed.roots)));
@@ -224,6 +234,7 @@ impl Reading {
                 .filter_map(|it| it.tests_run)
                 .reduce(usize::saturating_add),
             tools: sections.iter().map(|it| it.tool.to_owned()).collect(),
+            failed_targets: failed_targets(&text),
             missing_program: missing_program(&text, printed.command, &sections),
             ..Self::default()
         };
@@ -256,6 +267,15 @@ impl Reading {
 }
 
 /// What each tool that is recognised has said in the output. A JUnit or SARIF report there is taken alone.
+fn failed_targets(text: &str) -> BTreeSet<String> {
+    let rests = text
+        .lines()
+        .filter_map(|line| line.strip_prefix("error: could not compile "));
+    rests
+        .map(|rest| rest.split(" due to ").next().unwrap_or(rest).to_owned())
+        .collect()
+}
+
 fn sections_in(text: &str, command: &str) -> Vec<Section> {
     let mut sections: Vec<_> = formats::read(text).into_iter().collect();
     if !sections.is_empty() {

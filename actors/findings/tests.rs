@@ -330,3 +330,30 @@ proptest! {
         prop_assert!(reading.faults.beyond(&reading.faults).is_empty());
     }
 }
+
+#[test]
+fn the_lints_of_a_crate_that_was_not_reached_are_no_new_faults() {
+    let clippy = |file: &str, target: &str| {
+        let output = format!(
+            "error: unneeded `return` statement\n --> {file}:1:20\n\nerror: could not compile {target} due to 1 previous error\n"
+        );
+        Reading::of(CommandOutput {
+            command: "cargo clippy",
+            has_succeeded: false,
+            output: Some(&output),
+            reports: &[],
+            roots: &[],
+        })
+    };
+    let mut known = KnownFailures::default();
+    known.learn("c", &clippy("src/lib.rs", "`r` (lib)"));
+    let new_faults = |reading: Reading| known.compare("c", &reading).new_faults.iter().len();
+    assert_eq!(new_faults(clippy("src/main.rs", "`r` (bin \"r\")")), 0);
+    assert_eq!(new_faults(clippy("src/other.rs", "`r` (lib)")), 1);
+}
+
+#[test]
+fn a_line_that_a_message_names_is_no_part_of_a_finding() {
+    let redefined = |line: u32| Fault::finding("a.py", "F811", &format!("Redefinition of unused `x` from line {line}"));
+    assert_eq!(redefined(12), redefined(11));
+}

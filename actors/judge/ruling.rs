@@ -158,7 +158,7 @@ impl<'a> JudgeChangeInquiry<'a> {
         if self.as_it_is.iter().any(|reading| reading.faults.are_unread()) {
             return Ok(self.ruling_without_runs());
         }
-        if failing.is_empty() || self.is_about_the_test_files(&failing, as_it_was) {
+        if failing.is_empty() {
             return Ok(Ruling::Sound);
         }
         // A new test may need a new fixture or marker. The settings are to blame only for what fails with the old tests
@@ -168,6 +168,9 @@ impl<'a> JudgeChangeInquiry<'a> {
             if without_settings.beyond(&failing) != without_settings {
                 return Ok(self.held_for("only with its new settings, in", &[Settings]));
             }
+        }
+        if self.is_about_the_test_files(&failing, as_it_was) {
+            return Ok(Ruling::Sound);
         }
         if !self.split.thinned.is_empty() {
             return Ok(self.held_for("only with assertions taken out of", &[Tests]));

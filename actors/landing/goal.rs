@@ -1,5 +1,7 @@
 //! The lander's share of a goal: it lists the findings on the tip, counts them, and runs the autofix.
 
+use super::CandidateId;
+use crate::model::Check;
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     path::Path,
@@ -33,7 +35,7 @@ pub(crate) struct ListRequest {
     pub round: Option<u32>,
     pub maker: Arc<FindingJobs>,
     /// The digests of the findings that get no further job.
-    pub given_up: HashSet<u64>,
+    pub given_up: HashMap<u64, usize>,
 }
 
 /// The answer to a [`ListRequest`].
@@ -70,15 +72,26 @@ pub(super) fn failure_to_mend(run: &CommandRun, known: &KnownFailures, jobs: &[V
     let idle = jobs
         .iter()
         .find(|own| !own.iter().any(|digest| gone.contains(digest)))?;
-    let still_there = before.iter().filter(|fault| idle.contains(&fault.digest()));
-    let mut run = run.clone();
-    run.reading.faults = Faults::of(still_there.cloned().collect());
-    run.check.passed = false;
-    run.check.detail = format!(
+    let still_there = before.iter().find(|fault| idle.contains(&fault.digest()));
+    let detail = format!(
         "`{}` still reports all of this job's findings",
         one_line(&run.command, 200)
     );
-    Some(Failed::wholly(run, None))
+    Some(failure_of_the_goal(run, still_there.map_or("", Fault::file), detail))
+}
+
+/// A run that has no new fault, and yet fails the goal. Its one fault stands for that verdict. If the job's own failing
+/// tests stood there, one that passed by chance would have them all taken for flaky.
+pub(super) fn failure_of_the_goal(run: &CommandRun, file: &str, detail: String) -> Failed {
+    let mut run = run.clone();
+    run.reading.faults = Faults::of(vec![Fault::Finding {
+        file: file.to_owned(),
+        rule: String::new(),
+        message: detail.clone(),
+    }]);
+    run.check.passed = false;
+    run.check.detail = detail;
+    Failed::wholly(run, None)
 }
 
 impl Round {
@@ -103,6 +116,42 @@ impl Round {
     }
 
     /// Reads the findings on the tip, and makes the next round's jobs of those that are not given up.
+    /// Finds a job of the chain that has deleted a file with findings, which would take those out of the count unmended.
+    pub(super) async fn job_that_deletes_findings(&self, chain: &Chain) -> Result<Option<(CandidateId, Check)>> {
+        let command = self.suite.goal_command.as_deref();
+        let Some(faults) = command.and_then(|command| self.known_on_its_tip.steady_faults(command)) else {
+            return Ok(None);
+        };
+        let mut links = chain.links.clone();
+        links.retain(|link| {
+            self.work_of(&link.candidate)
+                .is_some_and(|work| !work.findings.is_empty())
+        });
+        let (suite, chain) = (self.suite.clone(), chain.clone());
+        git::call(move || {
+            let deleted_between = |from: &str, to: &str| {
+                let changed = suite.repository().changed_files(from, to)?.into_iter();
+                let mut deleted = changed.filter(|file| file.after.is_none()).map(|file| file.path);
+                Ok(deleted.find(|path| {
+                    faults
+                        .iter()
+                        .any(|fault| suite.setup.project.join(fault.file()) == *path)
+                }))
+            };
+            if links.is_empty() || deleted_between(&chain.base, chain.end())?.is_none() {
+                return Ok(None);
+            }
+            for link in links {
+                if let Some(file) = deleted_between(&format!("{}^", link.commit), &link.commit)? {
+                    let detail = format!("it deletes {}, whose findings are to be mended", file.display());
+                    return Ok(Some((link.candidate, Check::new("queue.checks", false, detail))));
+                }
+            }
+            Ok(None)
+        })
+        .await
+    }
+
     pub(super) async fn list_findings(&mut self, request: ListRequest) -> Result<LandingResult> {
         let tip = self.tip().await?;
         self.read_the_tip(&tip, &Chain::on(tip.clone())).await?;
@@ -115,8 +164,17 @@ impl Round {
             )));
         };
         self.tell_finding_count();
-        let is_left = |fault: &Fault| request.round.is_none() || request.given_up.contains(&fault.digest());
-        let (left, open): (Vec<_>, Vec<_>) = faults.iter().cloned().partition(is_left);
+        let (mut given_up, mut left, mut open) = (request.given_up.clone(), Vec::new(), Vec::new());
+        for fault in faults.iter().cloned() {
+            // A file may have one finding many times, and only those of the jobs that were beaten are given up.
+            let times = given_up.entry(fault.digest()).or_default();
+            if request.round.is_none() || *times > 0 {
+                *times = times.saturating_sub(1);
+                left.push(fault);
+            } else {
+                open.push(fault);
+            }
+        }
         let Some(round) = request.round.filter(|_| !open.is_empty()) else {
             return Ok(LandingResult::Listed(Box::new(Listed { jobs: Vec::new(), left })));
         };
@@ -215,7 +273,10 @@ impl SuiteRequest {
     /// Adds what a goal asks of this change. Of a change that is no job's work it asks nothing.
     pub(super) fn add_the_goal_of(&mut self, change: &Change) {
         match change {
-            Change::Work(work) if !work.findings.is_empty() => self.must_mend.push(work.findings.clone()),
+            Change::Work(work) if !work.findings.is_empty() => {
+                self.must_mend.push(work.findings.clone());
+                self.may_run_fewer_tests |= work.may_remove_tests;
+            }
             Change::Revert { .. } | Change::Sync => self.may_add_findings = true,
             _ => {}
         }

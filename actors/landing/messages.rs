@@ -45,6 +45,8 @@ pub(crate) struct Candidate {
     /// The commits that we have set out to put on the branch for it.
     pub intents: Vec<String>,
     pub change: Change,
+    /// For an operation, the command of the batch's score, which has to be measured again once the branch has moved.
+    pub score_command: Option<String>,
     pub(super) earlier_failure: Option<Box<EarlierFailure>>,
 }
 
@@ -120,6 +122,7 @@ impl Candidate {
             id,
             intents,
             change,
+            score_command: None,
             earlier_failure: None,
         }
     }
@@ -172,6 +175,8 @@ pub(crate) enum LanderUpdate {
     Findings(Tally),
     /// The tip's score without this job's work and with it.
     Score(JobId, Score),
+    /// The score of the tip that an operation has made, unless it could not be measured.
+    ScoreOfTheTip(Option<f64>),
     Flaky(BTreeSet<String>),
     /// The tip itself fails its checks. Every candidate is given back.
     RedBase(String),

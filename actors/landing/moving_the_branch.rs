@@ -55,6 +55,8 @@ impl Round {
         }
         self.send_canaries(chain, run.as_ref()).await?;
 
+        let new_score = self.measure_after_an_operation(chain).await?;
+
         let shared = Rc::clone(&self.shared);
         let _turn = self.unless_stopped(shared.turn_at_the_branch.lock()).await?;
         if self.would_overtake_the_train() || self.tip().await? != chain.base {
@@ -76,6 +78,9 @@ impl Round {
                 self.knowledge.passed_unbuilt.replace(Some(chain.end().to_owned()));
             }
             self.learn(&run, chain.end()).await?;
+        }
+        if let Some(score) = new_score {
+            self.batch.do_send(LanderUpdate::ScoreOfTheTip(score));
         }
         for link in &chain.links {
             self.settle(link.candidate.clone(), LandingResult::Landed(link.commit.clone()))

@@ -114,6 +114,10 @@ impl Round {
             base = told.ok().and_then(|commit| commit.clone());
         }
         let chain = self.build_chain(base).await?;
+        if let Some((candidate, check)) = self.job_that_deletes_findings(&chain).await? {
+            self.settle(candidate, LandingResult::ChecksFailed(vec![check])).await?;
+            return Ok(RoundEnd::Found(Finding::Nothing));
+        }
         end_commit.send_replace(Some(chain.end().to_owned()));
 
         let run = match self.take_earlier_failure(&chain).await? {

@@ -22,6 +22,18 @@ pub(super) enum ScoreFault {
 }
 
 impl Round {
+    /// Measures the commit that a rejection or a sync would land, if the batch has a score. The inner `None` is a run that
+    /// gave no number.
+    pub(super) async fn measure_after_an_operation(&self, chain: &Chain) -> Result<Option<Option<f64>>> {
+        let Some(command) = self.candidates.first().and_then(|it| it.score_command.as_ref()) else {
+            return Ok(None);
+        };
+        Ok(Some(
+            self.measure(chain.end(), command, &self.suite.setup.project)
+                .await?
+                .ok(),
+        ))
+    }
     /// Measures the score on the chain's base and on its end, and returns why the work may not land. Gives `None` if
     /// the chain has no score, or if its score is good enough. A job with a score is alone in its chain.
     pub(super) async fn judge_the_score(&self, chain: &Chain) -> Result<Option<ScoreFault>> {

@@ -60,6 +60,8 @@ pub(super) struct SuiteRequest {
     pub must_mend: Vec<Vec<u64>>,
     /// Whether the goal's command may report more than before, as it does once a job's work is taken back.
     pub may_add_findings: bool,
+    /// Whether the goal's command may run fewer tests than before, since the user has allowed that.
+    pub may_run_fewer_tests: bool,
     /// A command to run for its output in place of the checks, and its folder from the root.
     pub alone: Option<(String, PathBuf)>,
 }
@@ -373,7 +375,8 @@ impl Suite {
 
     /// Judges one run of one of the queue's checks by what the request allows and asks.
     pub(super) fn failure_in(&self, run: &CommandRun, request: &SuiteRequest) -> Option<Failed> {
-        let new_faults = request.known.compare(&run.command, &run.reading).new_faults;
+        let comparison = request.known.compare(&run.command, &run.reading);
+        let new_faults = comparison.new_faults;
         let is_the_goal = self.goal_command.as_ref() == Some(&run.command);
         let may_have_new_faults =
             request.learns && !request.known.has_read(&run.command) || is_the_goal && request.may_add_findings;
@@ -384,6 +387,10 @@ impl Suite {
                 new_faults,
                 owner: None,
             });
+        }
+        if is_the_goal && comparison.has_fewer_tests && !request.must_mend.is_empty() && !request.may_run_fewer_tests {
+            let detail = "the goal's command runs fewer tests than before, and a test that is gone is not mended";
+            return Some(super::goal::failure_of_the_goal(run, "", detail.into()));
         }
         if is_the_goal {
             return super::goal::failure_to_mend(run, &request.known, &request.must_mend);

@@ -44,8 +44,11 @@ pub enum Control {
     },
     /// Gives this instruction to every job.
     SteerAll(String),
+    /// Lets running jobs finish, and starts no more.
     Pause,
+    /// Ends running jobs now, with their work kept, and starts no more.
     Stop,
+    /// Lifts a pause or a stop.
     Start,
     /// Sets how many jobs may run at once.
     Parallel(NonZeroUsize),
@@ -131,10 +134,15 @@ impl std::fmt::Display for Control {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Move {
+    /// Runs a failed, cancelled, parked or quarantined job again.
     Retry,
+    /// Runs a successful job of the kind `check` again.
     Recheck,
+    /// Runs a successful job of any kind again.
     Rerun,
+    /// Lets a parked job run like any other.
     Unpark,
+    /// Puts a queued or parked job first.
     Next,
 }
 

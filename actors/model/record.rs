@@ -41,6 +41,10 @@ pub struct BatchSetup {
     /// The sheet that `--sheet` chose, from which an amendment takes its rows too.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub chosen_sheet: Option<String>,
+    /// The names in `worker.env` to which a flag gave another value than the user's environment had. The environment
+    /// cannot stand in for these when the batch is resumed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shadowed_variables: Vec<String>,
     /// What `steer --all` has told every job, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub instructions: Vec<super::Instruction>,

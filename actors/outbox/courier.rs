@@ -106,10 +106,14 @@ impl Courier {
         // Each round gets further than the one before, so a notification that is always refused holds up no other.
         let failures_allowed = self.outage.as_ref().map_or(1, |outage| outage.rounds + 1);
         let mut failures = 0;
+        // However many are always refused, the one that has been tried least gets its turn.
+        let least_tried = waiting.iter().min_by_key(|it| it.failures).map(|it| it.id);
+        let least_tried = least_tried.filter(|_| failures_allowed > MOST_FAILURES);
         for notification in waiting {
             let is_new = notification.failures == 0;
             let is_hurried = self.finish_early.is_cancelled() && round != Round::LastOnly;
-            let may_retry = retries && failures < failures_allowed.min(MOST_FAILURES);
+            let may_retry =
+                retries && (failures < failures_allowed.min(MOST_FAILURES) || least_tried == Some(notification.id));
             if is_hurried || self.force_stop.is_cancelled() || !is_new && !may_retry {
                 continue;
             }

@@ -68,9 +68,10 @@ impl Plan {
                     continue;
                 }
             };
-            if let Some(record) = records.get(&old.id) {
-                jobs.extend(amended_job(old, new, record, &mut changes));
-            }
+            // A job that a stored `queue add` is still to add has no record.
+            let unstarted = JobRecord::new(&old, String::new());
+            let record = records.get(&old.id).copied().unwrap_or(&unstarted);
+            jobs.extend(amended_job(old, new, record, &mut changes));
         }
         if jobs
             .iter()
@@ -196,14 +197,17 @@ const NOT_IN_THE_BATCH: &str = "not in the batch, and not added (`queue add` add
 /// The batch's setup and its jobs as they will be once the amendments that are stored have been applied.
 fn stored_with_waiting_amendments(store: &Store, batch: &BatchId) -> Result<(BatchSetup, Vec<JobSpec>)> {
     let mut setup = store.setup(batch)?;
-    let mut amended = HashMap::new();
+    let (mut amended, mut added) = (HashMap::new(), Vec::new());
     for (_, control) in store.controls(batch)? {
-        if let Control::Amend(amendment) = control {
+        if let Control::Add(jobs) = control {
+            added.extend(jobs);
+        } else if let Control::Amend(amendment) = control {
             amendment.apply_to(&mut setup);
             amended.extend(amendment.jobs.into_iter().map(|job| (job.id.clone(), job)));
         }
     }
-    let jobs = store.map_specs(batch, |job| amended.remove(&job.id).unwrap_or(job))?;
+    let mut jobs = store.map_specs(batch, |job| amended.remove(&job.id).unwrap_or(job))?;
+    jobs.extend(added.into_iter().map(|job| amended.remove(&job.id).unwrap_or(job)));
     Ok((setup, jobs))
 }
 

@@ -103,7 +103,9 @@ impl Plan {
             }
             crate::settings::merge(&mut tables, &json!({"queue": {"checks": checks}}));
         }
-        let queue_defaults = is_queue.then(|| json!({"retry": {"fixRounds": 1}}));
+        let mut queue_defaults = Vec::from_iter(is_queue.then(|| json!({"retry": {"fixRounds": 1}})));
+        // The same `fix` again goes on after a kill, with no job waiting for a person.
+        queue_defaults.extend(self.has_a_goal().then(|| json!({"recovery": {"onCrash": "continue"}})));
         let written = || settings.layers.iter().chain([&tables, &self.overrides.table]);
         let mut config = layers::layered(queue_defaults.iter().chain(written()))?;
         let cut_budget = self.terms.cut_budget(&mut config, &tables);
@@ -219,6 +221,7 @@ impl Plan {
             protected: self.protected.clone(),
             flag_checks: self.flag_checks.clone(),
             chosen_sheet: self.chosen_sheet.clone(),
+            shadowed_variables: Vec::new(),
             instructions: Vec::new(),
             goal: self.goal(&jobs, settings),
             project: Some(settings.project.clone()),
@@ -250,6 +253,7 @@ impl Plan {
         let most_attempts = most_attempts(&jobs, &setup)?.max(most_attempts(&sample, &setup)?);
         let mut worker_variables = WorkerVariables::default();
         worker_variables.take_from(&mut setup);
+        setup.shadowed_variables = worker_variables.flags_that_differ_from_the_environment(settings);
         for job in jobs.iter_mut() {
             worker_variables.take_from_job(job);
         }

@@ -198,23 +198,40 @@ impl<'a> RowList<'a> {
     /// Removes from each row's `after` the rows that `where` leaves out, which count as done. A row whose job the batch
     /// already has stays a prerequisite.
     fn forget_prerequisites_that_are_left_out(&mut self, taken: &HashSet<String>) {
-        let mut left_out = HashSet::new();
+        let mut left_out = std::collections::HashMap::new();
         for (row, is_chosen) in self.rows.iter().zip(&self.is_chosen) {
             if let (Some(id), false) = (&row.id, is_chosen) {
-                left_out.insert(rows::job_id(&id.0));
+                left_out.insert(rows::job_id(&id.0), row.after.clone());
             }
         }
-        left_out.retain(|id| !taken.contains(&id.to_ascii_lowercase()));
+        left_out.retain(|id, _| !taken.contains(&id.to_ascii_lowercase()));
         let entries = self.chosen().flat_map(|row| &row.after);
         let awaited: BTreeSet<_> = entries
-            .filter(|id| left_out.contains(&id.0))
+            .filter(|id| left_out.contains_key(&id.0))
             .map(|id| id.0.clone())
             .collect();
         if awaited.is_empty() {
             return;
         }
-        for row in self.rows.to_mut() {
-            row.after.retain(|id| !awaited.contains(&id.0));
+        for (row, _) in self
+            .rows
+            .to_mut()
+            .iter_mut()
+            .zip(&self.is_chosen)
+            .filter(|(_, is_chosen)| **is_chosen)
+        {
+            // The row still waits for what the rows that are left out would have waited for.
+            let mut unread = std::collections::VecDeque::from(std::mem::take(&mut row.after));
+            let mut seen = HashSet::new();
+            while let Some(id) = unread.pop_front() {
+                if !seen.insert(id.0.clone()) {
+                    continue;
+                }
+                match left_out.get(&id.0) {
+                    Some(its_own) => unread.extend(its_own.iter().cloned()),
+                    None => row.after.push(id),
+                }
+            }
         }
         let ids = some_of(awaited);
         self.notes.push(format!(

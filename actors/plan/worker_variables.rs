@@ -21,6 +21,8 @@ pub(crate) struct WorkerVariables {
     flags: Values,
     /// The variables that a flag has set, now or earlier. No file's value stands in for one of those.
     set_by_flags: BTreeSet<String>,
+    /// Those of them for which the environment has had another value, so that it cannot stand in either.
+    shadowed: Vec<String>,
 }
 
 /// Leaves the values out, since they may be secrets.
@@ -47,6 +49,7 @@ impl WorkerVariables {
             };
             recovered = Self::written_in(&plan, &stored);
         }
+        recovered.shadowed.clone_from(&setup.shadowed_variables);
         Ok(recovered.with_settings(settings, overrides))
     }
 
@@ -107,6 +110,17 @@ impl WorkerVariables {
         setup.flags.as_object_mut().and_then(|flags| flags.remove("notify"));
     }
 
+    pub(super) fn flags_that_differ_from_the_environment(&self, settings: &Settings) -> Vec<String> {
+        let mut names = Vec::new();
+        for (name, value) in &self.flags {
+            let inherited = settings.environment.get(std::ffi::OsStr::new(name));
+            if inherited.is_some_and(|inherited| inherited != value.as_str()) {
+                names.push(name.clone());
+            }
+        }
+        names
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.batch.is_empty() && self.jobs.is_empty()
     }
@@ -150,6 +164,11 @@ impl WorkerVariables {
                 Some(&self.batch)
             };
             let held = layer.and_then(|values| values.get(name).cloned());
+            if held.is_none() && self.shadowed.contains(name) {
+                return Err(ErrorCode::Settings.because(format!(
+                    "the batch needs worker.env.{name}, whose value is never stored; pass --set worker.env.{name}=VALUE again"
+                )));
+            }
             let inherited = || {
                 Some(
                     settings

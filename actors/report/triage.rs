@@ -197,7 +197,16 @@ fn step_onward(batch: &BatchStatus) -> Option<NextStep> {
         // `serve` goes on by itself, and a `resume` would spend past its budget.
         _ if batch.reason == Some(PauseReason::DailyBudget) => None,
         _ if batch.reason == Some(PauseReason::User) => go_on(&["queue start", "resume"]),
-        _ if batch.counts.contains_key(&JobState::Quarantined) => go_on(&["queue retry", "resume"]),
+        _ if batch.counts.contains_key(&JobState::Quarantined) => {
+            // With no names, the retry would also take the jobs that have failed or were cancelled.
+            let mut retry = "queue retry".to_owned();
+            if batch.counts.contains_key(&JobState::Error) || batch.counts.contains_key(&JobState::Aborted) {
+                for job in batch.jobs.iter().filter(|job| job.status == JobState::Quarantined) {
+                    retry += &format!(" {}", job.id);
+                }
+            }
+            go_on(&[&retry, "resume"])
+        }
         _ if batch.reason == Some(PauseReason::BlindChecks) => go_on(&["queue amend FILE", "resume"]),
         _ => {
             let raised: String = batch

@@ -1,6 +1,6 @@
 //! What `serve` does to batches as a person would. The `Client` above it carries these out.
 
-use std::{collections::HashSet, time::Duration};
+use std::time::Duration;
 
 use super::project::ProjectView;
 use crate::model::{BatchId, JobId, Result};
@@ -17,6 +17,6 @@ pub(crate) trait Controls: Send + Sync {
     /// Gives the batch's jobs what is new on its pull request, and says whether that is still open.
     fn follow(&self, project: &ProjectView, batch: &BatchId, url: &str) -> Result<bool>;
 
-    /// Removes the finished batches that are older than this, but for the `spared` ones.
-    fn clean(&self, project: &ProjectView, older_than: Duration, spared: HashSet<BatchId>) -> Result<()>;
+    /// Removes the finished batches that are older than this, unless `serve` still needs them.
+    fn clean(&self, project: &ProjectView, older_than: Duration) -> Result<()>;
 }

@@ -38,6 +38,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 pub(crate) use troubles::troubles_of;
+pub(crate) use upkeep::batches_still_needed;
 
 use self::{
     deployment::Deployment,

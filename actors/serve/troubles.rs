@@ -67,9 +67,15 @@ impl Troubles {
 
     /// Records a trouble, and tells a person if the subject had none.
     pub(super) fn raise(&self, subject: &str, kind: &str, message: &str) {
-        if self.record(subject, message) {
+        // The telling comes first, so that a kill in between repeats it and does not lose it.
+        if !self.has(subject) {
             self.tell(kind, None, subject, message);
         }
+        self.record(subject, message);
+    }
+
+    pub(super) fn has(&self, subject: &str) -> bool {
+        self.known().by_subject.contains_key(subject)
     }
 
     /// Records a trouble, and says whether the subject had none.

@@ -67,6 +67,21 @@ impl Publication {
     }
 }
 
+/// The batches that `serve` has yet to publish or report. With `counts_open_requests`, also those whose pull request it
+/// is following.
+pub(crate) fn batches_still_needed(store: &Store, counts_open_requests: bool) -> Result<HashSet<BatchId>> {
+    let mut needed = trackers::batches_to_report(store)?;
+    for (key, publication) in store.service_records::<Publication>()? {
+        if let Some((id, _)) = store.batch_with_key(&key)? {
+            let is_followed = counts_open_requests && publication.url.is_some() && !publication.is_closed;
+            if is_followed || publication.is_behind(&store.batch(&id)?.status) {
+                needed.insert(id);
+            }
+        }
+    }
+    Ok(needed)
+}
+
 pub(super) struct Upkeep {
     project: Project,
     /// When each publication is next looked at, by its key.
@@ -131,7 +146,20 @@ impl Upkeep {
     fn look_after_publications(&mut self) -> Result<()> {
         let publications = self.project.store.service_records::<Publication>()?;
         self.paces.retain(|key, _| publications.contains_key(key));
-        for (key, publication) in publications {
+        let mut newest_by_url = HashMap::new();
+        for publication in publications.values() {
+            if let Some(url) = &publication.url {
+                let newest = newest_by_url.entry(url.clone()).or_insert(publication.ordered_at);
+                *newest = publication.ordered_at.max(*newest);
+            }
+        }
+        for (key, mut publication) in publications {
+            // Runs on one branch share a request. The newest follows it, so that a remark is not paid for once for each.
+            let newest = publication.url.as_ref().map(|url| newest_by_url[url]);
+            if !publication.is_closed && newest.is_some_and(|at| at > publication.ordered_at) {
+                publication.is_closed = true;
+                self.project.store.put_service_record(&key, &publication)?;
+            }
             let pace = self.paces.entry(key.clone()).or_default();
             if publication.is_closed || !pace.backoff.is_over() || self.project.closing.is_cancelled() {
                 continue;
@@ -169,19 +197,15 @@ impl Upkeep {
 
     fn remove_what_is_old(&self, keep: Duration) -> Result<()> {
         let (project, store, now) = (&self.project, &self.project.store, Timestamp::now());
-        let mut spared: HashSet<BatchId> = trackers::batches_to_report(store)?;
         for (key, publication) in store.service_records::<Publication>()? {
-            match store.batch_with_key(&key)? {
-                Some((id, _)) if publication.is_behind(&store.batch(&id)?.status) => _ = spared.insert(id),
-                // An order is stored before its batch, whose baseline may take long.
-                None if publication.published_seq.is_some() || publication.ordered_at + CLEAN_EVERY * 24 < now => {
-                    store.remove_service_record::<Publication>(&key)?;
-                }
-                _ => {}
+            // An order is stored before its batch, whose baseline may take long.
+            let is_over = publication.published_seq.is_some() || publication.ordered_at + CLEAN_EVERY * 24 < now;
+            if is_over && store.batch_with_key(&key)?.is_none() {
+                store.remove_service_record::<Publication>(&key)?;
             }
         }
         let view = project.view();
-        project.deployment.home.controls.clean(&view, keep, spared)?;
+        project.deployment.home.controls.clean(&view, keep)?;
         project.deployment.daily_budget.prune(now)?;
         if let Some(inbox) = &view.settings.config.serve.inbox {
             remove_old_inbox_entries(&view.settings.path(inbox), keep)?;

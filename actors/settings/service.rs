@@ -26,6 +26,15 @@ pub(crate) fn check(config: &Config) -> Result<(), Fault> {
         }
     }
     for (index, tracker) in serve.trackers.iter().enumerate() {
+        // The issues of a `command` are known by their ids and their plan.
+        let has_the_plan_too = |other: &TrackerConfig| other.command.is_some() && other.plan == tracker.plan;
+        if tracker.command.is_some() && serve.trackers[..index].iter().any(has_the_plan_too) {
+            let cause = "two trackers with a `command` cannot share a plan; give each a copy";
+            return Err(Fault(
+                KeyPath::of("serve.trackers").index(index).key("plan"),
+                cause.into(),
+            ));
+        }
         check_tracker(tracker).map_err(|fault| fault.under(&KeyPath::of("serve.trackers").index(index)))?;
     }
     Ok(())

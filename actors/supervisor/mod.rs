@@ -55,9 +55,11 @@ pub(crate) struct Supervisor {
     services: usize,
     /// The recent crashes of the throttle and the services. Each batch counts its own.
     restarts: Restarts,
+    /// Cancelled once the supervisor begins to stop, whether it was asked to or not.
     stopping: CancellationToken,
     /// Why the supervisor stops, if no one asked it to.
     gave_up: Option<Error>,
+    /// Those who have asked for a shutdown. They are answered once nothing runs.
     awaiting_stop: Vec<oneshot::Sender<Result<()>>>,
 }
 

@@ -30,6 +30,13 @@ const TO_ONE_JOB = ["answer", "steer", "cancel", "undo", "revise"];
 const PRINTING = ["undo", "apply", "diff", "results", "publish", "export", "import"];
 const LONGEST_RESULT = 30_000;
 const ACTIONS = [...new Set([...CONTROLS, ...TO_ONE_JOB, ...PRINTING, "accept", "reject"])];
+/** The option that an action takes after its operands. Its value is the rest of the line. */
+const OPTIONS: Record<string, RegExp> = {
+  steer: /^()(--all)[=\s]+(.*)$/s,
+  reject: /^(.*?)\s*(--why)[=\s]+(.*)$/s,
+  retry: /^()(--kind)[=\s]+(.*)$/s,
+  publish: /^()(--title)[=\s]+(.*)$/s,
+};
 const BATCH_FLAG = /(?:^|\s)--batch[=\s]+(\S+)/;
 
 function subject(ctx: ExtensionContext, batch?: string): Promise<string> {
@@ -118,16 +125,17 @@ export function offerQueue(chat: Chat, batches: Batches): void {
       }
       // A file's name and what is said to a job may hold spaces.
       const toOneJob = TO_ONE_JOB.includes(action);
+      const [, before = rest, name, value] = (OPTIONS[action] ?? /^(.*)$/s).exec(rest) ?? [];
       const operands = ["add", "amend", "export", "import"].includes(action)
-        ? [rest]
-        : rest.split(toOneJob ? /\s+(.*)/s : /\s+/);
+        ? [before]
+        : before.split(toOneJob ? /\s+(.*)/s : /\s+/);
       const words = [
         ...(CONTROLS.includes(action) ? ["queue"] : []),
         action,
         ...(action === "import" ? [] : [`--batch=${batch}`]),
-        ...(action === "steer" && operands[0] === "--all"
-          ? [`--all=${operands[1] ?? ""}`]
-          : ["--", ...operands.filter(Boolean)]),
+        ...(name ? [`${name}=${value}`] : []),
+        "--",
+        ...operands.filter(Boolean),
       ];
       ctx.ui.notify(await control(ctx, batch, action, { words }));
     },

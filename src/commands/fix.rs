@@ -77,14 +77,19 @@ fn command_line(words: &[String]) -> String {
     let denies = words
         .iter()
         .any(|word| word.starts_with("-D") || word.starts_with("--deny"));
-    if words.starts_with(&["cargo", "clippy"]) && !denies && !line.contains(['|', '&', ';', '>']) {
-        line += if words.contains(&"--") {
-            " -D warnings"
-        } else {
-            " -- -D warnings"
-        };
+    if !words.starts_with(&["cargo", "clippy"]) || line.contains(['|', '&', ';', '>']) {
+        return line;
     }
-    line
+    let denial = match (denies, words.contains(&"--")) {
+        (true, _) => "",
+        (false, true) => " -D warnings",
+        (false, false) => " -- -D warnings",
+    };
+    // Otherwise it is a matter of timing which crates cargo still checks once one has failed.
+    if !words.contains(&"--keep-going") {
+        line = line.replacen("clippy", "clippy --keep-going", 1);
+    }
+    line + denial
 }
 
 #[cfg(test)]

@@ -287,7 +287,7 @@ fn step_lines(triage: &Triage<'_>, hints: &CommandHints, detail: Detail) -> Vec<
         let commands: Vec<_> = step
             .commands
             .iter()
-            .map(|words| hints.command(&one_line(words, 400)))
+            .map(|words| hints.command(&one_line(words, usize::MAX)))
             .collect();
         lines.push(format!("{}: {}", step.label, commands.join(" && ")));
     }

@@ -121,8 +121,7 @@ fn a_kill_in_a_round_pays_for_no_landed_job_twice() {
     fleet.until_held("b");
     fleet.until_status("r1-001", "success");
     crash(running);
-    fleet.run(&["resume"], 3);
-    fleet.control(&["retry"]);
+
     assert_eq!(counts(&fleet.json(&["resume"], 0)), json!([2, 0]));
     assert_eq!(fleet.starts(), ["r1-001", "r1-002", "r1-002"]);
 }
@@ -185,4 +184,36 @@ fn the_try_with_the_best_score_lands_and_a_later_round_is_told_how_the_earlier_f
     assert_has(&fleet.lines("inputs").concat(), "is worse than on the branch");
     assert_has(&fleet.prompt("a-r2", 1), "round 2 of 3");
     assert_has(&fleet.batch_file("report.html"), "Score against spending");
+}
+
+#[test]
+fn findings_that_vanish_with_their_file_or_their_test_are_not_mended() {
+    let fleet = project(&[("a", "bad\n"), ("b", "bad\n")]);
+    let scripts = [("r1-001", "echo ok > src/a; rm src/b"), ("r1-002", "true")];
+    assert_eq!(
+        counts(&fleet.json(&["run", &goal(&fleet, &scripts, json!({}))], 1)),
+        json!([2, 2])
+    );
+    assert_has(text(&fleet.row("r1-001")["reason"]), "it deletes src/b");
+
+    let fleet = project(&[("cases", "ok 1 - one\nnot ok 2 - two\n")]);
+    fleet.executable(
+        "bin/lint",
+        "echo TAP version 13; cat src/cases; echo 1..$(wc -l < src/cases); ! grep -q not src/cases",
+    );
+    let plan = goal(&fleet, &[("r1-001", "sed -i /two/d src/cases")], json!({}));
+    assert_eq!(counts(&fleet.json(&["run", &plan], 1)), json!([1, 1]));
+    assert_has(text(&fleet.row("r1-001")["reason"]), "runs fewer tests");
+}
+
+#[test]
+fn a_rejection_takes_its_gain_out_of_the_score() {
+    let fleet = project(&[("a", "1\n2\n3\n")]);
+    let plan = fleet.queued([fleet.sh("a", "seq 1 > src/a", json!({}))], json!({}), json!({}));
+    assert_eq!(
+        fleet.json(&["run", &plan, "--minimize", "wc -l < src/a"], 0)["score"]["after"],
+        1.0
+    );
+    fleet.run(&["reject", "a"], 0);
+    assert_eq!(fleet.json(&["resume"], 1)["score"]["after"], 3.0);
 }

@@ -43,13 +43,16 @@ pub enum Record {
         call: String,
         tool: String,
         summary: String,
+        /// A digest of the tool's name and arguments, by which loops are found.
         signature: u64,
     },
+    /// A running tool has printed more. The text is not kept.
     ToolOutput,
     /// A tool has ended. `spilled` is the temporary file in which pi kept a long output.
     ToolEnded {
         call: String,
         failed: bool,
+        /// A digest of the result, without the text that changes from run to run.
         signature: u64,
         usage: Usage,
         spilled: Option<PathBuf>,

@@ -28,8 +28,6 @@ pub struct CleanOptions {
     pub batch: Option<BatchId>,
     /// Clean only the batches that ended longer ago than this.
     pub older_than: Option<std::time::Duration>,
-    /// The batches to keep because `serve` still needs them.
-    pub(crate) spared: HashSet<BatchId>,
 }
 
 /// What [`Client::clean`] did, or would do.
@@ -54,6 +52,8 @@ impl Client {
         Reply::from_thread(move |_| {
             client.settings.refuse_inside_a_worker()?;
             let (mut cleaned, mut needed) = (Cleaned::default(), HashSet::new());
+            // A request that is never closed must not keep its batch past the age that was asked for.
+            let needed_by_serve = crate::serve::batches_still_needed(&client.store, options.older_than.is_none())?;
             // Batches come newest first, so a rerun is met before the parent whose results it reads.
             for batch in client.store.batches()?.into_iter().map(|batch| batch.status) {
                 let id = batch.batch_id;
@@ -61,7 +61,11 @@ impl Client {
                 let age = age.and_then(|age| std::time::Duration::try_from(age).ok());
                 let is_old_enough = options.older_than.is_none() || age >= options.older_than;
                 let is_named = options.batch.as_ref().is_none_or(|only| *only == id);
-                if is_named && is_old_enough && !options.spared.contains(&id) {
+                let is_spared = batch.status.has_ended() && !options.force && needed_by_serve.contains(&id);
+                if is_named && is_old_enough && is_spared {
+                    let why = "`serve` has yet to publish or report it, or follows its request; --force removes it";
+                    cleaned.kept.insert(id.clone(), why.into());
+                } else if is_named && is_old_enough {
                     match client.clean_one(&id, &options, needed.contains(&id), &mut cleaned.processes)? {
                         Some(why) => drop(cleaned.kept.insert(id.clone(), why)),
                         None => cleaned.removed.push(id.clone()),

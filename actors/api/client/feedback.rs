@@ -142,6 +142,7 @@ impl Client {
             return Ok(Feedback::Nothing);
         };
         if request.state != "open" {
+            self.store.remove_service_record::<FeedbackRecord>(url)?;
             return Ok(Feedback::Closed);
         }
         let status = report::overview(&self.store, batch)?;
@@ -155,12 +156,19 @@ impl Client {
                 record.pending = None;
             }
         }
+        // Batches that follow one another on a branch share its request, and each remark is for one of them.
+        let mut of_the_request: FeedbackRecord = self.store.service_record(url)?.unwrap_or_default();
+        record.given.extend(of_the_request.given.iter().cloned());
         if record.pending.is_none() {
             let mut items = reviews(&mut github, number, &record.given)?;
             let ci_key = format!("ci:{}", request.head.sha);
             if record.ci_rounds < MOST_CI_ROUNDS
                 && !record.given.contains(&ci_key)
-                && let Some(text) = failed_ci(&mut github, &request.head.sha)?
+                && let Some(text) = failed_ci(&mut github, &request.head.sha).unwrap_or_else(|error| {
+                    // A token may be allowed to read reviews and not checks.
+                    tracing::warn!("the CI of {url} cannot be read: {error}");
+                    None
+                })
             {
                 record.ci_rounds += 1;
                 items.push(Item { key: ci_key, text });
@@ -195,6 +203,8 @@ impl Client {
             });
             self.store.put_service_record(batch.as_str(), &record)?;
         }
+        of_the_request.given.clone_from(&record.given);
+        self.store.put_service_record(url, &of_the_request)?;
         if let Some(Revision { jobs, text, .. }) = record.pending.take() {
             self.store.add_control(batch, Control::Revise { jobs, text })?;
         }

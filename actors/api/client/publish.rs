@@ -1,5 +1,6 @@
 //! `publish`: pushes a queue's work, and opens its pull requests. Nothing else pushes for people to see.
 
+use crate::model::BatchState;
 use serde::Serialize;
 
 use super::{Client, Reply, request_text::default_title};
@@ -135,9 +136,20 @@ impl Client {
     /// Refuses to publish while a rejection, a sync or another change to the branch is waiting. What a person has
     /// rejected or asked to have changed must not go out as it is.
     fn refuse_while_the_branch_is_to_change(&self, batch: &BatchId) -> Result<()> {
-        for id in family(&self.store, batch)? {
+        let (branch, mut batches) = (self.store.batch(batch)?.status.branch, family(&self.store, batch)?);
+        // A later batch may have gone on with the same branch.
+        for other in self.store.batches()? {
+            if branch.is_some() && other.status.branch == branch && !batches.contains(&other.status.batch_id) {
+                batches.push(other.status.batch_id);
+            }
+        }
+        for id in batches {
+            let (record, jobs) = self.store.batch_and_jobs(&id)?;
             let mut waiting = Vec::new();
-            for operation in self.store.batch(&id)?.operations {
+            for job in jobs.iter().filter(|job| job.commit.is_some() && !job.has_ended()) {
+                waiting.push(format!("the further work of {}", job.id));
+            }
+            for operation in record.operations {
                 if matches!(operation.kind, OperationKind::Reject(_) | OperationKind::Sync) {
                     waiting.push(operation.kind.to_string());
                 }
@@ -149,8 +161,12 @@ impl Client {
             }
             if !waiting.is_empty() {
                 let verb = if self.store.is_owned(&id) { "wait" } else { "resume" };
+                let start = match record.held_by_user {
+                    Some(BatchState::Stopped) => format!("pi-actors queue start --batch {id} && "),
+                    _ => String::new(),
+                };
                 return Err(ErrorCode::Usage.because(format!(
-                    "the branch is still to be changed by: {}. First run `pi-actors {verb} --batch {id}`",
+                    "the branch is still to be changed by: {}. First run `{start}pi-actors {verb} --batch {id}`",
                     some_of(waiting)
                 )));
             }

@@ -170,10 +170,9 @@ impl Controls for ClientControls {
         Ok(Client::of(project).take_feedback(batch, url).wait()? != Feedback::Closed)
     }
 
-    fn clean(&self, project: &ProjectView, older_than: Duration, spared: HashSet<BatchId>) -> Result<()> {
+    fn clean(&self, project: &ProjectView, older_than: Duration) -> Result<()> {
         let options = CleanOptions {
             older_than: Some(older_than),
-            spared,
             ..CleanOptions::default()
         };
         for batch in Client::of(project).clean(options).wait()?.removed {

@@ -72,12 +72,13 @@ impl Core {
                 return;
             }
             Control::CancelAll => {
-                let open = (0..self.facts.len())
-                    .filter(|job| self.owner(*job) == *job && !PhaseKind::of(self.job(*job)).is_settled());
-                return open
-                    .collect::<Vec<_>>()
-                    .into_iter()
-                    .for_each(|job| self.cancel(job, now));
+                self.end_the_rounds();
+                let mut open: Vec<_> = (0..self.facts.len()).collect();
+                open.retain(|job| self.owner(*job) == *job && !PhaseKind::of(self.job(*job)).is_settled());
+                for job in open {
+                    self.cancel(job, now);
+                }
+                return;
             }
             Control::Pause | Control::Stop | Control::Start if self.status().has_ended() => (
                 "none",

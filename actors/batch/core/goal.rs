@@ -1,11 +1,11 @@
 //! A goal's rounds: when its findings are listed, which jobs are dropped, and what is given up.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use super::{phase_kind::PhaseKind, state::Core};
 use crate::{
     landing::{Listed, Tally},
-    model::{BatchState, Fact, JobId, Now, Operation, OperationKind, Score, text::one_line},
+    model::{BatchState, Fact, FailureKind, JobId, Now, Operation, OperationKind, Score, text::one_line},
 };
 
 /// The status is written at every commit, so it lists only so many of the findings that are left.
@@ -39,18 +39,39 @@ impl Core {
     }
 
     /// The digests of the findings that have beaten a job, or whose job the user has cancelled or rejected.
-    pub(in crate::batch) fn findings_given_up(&self) -> HashSet<u64> {
-        self.jobs_by_finding_given_up().into_keys().collect()
+    pub(in crate::batch) fn findings_given_up(&self) -> HashMap<u64, usize> {
+        let mut times = HashMap::new();
+        for job in self.jobs_that_fell_short() {
+            // Trouble with a provider or a launch says nothing about a finding.
+            let kind = self.job(job).failure_kind();
+            if !kind.is_transient_provider_failure() && kind != FailureKind::LaunchError {
+                for digest in &self.facts[job].findings {
+                    *times.entry(*digest).or_default() += 1;
+                }
+            }
+        }
+        times
+    }
+
+    fn jobs_that_fell_short(&self) -> impl Iterator<Item = usize> {
+        let ended = self
+            .schedule
+            .jobs(PhaseKind::Failed)
+            .chain(self.schedule.jobs(PhaseKind::Cancelled));
+        ended.filter(|job| self.owner(*job) == *job && !self.job(*job).is_not_needed)
+    }
+
+    /// Lets no further round begin, since the user has cancelled the batch.
+    pub(super) fn end_the_rounds(&mut self) {
+        if let Some(goal) = &self.setup.findings {
+            self.ledger.batch_mut().rounds.begun = goal.rounds;
+        }
     }
 
     fn jobs_by_finding_given_up(&self) -> HashMap<u64, usize> {
         let mut jobs = HashMap::new();
-        for kind in [PhaseKind::Failed, PhaseKind::Cancelled] {
-            for job in self.schedule.jobs(kind) {
-                if self.owner(job) == job && !self.job(job).is_not_needed {
-                    jobs.extend(self.facts[job].findings.iter().map(|digest| (*digest, job)));
-                }
-            }
+        for job in self.jobs_that_fell_short() {
+            jobs.extend(self.facts[job].findings.iter().map(|digest| (*digest, job)));
         }
         jobs
     }
@@ -65,6 +86,12 @@ impl Core {
                 None => "the rounds are over".into(),
             };
             lines.push(format!("{} ({why})", one_line(&fault.to_string(), 300)));
+        }
+        if left.len() > MOST_LEFT_LISTED {
+            lines.push(format!(
+                "and {} more, which the command lists on the branch",
+                left.len() - MOST_LEFT_LISTED
+            ));
         }
         let round = self.next_round().filter(|_| !jobs.is_empty());
         let batch = self.ledger.batch_mut();
@@ -103,14 +130,20 @@ impl Core {
         for job in self.schedule.jobs(PhaseKind::Queued).collect::<Vec<_>>() {
             let own = &self.facts[job].findings;
             let has_work = own.is_empty() || own.iter().any(|digest| tally.digests.contains(digest));
-            if !has_work && self.owner(job) == job && self.job(job).started_at.is_none() {
+            let record = self.job(job);
+            let was_asked_for_more = record.commit.is_some() || !record.instructions.is_empty();
+            if !has_work && self.owner(job) == job && !was_asked_for_more {
                 self.drop_as_not_needed(job, now);
             }
         }
     }
 
     pub(super) fn drop_as_not_needed(&mut self, job: usize, now: Now) {
-        self.ledger.job_mut(job).is_not_needed = true;
+        let owner = self.owner(job);
+        self.ledger.job_mut(owner).is_not_needed = true;
+        if owner != job {
+            self.cancel_best_of_job(owner);
+        }
         self.abort(job, now);
     }
 
@@ -131,6 +164,15 @@ impl Core {
             score.after = own.after;
             self.announce_progress("", now);
         }
+    }
+
+    /// A score that can no longer be measured is not shown, since its last figure is of another tip.
+    pub(super) fn on_score_of_the_tip(&mut self, measured: Option<f64>, now: Now) {
+        match (&mut self.ledger.batch_mut().status.score, measured) {
+            (Some(score), Some(measured)) => score.after = measured,
+            (score, _) => *score = None,
+        }
+        self.announce_progress("", now);
     }
 
     fn announce_progress(&mut self, news: &str, now: Now) {

@@ -255,11 +255,7 @@ impl Core {
                 self.succeed(job, now);
             }
             LandingResult::Withdrawn | LandingResult::Measured | LandingResult::Listed(_) => self.withdrawn(job, now),
-            LandingResult::NotNeeded if self.owner(job) == job => self.drop_as_not_needed(job, now),
-            LandingResult::NotNeeded => {
-                let reason = "other work has removed its findings".into();
-                self.fail(job, failure(FailureKind::AcceptanceFailed, reason, false), now);
-            }
+            LandingResult::NotNeeded => self.drop_as_not_needed(job, now),
             LandingResult::Refused(why) => self.fail(job, failure(FailureKind::Conflict, why, false), now),
             LandingResult::ChecksFailed(_) | LandingResult::Conflict(_) if cancelled => self.abort(job, now),
             LandingResult::ChecksFailed(checks) => {

@@ -91,6 +91,7 @@ impl Core {
             Input::Doubt(job, claim) => self.on_doubt(&job, claim),
             Input::KnownFailures(names) => self.ledger.batch_mut().status.set_known_failures(names),
             Input::Findings(tally) => self.on_findings(&tally, now),
+            Input::ScoreOfTheTip(score) => self.on_score_of_the_tip(score, now),
             Input::Score(job, score) => self.on_score(&job, score),
             Input::Flaky(names) => self.ledger.batch_mut().status.add_flaky(names),
             Input::WorkMayBeUndone => self.look_for_undone_work(),

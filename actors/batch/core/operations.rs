@@ -121,6 +121,16 @@ impl Core {
             &message,
             now.at,
         );
+        // The refusal itself is forgotten at the next `resume`, and whoever reads the change must still know.
+        if let (OperationKind::Reject(id), Err(why)) = (&kind, &ended)
+            && let Some(job) = self.ledger.position(id)
+        {
+            let concern = format!(
+                "it was rejected, and could not be taken off the branch: {}",
+                one_line(why, 200)
+            );
+            self.ledger.job_mut(job).concerns.push(concern);
+        }
         if let (OperationKind::Reject(id), Ok(_)) = (kind, ended)
             && let Some(job) = self.ledger.position(&id)
         {

@@ -43,6 +43,8 @@ pub(in crate::batch) enum Input {
     Findings(crate::landing::Tally),
     /// The tip's score without this job's work and with it.
     Score(JobId, crate::model::Score),
+    /// The score of the tip that a rejection or a sync has made, unless it could not be measured.
+    ScoreOfTheTip(Option<f64>),
     Flaky(Vec<String>),
     /// The tip itself fails its checks, as this message says.
     RedBase(String),

@@ -43,7 +43,23 @@ pub(super) fn read(markdown: &str) -> Result<Table, LineFault> {
     }
     let ids = leading_ids(&tasks);
     let is_parallel = |task: &Task| task.text.split_whitespace().nth(1) == Some("[P]");
-    let is_ordered = ids.is_some() && markdown.contains(" [P] ");
+    if ids.is_none() && tasks.iter().any(is_parallel) {
+        let mut seen = HashSet::new();
+        let odd = tasks
+            .iter()
+            .find(|task| leading_id(task).is_none_or(|id| !seen.insert(id)));
+        let line = 1 + markdown[..odd.map_or(0, |task| task.start)].matches('\n').count();
+        let cause = "the tasks have an order, since some are marked [P], so each needs an id of its own, such as T012";
+        return Err(LineFault::new(line, cause));
+    }
+    // Spec Kit numbers its tasks T001 and so on, and means them to run in order even if none is marked.
+    let is_spec_kits = |id: &&str| {
+        id.strip_prefix('T')
+            .is_some_and(|number| number.len() == 3 && number.parse::<u16>().is_ok())
+    };
+    let is_ordered = ids
+        .as_ref()
+        .is_some_and(|ids| markdown.contains(" [P] ") || ids.iter().all(is_spec_kits));
     let mut table = Table::default();
     if is_ordered {
         table
@@ -142,13 +158,17 @@ fn copy_text(item: &UnfinishedItem, markdown: &str, end: usize, tasks: &mut [Tas
     }
 }
 
-/// The id that each task begins with, such as `T001` or `WEB-12`, if all of them have one of their own.
-fn leading_ids(tasks: &[Task]) -> Option<Vec<&str>> {
+fn leading_id(task: &Task) -> Option<&str> {
     static ID: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"^\**([A-Z]+-?[0-9]+[a-z]?)[*:]*\s").expect("a valid regex"));
+    Some(ID.captures(&task.text)?.get(1)?.as_str())
+}
+
+/// The id that each task begins with, such as `T001` or `WEB-12`, if all of them have one of their own.
+fn leading_ids(tasks: &[Task]) -> Option<Vec<&str>> {
     let (mut ids, mut seen) = (Vec::new(), HashSet::new());
     for task in tasks {
-        let id = ID.captures(&task.text)?.get(1)?.as_str();
+        let id = leading_id(task)?;
         if !seen.insert(id) {
             return None;
         }

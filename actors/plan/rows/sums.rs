@@ -65,13 +65,14 @@ pub(super) fn remove(rows: &mut Vec<Record>) -> Vec<String> {
     };
     let (mut all, mut group) = (Sums::default(), Sums::default());
     let (mut removed, mut notes) = (Vec::new(), Vec::new());
+    let mut cells_above = Vec::new();
     rows.retain(|row| {
         let is_last = row.line == last_line;
         let mut texts = row
             .filled()
             .filter(|cell| number(cell).is_none() && !is_a_sum_formula(cell));
         let (label, has_more_text) = (texts.next(), texts.any(|text| text != "-"));
-        let is_labelled = label.is_some_and(has_a_word_for_a_sum) && !has_more_text;
+        let is_labelled = label.is_some_and(|label| names_a_sum(label, &cells_above)) && !has_more_text;
         let is_unlabelled = label.is_none() && is_last && row.cells[0].trim().is_empty() && all.rows > 1;
         let adds_up = || all.are_in(row) || group.are_in(row) || row.filled().any(is_a_sum_formula);
         // Under columns of text, the last row has a count or nothing beside its label.
@@ -92,6 +93,7 @@ pub(super) fn remove(rows: &mut Vec<Record>) -> Vec<String> {
         }
         all.add(row);
         group.add(row);
+        cells_above.clone_from(&row.cells);
         true
     });
     if !removed.is_empty() {
@@ -104,9 +106,31 @@ fn is_a_label(word: &str) -> bool {
     LABELS.contains(&word.to_lowercase().as_str())
 }
 
-/// Whether a short text has a word for a sum, as `Grand total:` does.
-fn has_a_word_for_a_sum(text: &str) -> bool {
-    text.len() <= 40 && text.split([' ', ':', '(', ')']).any(is_a_label)
+/// Whether a short text is the label of a sum, as `Total (EUR)`, `Grand total:` and, below a row of the East, `East Total`
+/// are. `Fix cart total` and `Sum the orders` are tasks.
+fn names_a_sum(text: &str, cells_above: &[String]) -> bool {
+    const QUALIFIERS: [&str; 9] = [
+        "grand",
+        "overall",
+        "sub",
+        "net",
+        "running",
+        "for",
+        "of",
+        "all",
+        "général",
+    ];
+    let before_brackets = text.split('(').next().unwrap_or_default();
+    let words: Vec<_> = before_brackets
+        .split([' ', ':'])
+        .filter(|word| !word.is_empty())
+        .collect();
+    let mut others = words.clone();
+    others.retain(|word| !is_a_label(word) && !QUALIFIERS.contains(&word.to_lowercase().as_str()));
+    let names_the_group = cells_above.iter().any(|cell| cell.trim() == others.join(" "));
+    let is_a_total_of_something = words.len() == 2 && words[0].eq_ignore_ascii_case("total");
+    let has_only_a_sums_words = others.is_empty() || names_the_group || is_a_total_of_something;
+    text.len() <= 40 && words.iter().any(|word| is_a_label(word)) && has_only_a_sums_words
 }
 
 fn is_a_sum_formula(cell: &str) -> bool {

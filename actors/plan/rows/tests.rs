@@ -103,6 +103,14 @@ fn only_a_row_that_adds_up_is_a_row_of_sums() {
     );
     assert_eq!(jobs("a.csv", "a,n\nx,1\ny,5\n,6\n", "{{a}}"), "x|y");
     assert_eq!(jobs("a.csv", "a,n\nShell,10\nTotal,7\n", "{{a}}"), "Shell|Total");
+    assert_eq!(
+        jobs("a.csv", "id,a\n1,x\n2,y\n3,Fix cart total\n", "{{a}}"),
+        "x|y|Fix cart total"
+    );
+    assert_eq!(
+        jobs("a.csv", "a,n\nEast,3\nEast Total,3\nFix the total,3\n", "{{a}}"),
+        "East|Fix the total"
+    );
 }
 
 #[test]
@@ -144,6 +152,7 @@ fn task_files_keep_their_order_and_what_is_left_out_counts_as_done() {
         {"id": "b", "dependencies": [{"depends_on_id": "a", "type": "related"}]}
         {"id": "c", "dependencies": [{"depends_on_id": "b", "type": "blocks"}]}"#;
     assert_eq!(jobs("a.jsonl", linked, "{{id}}"), "a|b|c<b");
+    assert_eq!(jobs("a.md", "- [ ] T001 A\n- [ ] T002 B\n", "{{id}}"), "T001|T002<T001");
     let phased = "## Setup\n- [x] T1 Done\n- [ ] T2 [P] A\n- [ ] T3 [P] B\n## Core\n- [ ] T4 C\n";
     assert_eq!(
         jobs("a.md", phased, "{{section}} {{id}}"),

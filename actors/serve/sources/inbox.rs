@@ -132,11 +132,18 @@ impl Source for Inbox {
     fn work(&mut self, project: &Project, key: &str) -> Result<Work> {
         let taken = self.taken.iter().find(|taken| taken.key == key);
         let plan = Plan::from_file(&taken.ok_or_else(no_longer_due)?.path)?;
+        if project.store.was_served(key)? && project.store.batch_with_key(key)?.is_none() {
+            let why = "the same plan has run before; to run it again, change a comment in it";
+            return Err(crate::model::ErrorCode::Plan.because(why));
+        }
         plan.refuse_loosening(&project.settings())?;
         Ok(Work::Plan(Box::new(plan)))
     }
 
     fn settle(&mut self, project: &Project, key: &str, outcome: Result<BatchId>) -> Result<()> {
+        if outcome.is_ok() {
+            project.store.note_served(key.to_owned())?;
+        }
         while let Some(position) = self.taken.iter().position(|taken| taken.key == key) {
             let path = &self.taken[position].path;
             match &outcome {

@@ -13,7 +13,7 @@ use super::{
     command::CommandTracker,
     github::GitHubTracker,
     outcome::Outcome,
-    record::{IssueRecord, Stage},
+    record::{IssueRecord, LeftComment, Stage},
 };
 use crate::{
     adapters::{own_commands::OwnCommands, serve::SERVED_KEY_PREFIX},
@@ -130,8 +130,15 @@ impl FollowedTracker {
                     project.troubles.end(&self.subject());
                 }
                 // A tracker that fails once is no news.
-                Err(_) if !self.has_listing_failed => self.has_listing_failed = true,
+                Err(_) if !self.has_listing_failed && !project.troubles.has(&self.subject()) => {
+                    self.has_listing_failed = true
+                }
                 failed => project.troubles.follow(&self.subject(), TRACKER_TROUBLE, &failed),
+            }
+        }
+        for record in self.records.values() {
+            if let Stage::Refused(why) = &record.stage {
+                project.troubles.record(&subject_of(&record.issue), why);
             }
         }
         self.report_outcomes(project)
@@ -166,7 +173,12 @@ impl FollowedTracker {
             return Ok(());
         }
         if let Some(issue) = self.tracker.as_it_was_asked_for(listed)? {
-            self.save(project, &key, IssueRecord::new(self.name.clone(), issue))?;
+            let mut record = IssueRecord::new(self.name.clone(), issue);
+            if let Some(LeftComment(mark)) = store.service_record(&key)? {
+                record.comment_mark = mark;
+            }
+            self.save(project, &key, record)?;
+            store.remove_service_record::<LeftComment>(&key)?;
         }
         Ok(())
     }
@@ -177,7 +189,11 @@ impl FollowedTracker {
         match (store.batch_with_key(key)?, &record.stage) {
             (Some((batch, _)), Stage::Waiting) => self.settle(project, key, Ok(batch))?,
             (Some((batch, _)), _) => {
-                let is_unfinished = !store.batch(&batch)?.status.status.has_ended();
+                // Once the work has its request, the batch only runs for the reviews there.
+                let is_published = store
+                    .service_record::<Publication>(key)?
+                    .is_some_and(|it| it.url.is_some());
+                let is_unfinished = !is_published && !store.batch(&batch)?.status.status.has_ended();
                 if is_unfinished && store.controls(&batch)?.is_empty() && self.tracker.has_left(&record.issue)? {
                     let controls = &project.deployment.home.controls;
                     controls.cancel_every_job(&project.view(), &batch)?;
@@ -187,6 +203,10 @@ impl FollowedTracker {
             (None, Stage::Waiting) if self.admitting.contains(key) => {}
             // Nothing has been spent on the issue, so it may come back with another text.
             (None, Stage::Waiting | Stage::Refused(_)) if self.tracker.has_left(&record.issue)? => {
+                if record.comment.is_some() {
+                    store.put_service_record(key, &LeftComment(record.comment_mark.clone()))?;
+                }
+                project.troubles.end(&subject_of(&record.issue));
                 self.forget(project, key)?;
             }
             (None, _) => {}
@@ -316,7 +336,7 @@ impl FollowedTracker {
         for (position, (key, record)) in waiting.into_iter().enumerate() {
             // An issue whose batch is stored needs no room. It only has to be settled.
             if position < room || position < ISSUES_AT_ONCE && project.store.batch_with_key(key)?.is_some() {
-                let subject = format!("issue {}", one_line(&record.issue.id, 80));
+                let subject = subject_of(&record.issue);
                 let key = key.clone();
                 all_due.push(Due { key, subject });
             }
@@ -347,8 +367,9 @@ impl FollowedTracker {
         record.stage = match outcome {
             Ok(batch) => Stage::Started(batch),
             Err(error) => {
-                let subject = format!("issue {}", one_line(&record.issue.id, 80));
-                project.troubles.tell(PLAN_REJECTED, None, &subject, &error.message);
+                project
+                    .troubles
+                    .tell(PLAN_REJECTED, None, &subject_of(&record.issue), &error.message);
                 Stage::Refused(error.message)
             }
         };
@@ -369,6 +390,11 @@ impl FollowedTracker {
         self.records.remove(key);
         Ok(())
     }
+}
+
+/// What a person calls the issue.
+fn subject_of(issue: &Issue) -> String {
+    format!("issue {}", one_line(&issue.id, 80))
 }
 
 /// The tracker's plan, as it runs for one issue.

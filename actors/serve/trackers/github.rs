@@ -227,8 +227,9 @@ impl Tracker for GitHubTracker {
         }
         if written.is_none() {
             let comments = match self.comments(&record.issue) {
-                // The issue has been deleted, so there is no one to tell.
-                Err(error) if error.code == ErrorCode::NotFound => return Ok(()),
+                // A token that has lost its access is told "not found" too. If the listing works, the issue has been
+                // deleted, and there is no one to tell.
+                Err(error) if error.code == ErrorCode::NotFound => return self.list().map(drop),
                 comments => comments?,
             };
             // A request that seemed to fail may have made the comment.
@@ -245,9 +246,11 @@ impl Tracker for GitHubTracker {
                     .change("POST", &format!("issues/{}/comments", record.issue.id), &body)?,
             };
         }
-        record.comment = written.map(|it| Comment {
-            id: it.id,
-            updated_at: it.updated_at,
+        let written =
+            written.ok_or_else(|| ErrorCode::Io.because("GitHub has not taken the comment; check the token"))?;
+        record.comment = Some(Comment {
+            id: written.id,
+            updated_at: written.updated_at,
         });
         Ok(())
     }

@@ -46,6 +46,14 @@ pub(super) struct Comment {
     pub updated_at: Timestamp,
 }
 
+/// The mark of the comment on an issue that was refused and then forgotten. If the issue comes back, so does its comment.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct LeftComment(pub String);
+
+impl ServiceRecord for LeftComment {
+    const KIND: &str = "left-comment";
+}
+
 impl IssueRecord {
     pub(super) fn new(tracker: String, issue: Issue) -> Self {
         Self {

@@ -108,6 +108,12 @@ impl<'a> ReviewList<'a> {
         let mut jobs: Vec<_> = all.iter().filter(|job| is_held(job)).collect();
         let successes = in_reading_order(&batch.status).into_iter();
         jobs.extend(successes.filter(|job| job.has_changes));
+        // A job whose revision has failed still has its earlier work on the branch.
+        let has_fallen_short = |job: &JobStatus| matches!(job.status, JobState::Error | JobState::Aborted);
+        jobs.extend(
+            all.iter()
+                .filter(|job| has_fallen_short(job) && job.commit.is_some() && !job.rejected),
+        );
         jobs.extend(all.iter().filter(|job| job.rejected && job.status == JobState::Aborted));
 
         let mut changes = Vec::new();
@@ -148,5 +154,10 @@ fn current_mark(batch: &Batch, job: &JobStatus, stored: Option<&MarkedChange>) -
     // A rejection that conflicts or fails the checks leaves the work on the branch, where it needs another decision.
     let is_settled = !batch.is_running() && batch.status.stored_controls.is_empty();
     let was_refused = mark == ReviewMark::Rejected && batch.is_a_queue() && is_settled;
-    if was_refused { None } else { Some(mark) }
+    let has_failed_its_revision = mark == ReviewMark::Revised && job.status == JobState::Error && is_settled;
+    if was_refused || has_failed_its_revision {
+        None
+    } else {
+        Some(mark)
+    }
 }

@@ -201,8 +201,10 @@ fn sidebar(batch: &Batch, list: &ReviewList<'_>, position: usize) -> Markup {
                 @if shown.end < total { p.quiet { (total - shown.end) " more below" } }
             }
             @if controls::can_be_resumed(batch) && !batch.status.stored_controls.is_empty() {
-                @let label = format!("Carry out {}", count_of(batch.status.stored_controls.len(), "decision"));
-                div #carry-out { (form(batch, "resume", html! { button { (label) } })) }
+                @let decisions = count_of(batch.status.stored_controls.len(), "decision");
+                @let queued = batch.status.counts.get(&crate::model::JobState::Queued).copied().unwrap_or(0);
+                @let rest = if queued > 0 { format!(", and run {}", count_of(queued, "waiting job")) } else { String::new() };
+                div #carry-out { (form(batch, "resume", html! { button { "Carry out " (decisions) (rest) } })) }
             }
         }
     }

@@ -92,6 +92,7 @@ pub(super) fn setup(random: &mut Rng) -> BatchSetup {
         }),
         flag_checks: Default::default(),
         chosen_sheet: None,
+        shadowed_variables: Vec::new(),
         instructions: Vec::new(),
         goal: None,
         protected: Vec::new(),
