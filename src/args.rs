@@ -125,7 +125,7 @@ pub(crate) enum Command {
         #[command(flatten)]
         which: Which,
     },
-    /// Take landed jobs' changes off the branch, each with a new and checked commit
+    /// Take landed jobs' changes off the branch, each with a new and checked commit, or drop held work
     Reject {
         /// The jobs' ids, unique prefixes of them, or their rows' paths
         #[arg(required = true, value_name = "JOB")]

@@ -183,7 +183,7 @@ impl Admission {
             .await
             .unwrap_or_else(|| Err(Error::stopped()));
         // The cache's key is made again, since a first pi creates some of its files.
-        for (recent, model) in recent().zip(found.as_ref().ok()) {
+        if let Some((recent, model)) = recent().zip(found.as_ref().ok()) {
             recent.remember(model);
         }
         // Jobs need not wait for this pi to be gone, but a refusal does, since the process may exit next.

@@ -63,6 +63,9 @@ pub struct JobRecord {
     /// The commits that the job landed on the same branch in the batches that this one reruns, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub inherited_commits: Vec<String>,
+    /// Whether the user has rejected work that was held for them, and that so never reached the branch.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_rejected_held_work: bool,
     /// The user's reason for rejecting the job's work, while that rejection stands.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rejected_because: Option<String>,
@@ -311,6 +314,7 @@ impl JobRecord {
             instructions: Vec::new(),
             instructions_heard: 0,
             inherited_commits: Vec::new(),
+            has_rejected_held_work: false,
             rejected_because: None,
             is_not_needed: false,
             score: None,
@@ -367,7 +371,13 @@ impl JobRecord {
         new.escalation_level -= 1;
         new.rejections_before += 1;
         self.rejected.clear();
+        self.has_rejected_held_work = false;
         self.rejected_because = None;
+    }
+
+    /// Whether the user has rejected the job's work, landed or held, and has not run the job again since.
+    pub fn is_rejected(&self) -> bool {
+        self.has_rejected_held_work || !self.rejected.is_empty()
     }
 
     /// The one of its several tries whose branch and pi session the job goes on with, when it makes attempts itself.
@@ -525,7 +535,7 @@ impl JobRecord {
             JobPhase::Trying => (latest.setback.clone(), None),
             JobPhase::Succeeded(at) => (None, Some(*at)),
             JobPhase::Cancelled(at) if self.id.is_a_try() => (Some("it was no longer needed".into()), Some(*at)),
-            JobPhase::Cancelled(at) if !self.rejected.is_empty() => match &self.rejected_because {
+            JobPhase::Cancelled(at) if self.is_rejected() => match &self.rejected_because {
                 Some(why) => (Some(format!("the user rejected it: {why}")), Some(*at)),
                 None => (Some("the user rejected it".into()), Some(*at)),
             },
@@ -552,7 +562,7 @@ impl JobRecord {
             model: latest.model.clone(),
             branch: if self.is_delivered { None } else { latest.branch.clone() },
             commit: if self.is_delivered { None } else { self.commit.clone() },
-            rejected: !self.rejected.is_empty(),
+            rejected: self.is_rejected(),
             can_be_applied: self.is_delivered
                 && latest.has_changed_files
                 && matches!(self.state(), JobState::Error | JobState::Aborted)

@@ -110,7 +110,7 @@ mod tests {
         let ids: Vec<_> = (0..2000).map(|number| format!("a-{number}.x")).collect();
         for shape in ["*-N.x", "a*-N.x", "*-N.*", "a*-N.*x", "a-N.*", "a-N.x"] {
             let mut index = IdIndex::new(ids.iter().map(String::as_str).zip(0..));
-            for job in (0..ids.len()) {
+            for job in 0..ids.len() {
                 assert_eq!(index.named_by(&shape.replace('N', &job.to_string())), [job]);
             }
             assert!(index.tried < 20 * ids.len(), "{shape}: {}", index.tried);

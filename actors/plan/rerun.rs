@@ -114,7 +114,7 @@ impl Rerun {
                 "promptTemplate": rows.prompt, "nameTemplate": rows.name, "cwdTemplate": rows.cwd,
                 "acceptanceTemplate": rows.acceptance, "metadataTemplate": rows.metadata,
             });
-            for templates in templates.as_object_mut() {
+            if let Some(templates) = templates.as_object_mut() {
                 templates.retain(|_, value| !value.is_null());
             }
             merge(&mut plan, &templates);

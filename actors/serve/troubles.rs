@@ -116,6 +116,11 @@ impl Troubles {
         known.doubted = known.by_subject.keys().cloned().collect();
     }
 
+    /// Keeps the subject's trouble, if it has one, although nothing has raised it again.
+    pub(super) fn keep(&self, subject: &str) {
+        self.known().doubted.remove(subject);
+    }
+
     /// Ends the doubted troubles that nothing has raised again.
     pub(super) fn end_doubted(&self) {
         let doubted = std::mem::take(&mut self.known().doubted);

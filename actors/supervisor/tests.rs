@@ -38,7 +38,7 @@ impl Fleet {
             _runtime: runtime,
             _project: project,
         };
-        for batch in (0..2) {
+        for batch in 0..2 {
             fleet.until_started(batch, 2);
         }
         fleet
@@ -167,7 +167,7 @@ fn a_batch_that_cannot_be_loaded_is_an_error_for_whoever_opened_it() {
 fn past_the_restart_window_the_supervisor_stops_in_order_and_says_why() {
     let mut fleet = Fleet::start();
     for crash in 0..=super::restarts::MOST {
-        for batch in (0..2) {
+        for batch in 0..2 {
             fleet.until_started(batch, 2 + 2 * crash);
         }
         fleet.steer(0, "a", "panic in the throttle");

@@ -222,7 +222,7 @@ impl Buckets {
     /// Notes the end of a call. A refused call took nothing, but shows that the configured bucket is empty.
     pub(super) fn ended(&mut self, ticket: Ticket, was_refused: bool, now: Moment) {
         self.taken.retain(|call| !was_refused || call.ticket != Some(ticket));
-        for call in self.call(ticket) {
+        if let Some(call) = self.call(ticket) {
             (call.ticket, call.has_arrived) = (None, true);
         }
         if let Some(bucket) = self.buckets.get_mut(&RateLimitKind::Configured).filter(|_| was_refused) {
@@ -273,7 +273,7 @@ mod tests {
     #[test]
     fn calls_since_a_reading_are_taken_off_it_and_an_older_reading_is_ignored() {
         let mut buckets = Buckets::new();
-        for ticket in (0..3) {
+        for ticket in 0..3 {
             buckets.take(ticket, 4000.0, at(ticket as f64));
         }
         assert_eq!(buckets.room_at(&[input(1e9)]), at(0.0));

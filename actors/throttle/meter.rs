@@ -176,7 +176,7 @@ impl Meter {
     /// Notes that the provider has taken a call.
     pub(super) fn admitted(&mut self, ticket: Ticket) {
         let Some(call) = self.tickets.get(&ticket) else { return };
-        for queue in self.queues.get_mut(&call.model) {
+        if let Some(queue) = self.queues.get_mut(&call.model) {
             queue.window.admitted(ticket);
         }
         // A request that has failed before may fail again inside its stream, so it only counts as passed once it has
@@ -218,7 +218,7 @@ impl Meter {
             return;
         };
         (queue.window.others, queue.peers) = (others.flying, others.waiting);
-        for limit in others.limit {
+        if let Some(limit) = others.limit {
             queue.window.adopt(limit, now);
         }
         for (at, weight) in others.taken {

@@ -123,7 +123,7 @@ mod tests {
 
     fn three_siblings() -> PrefixCacheGate {
         let mut calls = PrefixCacheGate::default();
-        for ticket in (0..3) {
+        for ticket in 0..3 {
             calls.ask(ticket, Some(7), at(0));
         }
         assert_eq!(calls.release(at(0)), [(0, false)]);
@@ -136,7 +136,7 @@ mod tests {
         calls.admitted(0, at(2));
         calls.ask(3, Some(7), at(200));
         assert_eq!(calls.release(at(200)), [(1, true), (2, true), (3, true)]);
-        for ticket in (4..6) {
+        for ticket in 4..6 {
             calls.ask(ticket, Some(7), at(300));
         }
         assert_eq!(calls.release(at(300)), [(4, false)]);

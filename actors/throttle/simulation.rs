@@ -75,7 +75,7 @@ fn simulate_callers(
     let (mut meter, mut tally) = (Meter::new(random.fork()), Tally::default());
     let mut agenda: BTreeMap<(Moment, Ticket), Step> = BTreeMap::new();
     let (mut now, mut serving, mut refusals) = (at(0.0), 0, vec![RetryState::default(); count as usize]);
-    for ticket in (0..count) {
+    for ticket in 0..count {
         meter.ask(ticket, lane.clone(), turns(0), now);
     }
     while now < at(seconds) {

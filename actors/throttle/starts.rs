@@ -101,7 +101,7 @@ mod tests {
     #[test]
     fn one_child_per_core_starts_at_a_time_up_to_max_workers() {
         let (mut starts, start) = (Starts::new(2, 4), Moment::default());
-        for ticket in (0..6) {
+        for ticket in 0..6 {
             starts.ask(ticket, None);
         }
         assert_eq!(grant_all(&mut starts, start), [0, 1]);

@@ -181,7 +181,7 @@ impl Schedule {
 
     /// Ends a task that could not store its result. What was seen is still there to be seen again.
     pub(super) fn failed(&mut self, key: &str, task: Task, now: Timestamp) {
-        for observed in self.observed.get_mut(key) {
+        if let Some(observed) = self.observed.get_mut(key) {
             observed.look_soon(now);
         }
         self.done(key, task, now);

@@ -210,10 +210,10 @@ fn send_decision(batch: &Batch, jobs: &[&JobStatus], mark: ReviewMark, text: &st
     let reply = match (mark, jobs) {
         (ReviewMark::Accepted, [job]) if is_held(job) => client.accept(id, &names),
         (ReviewMark::Revised, [job]) if is_held(job) => client.answer(id, job.id.as_str(), text),
-        (ReviewMark::Rejected, [job]) if is_held(job) => client.cancel(id, job.id.as_str()),
+
         (ReviewMark::Read | ReviewMark::Accepted, _) => return Ok(()),
         (ReviewMark::Revised, _) => client.revise(id, &names, text),
-        (ReviewMark::Rejected, _) if batch.is_a_queue() => {
+        (ReviewMark::Rejected, _) if batch.is_a_queue() || jobs.iter().any(|job| is_held(job)) => {
             let why = Some(text).filter(|why| !why.trim().is_empty());
             client.reject_all(id, &names, why)
         }

@@ -127,7 +127,7 @@ impl IdlePis {
         let idle = Arc::downgrade(&self.0);
         actix::spawn(async move {
             sleep(LONGEST_IDLE).await;
-            for idle in idle.upgrade() {
+            if let Some(idle) = idle.upgrade() {
                 Self(idle).idle().pis.retain(|pi| pi.since.elapsed() < LONGEST_IDLE);
             }
         });

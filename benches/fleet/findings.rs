@@ -57,7 +57,7 @@ fn run(files: usize) -> Sample {
     project.git(&["add", "-A"]);
     project.git(&["commit", "-qm", "Many findings"]);
     let linter = format!("sh {}", project.file("notes/lint.sh", LINT));
-    let keys = json!({"matrix": {"findings": linter}, "concurrency": 16, "worker": {"command": stand_in(MEND)}});
+    let keys = json!({"matrix": {"findings": linter}, "concurrency": 16, "manager": {"enabled": false}, "worker": {"command": stand_in(MEND)}});
     let run = meter::run_plan(&project, &project.plan([], keys));
     let status: Value = serde_json::from_str(&run.stdout).unwrap();
     assert_eq!(status["findings"]["before"], files * FINDINGS_IN_A_FILE);

@@ -45,7 +45,7 @@ pub(crate) fn progress(client: &Client, batch: &BatchId, first_seq: u64, hints: 
         match arriving.recv_deadline(next_frame) {
             Ok(event) => {
                 board.take(&event);
-                for line in line(&event, true, hints).filter(|_| event.seq >= first_seq) {
+                if let Some(line) = line(&event, true, hints).filter(|_| event.seq >= first_seq) {
                     bar.println(line);
                 }
             }

@@ -168,6 +168,26 @@ fn a_fix_round_that_changes_a_test_waits_for_accept_with_its_diff() {
 }
 
 #[test]
+fn rejected_held_work_is_not_delivered_and_a_retry_starts_afresh() {
+    let project = judged_by_a_test();
+    let replies = [
+        bash("touch feature; rm tests/other.sh"),
+        done(),
+        bash("touch feature"),
+        done(),
+    ];
+    project.run_one(replies, checked(), json!({}), 3);
+    project.run(&["reject", "a", "--why", "Keep every test."], 0);
+    let row = job(&project.json(&["resume"], 1), "a").clone();
+    assert_eq!((&row["status"], &row["rejected"]), (&json!("aborted"), &json!(true)));
+    assert_eq!(project.git(&["status", "--porcelain", "feature", "tests"]), "");
+
+    project.run(&["queue", "retry", "a"], 0);
+    assert_eq!(job(&project.json(&["resume"], 0), "a")["proof"], "checked");
+    has(project.last_told("a"), "Keep every test.");
+}
+
+#[test]
 fn an_answer_sends_held_work_back_and_says_what_it_is_about() {
     let project = judged_by_a_test();
     let replies = [

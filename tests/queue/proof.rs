@@ -144,6 +144,27 @@ fn held_work_is_parked_while_others_run_and_lands_when_accepted() {
 }
 
 #[test]
+fn a_retry_of_all_jobs_leaves_rejected_held_work_out() {
+    let project = Project::new();
+    project.commit("tests/check.sh", "test ! -e bad\n");
+    let cheat = shell_job(&project, "cheat", "touch bad; rm tests/check.sh");
+    let failing = project.job(
+        "failing",
+        [bash("touch other"), done()],
+        accepting(json!({"commands": ["false"]})),
+    );
+    let plan = merged(queue(json!({"checks": ["true"]})), json!({"retry": {"fixRounds": 0}}));
+    let status = project.start_batch([cheat, failing], plan).status(3);
+    outcomes(&status, &[("cheat", "blocked", 1), ("failing", "error", 1)]);
+    project.run(&["reject", "cheat"], 0);
+    project.run(&["queue", "retry"], 0);
+    let status = project.json(&["resume"], 1);
+    outcomes(&status, &[("cheat", "aborted", 1), ("failing", "error", 2)]);
+    assert_eq!(job(&status, "cheat")["reason"], "the user rejected it");
+    has(project.run(&["diff", "cheat"], 0).0, "-test ! -e bad");
+}
+
+#[test]
 fn a_queues_protected_files_are_those_of_its_base() {
     let project = Project::new();
     project.commit("tests/a.sh", "true\n");

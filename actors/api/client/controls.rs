@@ -188,7 +188,8 @@ impl Client {
         })
     }
 
-    /// Takes a landed job's change off the branch, with a new commit that passes the queue's checks.
+    /// Takes a landed job's change off the branch, with a new commit that passes the queue's checks. Work that is held
+    /// for the user is dropped.
     pub fn reject(&self, batch: &BatchId, job: &str) -> Reply<Delivery> {
         self.reject_all(batch, &[job], None)
     }
@@ -223,6 +224,12 @@ impl Client {
     /// Why the job cannot be rejected, if it cannot, in words that follow its name.
     fn obstacle_to_rejecting(&self, batch: &BatchId, job: &JobStatus) -> Result<Option<String>> {
         let record = self.store.job(batch, &job.id)?;
+        let is_held = record
+            .as_ref()
+            .is_some_and(|record| !record.status().changed_tests.is_empty());
+        if is_held && !job.id.is_a_try() && !self.is_being_rejected(batch, &job.id)? {
+            return Ok(None);
+        }
         let has_commits = record.is_some_and(|record| !record.commits_to_reject().is_empty());
         let stored = self.store.controls(batch)?;
         let obstacle = if job.branch.is_none() && job.attempts > 0 {

@@ -87,7 +87,7 @@ impl Core {
 
     /// Stores what is known of the attempt so far.
     pub(super) fn record_attempt(&mut self, job: usize) {
-        for attempt in self.open_attempt(job) {
+        if let Some(attempt) = self.open_attempt(job) {
             self.ledger.put_attempt(job, attempt);
         }
     }

@@ -9,7 +9,7 @@ use crate::{
     adapters::socket::LiveRequest,
     model::{
         BatchState, Cause, Control, ErrorCode, Fact, FailureKind, InstructionKind, JobId, JobState, Move, Next, Now,
-        OperationKind, PauseReason, Question, Result, TryPhase, WaitingFor, text::some_of,
+        PauseReason, Question, Result, TryPhase, WaitingFor, text::some_of,
     },
     worker::Order,
 };
@@ -57,7 +57,7 @@ impl Core {
             }
             Control::Reject { jobs, why } => {
                 for job in jobs {
-                    self.add_operation(OperationKind::Reject(job), why.clone(), now);
+                    self.reject(job, why.clone(), now);
                 }
                 return self.reopen_if_needed(now);
             }
@@ -158,7 +158,7 @@ impl Core {
         };
         jobs.retain(|job| self.owner(*job) == *job && !self.is_being_rejected(*job));
         // What the user has rejected comes back only by name.
-        jobs.retain(|job| !named.is_empty() || self.job(*job).rejected.is_empty());
+        jobs.retain(|job| !named.is_empty() || !self.job(*job).is_rejected());
         // While a job's tries are under way, it is they that can be stuck.
         let is_running_tries = |job: &usize| self.job(*job).best_of_progress().is_some();
         let is_stuck = |one: &usize| !self.job(*one).has_ended();
@@ -188,7 +188,7 @@ impl Core {
         let next = match (how, record.state()) {
             (Move::Next, JobState::Queued) => return,
             (Move::Recheck | Move::Rerun, _) => Next::new(Cause::Rerun, ""),
-            _ if !record.rejected.is_empty() => Next::new(Cause::Rerun, ""),
+            _ if record.is_rejected() => Next::new(Cause::Rerun, ""),
             (_, JobState::Error | JobState::Aborted) if record.attempts > 0 => {
                 let cause = if record.failure_kind() == FailureKind::AcceptanceFailed {
                     Cause::Fix

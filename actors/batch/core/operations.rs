@@ -10,6 +10,38 @@ use crate::{
 };
 
 impl Core {
+    /// Rejects a job's work. Held work is dropped at once, and the lander takes landed work off the branch.
+    pub(super) fn reject(&mut self, id: JobId, why: Option<String>, now: Now) {
+        if let Some(job) = self.ledger.position(&id)
+            && self.is_held(job)
+        {
+            let has_landed_work = !self.job(job).commits_to_reject().is_empty() && !self.job(job).is_delivered;
+            if !has_landed_work {
+                return self.reject_held_work(job, why, now);
+            }
+            self.stop(job, now);
+        }
+        self.add_operation(OperationKind::Reject(id), why, now);
+    }
+
+    /// Whether the job's work waits for `accept` or `answer`.
+    fn is_held(&self, job: usize) -> bool {
+        match self.job(job).try_phase() {
+            TryPhase::Asking(question) | TryPhase::Parked(Some(question)) => question.held.is_some(),
+            _ => false,
+        }
+    }
+
+    fn reject_held_work(&mut self, job: usize, why: Option<String>, now: Now) {
+        self.applied(Some("reject"), Some(job), "its held work is rejected", now);
+        let record = self.ledger.job_mut(job);
+        record.has_rejected_held_work = true;
+        record.rejected_because = why.as_deref().map(|why| one_line(why, 400));
+        if let Some(why) = why {
+            self.add_instruction(job, InstructionKind::Steering, &why);
+        }
+        self.stop(job, now);
+    }
     /// Puts an operation in line for the lander, or refuses it. `why` is the user's reason for a rejection.
     pub(super) fn add_operation(&mut self, kind: OperationKind, why: Option<String>, now: Now) {
         let (control, obstacle) = match &kind {

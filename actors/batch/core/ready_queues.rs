@@ -110,7 +110,7 @@ mod tests {
             ReadyQueues::default(),
         );
         let head = |lines: &ReadyQueues| lines.heads().next().map(|(_, job)| job);
-        for job in (0..1000) {
+        for job in 0..1000 {
             lines.join(&None, rank(job));
         }
         let mut looks = 0;

@@ -147,7 +147,7 @@ impl Schedule {
         for (job, record) in jobs.iter().enumerate() {
             schedule.moved(job, record);
         }
-        for job in (0..jobs.len()) {
+        for job in 0..jobs.len() {
             schedule.consider(job);
         }
         schedule

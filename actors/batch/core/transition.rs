@@ -47,7 +47,7 @@ impl Core {
     /// Queues a job that had ended or was set aside, and clears what was wrong with it.
     pub(super) fn revive(&mut self, job: usize, next: Next, why: &str, now: Now) {
         self.ledger.job_mut(job).is_not_needed = false;
-        if !self.job(job).rejected.is_empty() {
+        if self.job(job).is_rejected() {
             self.release_saved_worktree(job);
             self.ledger.job_mut(job).begin_try_after_rejection(next.clone());
         }

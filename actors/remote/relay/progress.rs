@@ -206,7 +206,7 @@ mod tests {
     /// After this many calls of 100 tokens, with the next one asked for.
     fn after(calls: u32) -> Beat {
         let mut spent = Usage::default();
-        for _ in (0..calls) {
+        for _ in 0..calls {
             spent += Usage::total(100, 0.001);
         }
         Beat {

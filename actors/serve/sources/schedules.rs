@@ -45,6 +45,10 @@ struct Schedule {
 }
 
 impl Schedule {
+    /// The subject of the trouble that a run raises if it is rejected.
+    fn subject_of_the_last_run(&self) -> String {
+        format!("the last run of {}", self.file.path.display())
+    }
     fn key_of_the_run(&self) -> Option<String> {
         Some(format!("{}{}", self.key_prefix, self.due_at?.as_millisecond()))
     }
@@ -147,6 +151,8 @@ impl Source for Schedules {
                 let plan = as_it_runs(&schedule.config, plan.clone());
                 plan.expand(&project.settings()).map(drop)
             });
+            // Only the next run can show that a rejected run's trouble is over.
+            project.troubles.keep(&schedule.subject_of_the_last_run());
             if may_start {
                 schedule.due_at = schedule.find_due_run(project, now)?;
             }
@@ -176,8 +182,9 @@ impl Source for Schedules {
             schedule.count_from(project, schedule.timetable.counted_from(due, Timestamp::now()))?;
         }
         schedule.due_at = None;
-        let subject = format!("the last run of {}", schedule.file.path.display());
-        project.troubles.follow(&subject, PLAN_REJECTED, &outcome);
+        project
+            .troubles
+            .follow(&schedule.subject_of_the_last_run(), PLAN_REJECTED, &outcome);
         Ok(())
     }
 }

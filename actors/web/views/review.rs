@@ -92,7 +92,7 @@ fn decision(batch: &Batch, list: &ReviewList<'_>, current: &Change<'_>) -> Marku
         |other: &&Change<'_>| other.group == current.group && other.job.id != job.id && other.mark.is_none();
     let similar: Vec<_> = list.changes.iter().filter(is_similar).collect();
     let consequence = if is_held(job) {
-        "The job is cancelled, and its work does not land."
+        "The held work does not land, and nothing of the job stays on the branch."
     } else if batch.is_a_queue() {
         "A new commit takes the change off the branch, if the checks pass without it."
     } else {

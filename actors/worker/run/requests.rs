@@ -51,7 +51,7 @@ impl Run {
                 ref command,
                 ..
             } => {
-                for tool in self.tools.get_mut(call) {
+                if let Some(tool) = self.tools.get_mut(call) {
                     tool.command.clone_from(command);
                 }
                 self.shells.insert(call.clone());

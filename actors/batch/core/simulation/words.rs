@@ -70,10 +70,16 @@ pub(super) fn assert_carried_out_or_refused(core: &Core, id: i64, control: &Cont
         core.instructions(job).iter().any(|it| it.text == *text)
     };
     let is_waiting = |kind: OperationKind| core.batch().operations.iter().any(|it| it.kind == kind);
+    let is_rejected = |job: &JobId| {
+        core.position(job)
+            .is_some_and(|job| core.job(job).has_rejected_held_work)
+    };
     let is_carried_out = match control {
         Control::Answer { job, text, .. } => has_words(job, text),
         Control::Revise { jobs, text } => jobs.iter().all(|job| has_words(job, text)),
-        Control::Reject { jobs, .. } => jobs.iter().all(|job| is_waiting(OperationKind::Reject(job.clone()))),
+        Control::Reject { jobs, .. } => jobs
+            .iter()
+            .all(|job| is_rejected(job) || is_waiting(OperationKind::Reject(job.clone()))),
         Control::Operate(kind) => is_waiting(kind.clone()),
         Control::Add(jobs) => jobs.iter().all(|job| core.position(&job.id).is_some()),
         _ => return,

@@ -191,7 +191,7 @@ impl World {
 
     fn commit(&mut self) {
         let effects = std::mem::take(&mut self.effects);
-        for commit in self.core.take_commit() {
+        if let Some(commit) = self.core.take_commit() {
             self.disk.apply(commit);
         }
         self.seen.extend(self.disk.jobs.iter().map(PhaseKind::of));
