@@ -34,7 +34,7 @@ pub fn one_line(text: &str, max: usize) -> String {
         if !line.is_empty() {
             line.push(' ');
         }
-        line.push_str(&word[..word.ceil_char_boundary(max + 1)]);
+        line.push_str(&word[..word.ceil_char_boundary(max.saturating_add(1))]);
         if line.len() > max {
             break;
         }
@@ -153,5 +153,6 @@ mod tests {
         assert_eq!(head("aéé", 2), "a…");
         assert_eq!(tail("ééa", 2), "…a");
         assert_eq!(one_line(" one\n  two éé", 9), "one two …");
+        assert_eq!(one_line("one\ntwo", usize::MAX), "one two");
     }
 }
