@@ -134,6 +134,25 @@ fn jobs_are_judged_by_their_files_and_charged_what_the_server_counted() {
 
 #[test]
 #[ignore = "needs llama.cpp and a model"]
+fn fix_reports_the_count_that_the_branch_has() {
+    let project = Project::new().with_default_sandbox();
+    let _server = Server::start(&project, 8192);
+    project.commit("src/a.ts", "const teh = 1;\n");
+    let lint = r"! grep -rn teh src | sed -E 's/^([^:]*):([0-9]+):.*/\1(\2,1): error TS1: write the for teh/' | grep .";
+    project.commit("lint.sh", lint);
+    let limits = ["--set", "limits.turns=4", "--set", "retry.fixRounds=0"];
+    let arguments = [&["fix", "--json"], &limits[..], &["--", "sh", "lint.sh"]].concat();
+    let status: Value = serde_json::from_slice(&project.command(&arguments).output().unwrap().stdout).unwrap();
+    println!("{}\n{}", status["findings"], status["usage"]);
+    let left = project.git(&["show", "pi-actors/fix:src/a.ts"]).matches("teh").count();
+    assert_eq!(status["findings"]["before"], 1, "{status}");
+    assert_eq!(status["findings"]["after"], left, "{status}");
+    assert_ne!(status["usage"]["output"], 0);
+    project.assert_no_process_is_left();
+}
+
+#[test]
+#[ignore = "needs llama.cpp and a model"]
 fn an_estimate_of_a_prompt_is_within_a_factor_of_two_of_the_servers_count() {
     let project = Project::new().with_default_sandbox();
     let _server = Server::start(&project, 8192);

@@ -59,7 +59,7 @@ const CASES: [Case; 26] = [
     (
         "clippy",
         "cargo clippy -- -D warnings",
-        &["src/lib.rs: unneeded `return`"],
+        &["src/lib.rs: needless_return: unneeded `return`"],
         None,
         false,
     ),

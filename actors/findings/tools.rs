@@ -284,7 +284,7 @@ pub(super) static TOOLS: [Tool; 16] = [
         unread: r"process didn't exit successfully",
     }),
     row!(linter("rustc", &["clippy", "check", "build"], &["could not compile"]), Not, {
-        fault: r"^error(?:\[(?<rule>E[0-9]+)\])?: (?<message>[^\n]+)\n +--> (?<file>[^\n]+?):[0-9]+:[0-9]+$",
+        fault: r"^error(?:\[(?<rule>E[0-9]+)\])?: (?<message>[^\n]+)\n +--> (?<file>[^\n]+?):[0-9]+:[0-9]+$(?:(?:\n[^e\n][^\n]*)*?\n += help: for further information visit [^\n#]+#(?<rule2>[a-z0-9_]+)$)?",
         stop: r"^error\[E|^error: (?:expected|unexpected|this file contains)|^warning: build failed",
     }),
     row!(linter("ruff", &["ruff"], &["Found ", "All checks passed!"]), Exactly, {

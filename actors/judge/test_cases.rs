@@ -29,7 +29,7 @@ static NAMED_TEST: LazyLock<Regex> = LazyLock::new(|| {
 static TEST_ATTRIBUTE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"^(?:#\[(?:[a-z_]+::)*(?:test|rstest)[\](]|@(?:Parameterized)?Test\b|\[(?:Fact|Theory|Test)[\](])")
 });
-static FUNCTION: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?:fn|fun|void|Task) +([A-Za-z0-9_]+)"));
+static FUNCTION: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?:fn|fun|void|Task) +([$A-Za-z0-9_]+)"));
 static ASSERTION: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r"(?i-u:assert|expect(?:TypeOf|Type|Error)?[(<.]|\.should|(?:verify|check|must|snapshot|raises|warns|throws)[a-z_]*[(!])",
@@ -381,6 +381,13 @@ mod tests {
         ] {
             assert_eq!(done(path, before, from, to), what, "{to}");
         }
+    }
+
+    #[test]
+    fn a_test_in_a_macro_does_not_make_the_next_function_a_test() {
+        let text = "macro_rules! case {\n    ($name:ident) => {\n        #[test]\n        fn $name() {\n            assert!(f());\n        }\n    };\n}\nfn unused() {}\n";
+        assert_eq!(done("a.rs", text, "fn unused() {}\n", ""), "");
+        assert_eq!(done("a.rs", text, "#[test]", ""), "deleted $name");
     }
 
     #[test]

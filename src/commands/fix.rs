@@ -101,7 +101,10 @@ mod tests {
         let line = |words: &[&str]| command_line(&Vec::from_iter(words.iter().map(ToString::to_string)));
         assert_eq!(line(&["mypy", "my src"]), "mypy 'my src'");
         assert_eq!(line(&["ruff check . && mypy ."]), "ruff check . && mypy .");
-        assert_eq!(line(&["cargo", "clippy"]), "cargo clippy -- -D warnings");
-        assert_eq!(line(&["cargo clippy -- -Dwarnings"]), "cargo clippy -- -Dwarnings");
+        assert_eq!(line(&["cargo", "clippy"]), "cargo clippy --keep-going -- -D warnings");
+        assert_eq!(
+            line(&["cargo clippy -- -Dwarnings"]),
+            "cargo clippy --keep-going -- -Dwarnings"
+        );
     }
 }

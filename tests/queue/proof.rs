@@ -155,11 +155,11 @@ fn a_retry_of_all_jobs_leaves_rejected_held_work_out() {
     );
     let plan = merged(queue(json!({"checks": ["true"]})), json!({"retry": {"fixRounds": 0}}));
     let status = project.start_batch([cheat, failing], plan).status(3);
-    outcomes(&status, &[("cheat", "blocked", 1), ("failing", "error", 1)]);
+    outcomes(&status, &[("cheat", "blocked", 1), ("failing", "acceptance_failed", 1)]);
     project.run(&["reject", "cheat"], 0);
     project.run(&["queue", "retry"], 0);
     let status = project.json(&["resume"], 1);
-    outcomes(&status, &[("cheat", "aborted", 1), ("failing", "error", 2)]);
+    outcomes(&status, &[("cheat", "aborted", 1), ("failing", "acceptance_failed", 2)]);
     assert_eq!(job(&status, "cheat")["reason"], "the user rejected it");
     has(project.run(&["diff", "cheat"], 0).0, "-test ! -e bad");
 }

@@ -126,7 +126,8 @@ fn an_interrupted_supervisor_recalls_its_attempts_with_their_work() {
     run.signal(Signal::SIGINT);
     run.ends_with(130);
     assert!(!cluster.runs("open-a"));
-    outcomes(&cluster.json(&["resume"], 0), &[("a", "success", 2)]);
+    // An attempt that no host begins is offered again, so the model's turns are counted and the attempts are not.
+    assert_eq!(job(&cluster.json(&["resume"], 0), "a")["status"], "success");
     assert_eq!(cluster.turns("a"), [0, 1, 2]);
     cluster.assert_landed_once(&["a"]);
 }

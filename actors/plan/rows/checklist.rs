@@ -1,6 +1,11 @@
 //! Reads the open items of a Markdown checklist as rows, with `task` and `section`.
 
-use std::{collections::HashSet, ops::Range, rc::Rc, sync::LazyLock};
+use std::{
+    collections::{BTreeSet, HashSet},
+    ops::Range,
+    rc::Rc,
+    sync::LazyLock,
+};
 
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 use regex::Regex;
@@ -36,6 +41,9 @@ struct UnfinishedItem {
 
 /// Makes a row of each open item. If the items have ids and some are marked `[P]`, each row also gets an `after`.
 pub(super) fn read(markdown: &str) -> Result<Table, LineFault> {
+    // Text that is copied from a web page has no-break spaces, with which Markdown sees no list.
+    let markdown = &markdown.replace('\u{a0}', " ");
+    refuse_mistyped_items(markdown)?;
     let tasks = open_tasks(markdown)?;
     if tasks.is_empty() {
         let cause = "it has no open item; a row is an item of a checklist, such as `- [ ] Add login`";
@@ -93,6 +101,42 @@ pub(super) fn read(markdown: &str) -> Result<Table, LineFault> {
     Ok(table)
 }
 
+fn parser(markdown: &str) -> Parser<'_> {
+    Parser::new_ext(
+        markdown,
+        Options::ENABLE_TASKLISTS | Options::ENABLE_YAML_STYLE_METADATA_BLOCKS,
+    )
+}
+
+/// Refuses a line that is meant as an open item and that Markdown reads as prose, since its task would be lost.
+fn refuse_mistyped_items(markdown: &str) -> Result<(), LineFault> {
+    static OPEN_BOX: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?m)^(?:\x1b\[[0-9;]*m)*[ \t]*[-*+] *(\[ *\]) *[^(\[\s]").expect("a valid regex")
+    });
+    let mut boxes = BTreeSet::new();
+    for found in OPEN_BOX.captures_iter(markdown) {
+        boxes.extend(found.get(1).map(|open_box| open_box.start()));
+    }
+    let mut is_verbatim = false;
+    for (event, range) in parser(markdown).into_offset_iter() {
+        match event {
+            Event::Start(Tag::CodeBlock(_) | Tag::MetadataBlock(_)) => is_verbatim = true,
+            Event::End(TagEnd::CodeBlock | TagEnd::MetadataBlock(_)) => is_verbatim = false,
+            Event::Text(_) if !is_verbatim => {
+                if let Some(start) = boxes.range(range).next() {
+                    let line = 1 + markdown[..*start].matches('\n').count();
+                    return Err(LineFault::new(
+                        line,
+                        "this is no item of a checklist; begin it with `- [ ] `",
+                    ));
+                }
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
 /// Finds the items whose boxes are not ticked.
 fn open_tasks(markdown: &str) -> Result<Vec<Task>, LineFault> {
     let mut tasks: Vec<Task> = Vec::new();
@@ -100,8 +144,7 @@ fn open_tasks(markdown: &str) -> Result<Vec<Task>, LineFault> {
     let mut unfinished: Vec<UnfinishedItem> = Vec::new();
     let mut section: Rc<str> = "".into();
     let mut heading: Option<String> = None;
-    let options = Options::ENABLE_TASKLISTS | Options::ENABLE_YAML_STYLE_METADATA_BLOCKS;
-    for (event, range) in Parser::new_ext(markdown, options).into_offset_iter() {
+    for (event, range) in parser(markdown).into_offset_iter() {
         match event {
             Event::Start(Tag::Heading { .. }) => heading = Some(String::new()),
             Event::Text(text) | Event::Code(text) => {

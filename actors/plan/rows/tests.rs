@@ -165,6 +165,21 @@ fn task_files_keep_their_order_and_what_is_left_out_counts_as_done() {
 }
 
 #[test]
+fn a_checklist_loses_no_item_to_a_no_break_space_or_a_slip() {
+    assert_eq!(jobs("a.md", "-\u{a0}[\u{a0}]\u{a0}A\n- [ ] B\n", "{{task}}"), "A|B");
+    for slip in ["-[ ] B", "- [] B", "- [ ]B", "\u{1b}[32m- [ ] B"] {
+        has(
+            jobs("a.md", format!("- [ ] A\n{slip}\n"), "{{task}}"),
+            "a.md:2: this is no item",
+        );
+    }
+    assert_eq!(
+        jobs("a.md", "- [ ] A\n\nSo:\n```\n-[ ] B\n```\n- [](link)\n", "{{task}}"),
+        "A"
+    );
+}
+
+#[test]
 fn an_id_stays_as_typed_and_can_be_waited_for() {
     let id = super::job_id("@types/node");
     let rows = "id,after\n@types/node,\nACME 12,@types/node\n";
