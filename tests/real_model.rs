@@ -140,7 +140,14 @@ fn fix_reports_the_count_that_the_branch_has() {
     project.commit("src/a.ts", "const teh = 1;\n");
     let lint = r"! grep -rn teh src | sed -E 's/^([^:]*):([0-9]+):.*/\1(\2,1): error TS1: write the for teh/' | grep .";
     project.commit("lint.sh", lint);
-    let limits = ["--set", "limits.turns=4", "--set", "retry.fixRounds=0"];
+    let limits = [
+        "--set",
+        "limits.turns=4",
+        "--set",
+        "retry.fixRounds=0",
+        "--set",
+        "manager.enabled=false",
+    ];
     let arguments = [&["fix", "--json"], &limits[..], &["--", "sh", "lint.sh"]].concat();
     let status: Value = serde_json::from_slice(&project.command(&arguments).output().unwrap().stdout).unwrap();
     println!("{}\n{}", status["findings"], status["usage"]);

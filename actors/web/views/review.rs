@@ -122,7 +122,7 @@ fn decision(batch: &Batch, list: &ReviewList<'_>, current: &Change<'_>) -> Marku
         dialog #reject aria-label="Reject" {
             h3 { "Reject " (job.id) (also_similar(similar.len())) }
             p.quiet { (consequence) }
-            @if batch.is_a_queue() && !is_held(job) {
+            @if batch.is_a_queue() || is_held(job) {
                 textarea name="why" rows="2" aria-label="Why" placeholder="Why, for the commit's message (optional)" {}
             }
             (dialog_buttons(ReviewMark::Rejected, "Reject"))
