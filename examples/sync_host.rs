@@ -24,7 +24,8 @@ pub(crate) fn run(settings: Settings, plan: &Path, mut print: impl FnMut(String)
     let batch = handle.submit(Plan::from_file(plan)?).wait()?;
 
     // The feed is a blocking iterator that reads from the store, so a full channel holds no job up.
-    let (mut feed, (sender, events)) = (handle.events(&batch, 1), bounded(16));
+    let mut feed = handle.events(&batch, 1);
+    let (sender, events) = bounded(16);
     thread::spawn(move || feed.try_for_each(|event| sender.send(event).ok()));
 
     let timer = tick(Duration::from_secs(10));

@@ -279,7 +279,8 @@ fn deliverables(report: &JobReport, cwd: &Path) -> Option<String> {
         return Some("the report names no deliverable".into());
     }
     report.deliverables.iter().find_map(|deliverable| {
-        let (name, path) = (&deliverable.path, cwd.join(&deliverable.path));
+        let name = &deliverable.path;
+        let path = cwd.join(&deliverable.path);
         let holds = match deliverable.kind {
             DeliverableKind::File => path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0),
             DeliverableKind::Dir => {

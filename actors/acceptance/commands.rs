@@ -82,8 +82,10 @@ pub(crate) async fn run_check(
         }
         Purpose::Judging(roots) => {
             let has_exited = matches!(ran.ended, Ended::Exited(status) if status.code().is_some());
-            let (command, roots, mask, has_succeeded) =
-                (command.to_owned(), roots.to_vec(), launcher.mask.clone(), check.passed);
+            let command = command.to_owned();
+            let roots = roots.to_vec();
+            let mask = launcher.mask.clone();
+            let has_succeeded = check.passed;
             blocking(move || {
                 Reading::of(CommandOutput {
                     command: &command,

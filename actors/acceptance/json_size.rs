@@ -10,7 +10,10 @@ pub(crate) const DEEPEST_JSON: usize = 64;
 
 /// How many lists and objects lie inside one another. It scans the text, so no depth is too great for it.
 pub(crate) fn json_depth(json: &str) -> usize {
-    let (mut bytes, mut in_string, mut depth, mut deepest) = (json.bytes(), false, 0_usize, 0);
+    let mut bytes = json.bytes();
+    let mut in_string = false;
+    let mut depth = 0_usize;
+    let mut deepest = 0;
     while let Some(byte) = bytes.next() {
         match byte {
             b'"' => in_string = !in_string,

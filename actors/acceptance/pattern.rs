@@ -106,7 +106,8 @@ impl PathPattern {
         // `reached[n]` says that our tokens so far can stand for the other's first n. No input makes this backtrack.
         let mut reached: Vec<_> = (0..=text.len()).map(|length| length == 0).collect();
         for token in &self.rest {
-            let (before, mut any_before) = (reached.clone(), false);
+            let before = reached.clone();
+            let mut any_before = false;
             for end in 0..=text.len() {
                 let last = end.checked_sub(1).map(|last| text[last]);
                 let stays_in_segment =
@@ -137,9 +138,11 @@ impl PathPattern {
             matches!(wildcard, Token::Anything | Token::Folders)
                 || wildcard == Token::WithinSegment && token != Token::Byte(b'/')
         };
-        let (mut seen, mut open) = (HashSet::new(), vec![(0, 0)]);
+        let mut seen = HashSet::new();
+        let mut open = vec![(0, 0)];
         while let Some((ours_at, theirs_at)) = open.pop() {
-            let (a, b) = (self.rest.get(ours_at).copied(), theirs.get(theirs_at).copied());
+            let a = self.rest.get(ours_at).copied();
+            let b = theirs.get(theirs_at).copied();
             let is_wild = |token: Option<Token>| !matches!(token, None | Some(Token::Byte(_)));
             let steps = [
                 (
@@ -256,7 +259,8 @@ mod tests {
             let [first, second] = [&a, &b].map(|written| PathPattern::new(written, Path::new("/p*")));
             let folders = ["", "a/", "b/", "ba/", "a/a/", "a/b/", "b/a/", "b/b/", "a/b/a/"];
             for path in folders.iter().flat_map(|folder| ["a", "b", "ba"].map(|name| format!("{folder}{name}"))) {
-                let (in_a, in_b) = (matches(&a, &path), matches(&b, &path));
+                let in_a = matches(&a, &path);
+                let in_b = matches(&b, &path);
                 prop_assert!(!(in_a && in_b) || first.overlaps(&second), "{path} is in both");
                 prop_assert!(!(first.contains(&second) && in_b) || in_a, "{path} escapes");
             }

@@ -41,7 +41,8 @@ static ADDRESSED: LazyLock<Regex> =
 
 /// The question that the text ends with, if it ends with one.
 pub(super) fn asked(text: &str) -> Option<Question> {
-    let (lines, question) = (prose(text), with_choices(text));
+    let lines = prose(text);
+    let question = with_choices(text);
     let is_listed = |line: &str| CHOICE.is_match(line) || line.starts_with(['-', '•']) || line.starts_with("* ");
     let is_done = DONE.is_match(&text.trim().to_lowercase()) && question.choices.is_empty();
     // The last two lines that are not in a list, each with what follows it.

@@ -179,7 +179,8 @@ mod tests {
     #[test]
     fn a_large_and_deep_report_that_was_accepted_is_read_back() {
         let report = with_data(&nested(60, &["0"; 500_000].join(","))).unwrap();
-        let (folder, job) = (tempfile::tempdir().unwrap(), JobId::from("a"));
+        let folder = tempfile::tempdir().unwrap();
+        let job = JobId::from("a");
         let path = folder.path().join("report.json");
         ReportFile::write(&path, &job, &AttemptId::new(&"b".into(), &job, 1), &report).unwrap();
         assert!(ReportFile::read(&path).valid() == Some(&report));

@@ -63,7 +63,8 @@ pub(crate) fn is_test_folder(path: &Path) -> bool {
 /// The words of a command that may be the ends of paths that it reads.
 pub(crate) fn paths_in_command(command: &str) -> Vec<PathBuf> {
     let words = shlex::split(command).unwrap_or_else(|| vec![command.to_owned()]);
-    let (mut named, mut before) = (Vec::new(), "");
+    let mut named = Vec::new();
+    let mut before = "";
     for word in &words {
         if !before.ends_with('>') && !word.contains('>') {
             // A quoted word may be one path, or a command of its own.

@@ -235,7 +235,8 @@ impl Batch {
         ctx: &mut Context<Self>,
         then: impl FnOnce(&mut Self, Vec<(i64, Control)>, &mut Context<Self>) + 'static,
     ) {
-        let (store, id) = (self.dispatcher.store.clone(), self.dispatcher.batch.clone());
+        let store = self.dispatcher.store.clone();
+        let id = self.dispatcher.batch.clone();
         // An ended queue that is only being looked at has not claimed its branch, so it must not be reopened.
         let may_apply = self.dispatcher.setup.queue.is_none() || self.companions.lander.is_some();
         let read = blocking(move || if may_apply { store.controls(&id) } else { Ok(Vec::new()) });
@@ -258,11 +259,9 @@ impl Batch {
             telemetry.follow(&commit);
         }
         self.is_committing = true;
-        let (store, writes_files, (done, durable)) = (
-            self.dispatcher.store.clone(),
-            !self.files_are_behind,
-            oneshot::channel(),
-        );
+        let store = self.dispatcher.store.clone();
+        let writes_files = !self.files_are_behind;
+        let (done, durable) = oneshot::channel();
         let notifications = self
             .notifier
             .as_ref()
@@ -361,7 +360,8 @@ impl Batch {
     }
 
     fn find_undone_work(&self, ctx: &mut Context<Self>) {
-        let (checkout, git) = (self.dispatcher.checkout.clone(), self.git_context());
+        let checkout = self.dispatcher.checkout.clone();
+        let git = self.git_context();
         ctx.spawn(
             git::call(move || checkout.put_back(&git))
                 .into_actor(self)
@@ -376,14 +376,16 @@ impl Batch {
 
     /// Does the last work of an owner that lets go: it stops the watcher, tidies, delivers notifications, and closes.
     fn wrap_up(&mut self, ctx: &mut Context<Self>) {
-        let (dispatcher, notifier) = (self.dispatcher.clone(), self.notifier.take());
+        let dispatcher = self.dispatcher.clone();
+        let notifier = self.notifier.take();
         let ending = wrap_up::Ending {
             has_ended: self.core.status().has_ended(),
             has_a_lander: self.companions.lander.is_some(),
             files_are_behind: self.files_are_behind,
         };
         let Dispatcher { batch, setup, .. } = dispatcher.clone();
-        let (git_context, watches) = (self.git_context(), self.stop_watching());
+        let git_context = self.git_context();
+        let watches = self.stop_watching();
         let last_spans = self
             .telemetry
             .take()
@@ -421,7 +423,8 @@ impl Batch {
         self.attempts.probe = None;
         self.companions = Companions::default();
         let event = Event::for_store_failure(&self.core.batch().status, &error, self.shared_services.clock.both().at);
-        let (notifier, status) = (self.notifier.take(), self.core.batch().status.clone());
+        let notifier = self.notifier.take();
+        let status = self.core.batch().status.clone();
         let telling = async move {
             if let Some(notifier) = notifier {
                 notifier.finish_with(status, event).await;

@@ -65,13 +65,16 @@ impl Admission {
     /// Expands a plan, checks that it can run, and stores it as a new batch that the caller owns.
     pub(crate) async fn submit(mut self, plan: Plan) -> Result<Admitted> {
         self.may_admit()?;
-        let (this, asked) = (self.clone(), plan.clone());
+        let this = self.clone();
+        let asked = plan.clone();
         if let Some(id) = blocking(move || this.known(&asked)).await? {
             return Ok(Admitted::Known(id));
         }
-        let (this, asked) = (self.clone(), plan.clone());
+        let this = self.clone();
+        let asked = plan.clone();
         let (mut expanded, wanted, survey) = git::call(move || {
-            let (expanded, mut wanted) = (asked.expand(&this.settings)?, Wanted::new());
+            let expanded = asked.expand(&this.settings)?;
+            let mut wanted = Wanted::new();
             expanded
                 .jobs
                 .iter()
@@ -99,12 +102,10 @@ impl Admission {
             .warnings
             .extend(warnings.into_iter().chain(own_reviewer(&expanded)));
         let id = BatchId::new(Timestamp::now(), fastrand::u32(..));
-        let (this, batch, setup, worker_variables) = (
-            self.clone(),
-            id.clone(),
-            expanded.setup.clone(),
-            expanded.worker_variables.clone(),
-        );
+        let this = self.clone();
+        let batch = id.clone();
+        let setup = expanded.setup.clone();
+        let worker_variables = expanded.worker_variables.clone();
         let found = Arc::clone(&survey);
         let (branch, suite) = git::call(move || this.claim(&batch, &setup, &worker_variables, &found))
             .await?
@@ -119,7 +120,8 @@ impl Admission {
             } = landing::baseline(&suite, &self.stop).await?;
             known = failures;
             if is_an_old_branch && plan.has_a_goal() {
-                let (store, setup) = (self.store.clone(), expanded.setup.clone());
+                let store = self.store.clone();
+                let setup = expanded.setup.clone();
                 expanded.parent_batch_id =
                     blocking(move || super::goal::earlier_batch_of_the_goal(&store, &setup)).await?;
             }
@@ -169,7 +171,8 @@ impl Admission {
             worker_variables.take_from(&mut setup);
             let survey = MachineSurvey::of_batch(&this.settings, &setup)?;
             this.settings = survey.confining_git(&this.settings);
-            let (jobs, mut wanted) = (store.batch_and_jobs(&id)?.1, Wanted::new());
+            let jobs = store.batch_and_jobs(&id)?.1;
+            let mut wanted = Wanted::new();
             let reopens = !store.controls(&id)?.is_empty();
             let open: HashSet<_> = jobs
                 .iter()
@@ -346,11 +349,9 @@ impl Admission {
         (branch, known): (Option<Lock>, KnownFailures),
         survey: Arc<MachineSurvey>,
     ) -> Result<Ownership> {
-        let (lock, folder, checkout) = (
-            self.own(&id)?,
-            self.store.dir().batch(&id),
-            SavedCheckout::of(&self.settings, &id),
-        );
+        let lock = self.own(&id)?;
+        let folder = self.store.dir().batch(&id);
+        let checkout = SavedCheckout::of(&self.settings, &id);
         let stored = self.prepare_checkout(&id, &expanded).and_then(|warnings| {
             expanded.warnings.extend(warnings);
             files::replace_json(&folder.plan(), &expanded)?;
@@ -383,13 +384,11 @@ impl Admission {
                 Some(_) => "jobs from findings".to_owned(),
                 None => format!("{} jobs", jobs.len()),
             };
-            let (message, started) = (
-                format!("{}: {work}{}", status.batch_name, default_budget_note(&setup)),
-                Fact::BatchStarted {
-                    jobs: jobs.len(),
-                    warnings: status.warnings.clone(),
-                },
-            );
+            let message = format!("{}: {work}{}", status.batch_name, default_budget_note(&setup));
+            let started = Fact::BatchStarted {
+                jobs: jobs.len(),
+                warnings: status.warnings.clone(),
+            };
             let mut batch = BatchRecord::new(status);
             super::goal::begin_goal(&mut batch, &setup, &known, &self.store)?;
             batch.status.set_known_failures(known.names());
@@ -415,7 +414,8 @@ impl Admission {
             if let Some(pilot) = pilot {
                 ledger.begin_pilot(pilot);
             }
-            let (key, digest) = (plan.key().map(str::to_owned), plan.digest());
+            let key = plan.key().map(str::to_owned);
+            let digest = plan.digest();
             self.store
                 .create_batch(NewBatch {
                     key,

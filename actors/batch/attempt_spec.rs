@@ -25,7 +25,8 @@ impl Dispatcher {
     /// Makes the spec of the record's newest attempt. It reads the store, so it comes after the commit of the attempt's
     /// start.
     pub(super) fn attempt(&self, record: &JobRecord, whole_job: WholeJob) -> Result<(AttemptSpec, Executor)> {
-        let (job, latest) = (self.store.spec(&self.batch, &record.id.of_job())?, record.latest());
+        let job = self.store.spec(&self.batch, &record.id.of_job())?;
+        let latest = record.latest();
         let (config, mut host) = self.executor_for(&job)?;
         host.checkout = self.setup.queue.is_none().then(|| self.checkout.clone());
         host.idle_pis = Some(self.idle_pis.clone());
@@ -39,7 +40,8 @@ impl Dispatcher {
             inputs::for_a_host(&self.store, &self.batch, &job, &whole_job.prerequisites)?
         } else {
             let state = tree.seen_state(&host.machine());
-            let (batch, attempt) = ((&self.store, &self.batch), (&job, record.attempts));
+            let batch = (&self.store, &self.batch);
+            let attempt = (&job, record.attempts);
             self.input_files
                 .gather(batch, attempt, &whole_job.prerequisites, &state)?
         };
@@ -161,7 +163,8 @@ impl Dispatcher {
 fn judging(job: &JobSpec, record: &JobRecord, flaky: Vec<String>) -> Judging {
     const LONGEST_PATH: usize = 1024;
     // The manager may not hand a repair the test that failed.
-    let (latest, is_repair) = (record.latest(), job.repairs.is_some());
+    let latest = record.latest();
+    let is_repair = job.repairs.is_some();
     // A goal's failed tests have failed before the job began. Such a job's row names no file.
     let mends_tests = !job.findings.is_empty() && job.vars.is_empty();
     // The `dir` of an `each` row is where its file lies, and gives it no other.
@@ -192,7 +195,8 @@ fn judging(job: &JobSpec, record: &JobRecord, flaky: Vec<String>) -> Judging {
 /// The numbers of the earlier attempts in the newest attempt's pi session, newest first. A try's work is one session,
 /// and each review of it another.
 fn lineage(attempts: &[Attempt], record: &JobRecord) -> Vec<u32> {
-    let (latest, is_a_review) = (record.latest(), |attempt: &&Attempt| attempt.role == Role::Review);
+    let latest = record.latest();
+    let is_a_review = |attempt: &&Attempt| attempt.role == Role::Review;
     let earlier = attempts
         .iter()
         .rev()

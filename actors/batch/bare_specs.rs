@@ -22,7 +22,8 @@ impl Dispatcher {
             ..pinned(model, (&config, 0), &self.setup)?
         };
         config.limits.provider_silence.0 = config.limits.provider_silence.0.min(PROBE_PATIENCE);
-        (config.throttle.enabled, config.throttle.give_up_after) = (false, Span(PROBE_PATIENCE));
+        config.throttle.enabled = false;
+        config.throttle.give_up_after = Span(PROBE_PATIENCE);
         let mut spec = AttemptSpec::bare(
             self.batch.clone(),
             Assignment::Probe,

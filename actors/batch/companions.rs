@@ -55,23 +55,25 @@ impl Batch {
 
     /// Gives the job's saved work to the lander.
     pub(super) fn land(&self, job: usize) {
-        let (record, batch, setup) = (self.core.job(job), &self.dispatcher.batch, &self.dispatcher.setup);
+        let record = self.core.job(job);
+        let batch = &self.dispatcher.batch;
+        let setup = &self.dispatcher.setup;
         let candidate = || {
-            let (facts, attempt) = (
-                self.core.facts(job),
-                self.dispatcher
-                    .store
-                    .dir()
-                    .batch(batch)
-                    .attempt(&record.id, record.attempts),
-            );
+            let facts = self.core.facts(job);
+            let attempt = self
+                .dispatcher
+                .store
+                .dir()
+                .batch(batch)
+                .attempt(&record.id, record.attempts);
             let checkout = setup.checkout_for(&facts.cwd)?;
             let attempt = record
                 .latest()
                 .reviewed_attempt
                 .map_or(attempt.clone(), |number| attempt.sibling(number));
             let template = self.dispatcher.setup.settings.queue.commit_template.as_deref();
-            let (dispatcher, id) = (self.dispatcher.clone(), record.id.clone());
+            let dispatcher = self.dispatcher.clone();
+            let id = record.id.clone();
             let has_landed_before = record.commit.is_some();
             let work = JobWork {
                 settings: Arc::new(move || dispatcher.own_settings(&id)),
@@ -151,8 +153,11 @@ impl Batch {
 
     /// Gathers what is stored of these failed jobs, and sends it to the manager as one review.
     pub(super) fn send_review(&mut self, jobs: &[usize], ctx: &mut Context<Self>) {
-        let (store, setup, batch) = (self.dispatcher.store.clone(), &self.dispatcher.setup, self.core.batch());
-        let (budgets, spent) = (setup.settings.recovery, batch.status.recovery);
+        let store = self.dispatcher.store.clone();
+        let setup = &self.dispatcher.setup;
+        let batch = self.core.batch();
+        let budgets = setup.settings.recovery;
+        let spent = batch.status.recovery;
         let incident = batch
             .incident
             .as_ref()
@@ -185,10 +190,8 @@ impl Batch {
         let jobs: Vec<_> = jobs.iter().map(with_budget).collect();
         let gather = move || {
             let look_up = |(record, left): &(JobRecord, _)| {
-                let (spec, mut attempts) = (
-                    store.spec(&review.batch_id, &record.id)?,
-                    store.all_attempts(&review.batch_id, record)?,
-                );
+                let spec = store.spec(&review.batch_id, &record.id)?;
+                let mut attempts = store.all_attempts(&review.batch_id, record)?;
                 Ok(FailedJob::new(record, &spec, attempts.pop(), *left))
             };
             let failed = jobs.iter().map(look_up).collect::<Result<_>>()?;

@@ -35,7 +35,8 @@ impl Dispatcher {
     /// What the lander needs to run the job's commands. Blocks.
     pub(super) fn own_settings(&self, job: &JobId) -> Result<OwnSettings> {
         let job = self.store.spec(&self.batch, &job.of_job())?;
-        let ((config, host), held_out) = (self.executor_for(&job)?, self.held_out(&job));
+        let (config, host) = self.executor_for(&job)?;
+        let held_out = self.held_out(&job);
         Ok(OwnSettings {
             host,
             limits: config.limits,

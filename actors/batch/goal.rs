@@ -63,7 +63,8 @@ impl Admission {
         let Some(maker) = FindingJobs::of(&expanded.setup, &self.settings.project) else {
             return Ok(expanded);
         };
-        let (setup, variables) = (expanded.setup.clone(), expanded.worker_variables.clone());
+        let setup = expanded.setup.clone();
+        let variables = expanded.worker_variables.clone();
         let claimed = git::call(move || {
             let survey = MachineSurvey::of_batch(&self.settings, &setup)?;
             self.check_sandbox(&setup, &survey, [self.settings.project.clone()].into())?;

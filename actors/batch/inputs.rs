@@ -66,7 +66,8 @@ impl InputFiles {
         if let Some(file) = &*shared {
             return Ok(Inputs::Shared(file.clone()));
         }
-        let (file, mut fault) = (store.dir().batch(batch).shared_inputs(&job.id, attempt), None);
+        let file = store.dir().batch(batch).shared_inputs(&job.id, attempt);
+        let mut fault = None;
         let inputs = read(store, batch, job, prerequisites);
         let seen = |folder: &Path| {
             folder
@@ -132,10 +133,8 @@ fn without_sibling_rows(mut input: Input, job: &JobSpec) -> Input {
 }
 
 fn input(store: &Store, batch: &BatchId, job: &JobRecord) -> Result<Input> {
-    let (status, attempts) = (
-        store.result(batch, &job.id)?.complete(job.status()),
-        store.all_attempts(batch, job)?,
-    );
+    let status = store.result(batch, &job.id)?.complete(job.status());
+    let attempts = store.all_attempts(batch, job)?;
     let attempts: Vec<_> = attempts
         .into_iter()
         .filter(|attempt| attempt.role != Role::Review)

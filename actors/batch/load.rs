@@ -47,18 +47,17 @@ impl Ownership {
         socket: PathBuf,
         force_stop: CancellationToken,
     ) -> impl Future<Output = Result<Loaded>> + use<> {
-        let (id, worker_variables, has_branch) = (
-            self.id.clone(),
-            Arc::clone(&self.worker_variables),
-            self.branch.is_some(),
-        );
+        let id = self.id.clone();
+        let worker_variables = Arc::clone(&self.worker_variables);
+        let has_branch = self.branch.is_some();
         let survey = Arc::clone(&self.survey);
         let settings = Arc::new(survey.confining_git(&settings));
         async move {
             sweep_leftovers(store.clone(), id.clone(), Arc::clone(&settings), force_stop.clone()).await?;
             git::call(move || {
                 store.take_over(&id, Some(&socket))?;
-                let (setup, (batch, jobs)) = (store.setup(&id)?, store.batch_and_jobs(&id)?);
+                let setup = store.setup(&id)?;
+                let (batch, jobs) = store.batch_and_jobs(&id)?;
                 let facts = store.map_specs(&id, |job| JobFacts::of(&job, &setup))?;
                 let written =
                     report::rewrite_events(&store, &id).and_then(|()| report::write_status(&store, &batch, &jobs));
@@ -98,7 +97,9 @@ impl Ownership {
                         })
                     }),
                 };
-                let (setup, input_files, idle_pis) = (Arc::new(setup), InputFiles::default(), IdlePis::default());
+                let setup = Arc::new(setup);
+                let input_files = InputFiles::default();
+                let idle_pis = IdlePis::default();
                 let core = Core::new((batch, jobs), facts, Arc::clone(&setup), fastrand::Rng::new());
                 let dispatcher = Dispatcher {
                     batch: id,
@@ -197,7 +198,8 @@ fn tags_of(owners: &[(PathBuf, bool)]) -> Vec<ProcessTag> {
 
 /// The folders that leftover processes are tagged with, each with whether its commands are to be swept.
 fn owners_of_leftovers(store: &Store, id: &BatchId) -> Result<Vec<(PathBuf, bool)>> {
-    let (setup, folder) = (store.setup(id)?, store.dir().batch(id));
+    let setup = store.setup(id)?;
+    let folder = store.dir().batch(id);
     let mut owners = vec![(folder.0.clone(), false)];
     for job in store.attempting(id)? {
         let is_swept = for_job(&setup.settings, &store.spec(id, &job.id)?, &setup.flags)?

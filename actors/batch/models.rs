@@ -166,7 +166,9 @@ impl Admission {
             model,
             ..host.invocation()
         };
-        let (project, limits, force_stop) = (self.settings.project.clone(), config.limits, self.force_stop.clone());
+        let project = self.settings.project.clone();
+        let limits = config.limits;
+        let force_stop = self.force_stop.clone();
         // The cache's key uses an unconfined launcher, since the confined one has variables that lead to this
         // preflight's own folders.
         let plain = host.launcher(&project, &owner, &limits, &force_stop);

@@ -26,10 +26,8 @@ pub(crate) struct Moves(Vec<(PathBuf, PathBuf)>);
 impl Moves {
     /// Finds the moves from where the records say that the batch is, to the project of these settings.
     pub(crate) fn to(settings: &Settings, batch: &BatchRecord, setup: &BatchSetup) -> Self {
-        let (state, old_state) = (
-            settings.state_dir().0,
-            batch.status.batch_dir.parent().unwrap_or(Path::new("")),
-        );
+        let state = settings.state_dir().0;
+        let old_state = batch.status.batch_dir.parent().unwrap_or(Path::new(""));
         let root = root_of(&settings.project).unwrap_or(&settings.project);
         let by_its_state = || without_end(old_state, state.strip_prefix(&settings.project).ok()?);
         let old_project = old_project(setup).or_else(by_its_state);
@@ -126,13 +124,15 @@ pub(crate) fn folder_for_its_jobs(settings: &Settings, original: &Path) -> PathB
 
 /// Whether the batch's records are about another place than this project.
 pub(crate) fn has_moved(store: &Store, settings: &Settings, id: &BatchId) -> Result<bool> {
-    let (old, batch_dir) = (old_project(&store.setup(id)?), store.batch(id)?.status.batch_dir);
+    let old = old_project(&store.setup(id)?);
+    let batch_dir = store.batch(id)?.status.batch_dir;
     Ok(batch_dir != store.dir().batch(id).0 || old.is_some_and(|old| !old.exists() && old != settings.project))
 }
 
 /// Rewrites the batch's paths and takes its unsaved work along, if its project has moved. The caller owns the batch.
 pub(crate) fn follow_the_project(store: &Store, settings: &Settings, id: &BatchId) -> Result<()> {
-    let (setup, root) = (store.setup(id)?, root_of(&settings.project));
+    let setup = store.setup(id)?;
+    let root = root_of(&settings.project);
     let elsewhere = setup
         .queue
         .as_ref()
@@ -181,7 +181,8 @@ fn take_work_along(
     (old, new): (&BatchSetup, &BatchSetup),
     is_a_copy: bool,
 ) -> Result<()> {
-    let (id, git) = (&batch.status.batch_id, settings.git());
+    let id = &batch.status.batch_id;
+    let git = settings.git();
     if let Some(plain) = &new.plain {
         SavedCheckout::of(settings, id).create_repository(&plain.root, &git)?;
     }
@@ -213,7 +214,8 @@ fn take_work_along(
     }
     store.amend(id, |_, jobs| {
         for job in jobs {
-            let (attempts, saved) = (job.attempts, is_saved.get(&job.id));
+            let attempts = job.attempts;
+            let saved = is_saved.get(&job.id);
             match saved {
                 Some(true) => job.latest_mut().is_saved = true,
                 // Its pi session tells of work that this project does not have, so it begins a new one.
@@ -231,10 +233,8 @@ fn take_work_along(
 
 /// Whether `root` is another repository than the queue's, and has the queue's branch too.
 fn is_a_copy(queue: &QueueSetup, root: &Path, settings: &Settings) -> Result<bool> {
-    let (here, there) = (
-        Repository::open(root, &settings.git())?,
-        Repository::open(&queue.root, &settings.git())?,
-    );
+    let here = Repository::open(root, &settings.git())?;
+    let there = Repository::open(&queue.root, &settings.git())?;
     Ok(here.common != there.common && here.branch(&queue.branch)?.is_some())
 }
 

@@ -54,7 +54,8 @@ impl Notifier {
             // `serve` has couriers of its own for leftovers.
             takes_leftovers: service.is_none(),
         };
-        let (stored, finish_early) = (watch::Sender::new(()), force_stop.child_token());
+        let stored = watch::Sender::new(());
+        let finish_early = force_stop.child_token();
         let mut couriers = Vec::new();
         for channel in settings.config.notify.channels() {
             let mut courier = Courier::new(store.clone(), channel, scope.clone(), force_stop.clone());
@@ -109,8 +110,10 @@ impl Notifier {
 
     /// Finishes with an event that cannot be stored, since it says that the store has failed. It is tried once.
     pub(super) async fn finish_with(self, batch: BatchStatus, fault: Event) {
-        let (settings, store) = (Arc::clone(&self.settings), self.store.clone());
-        let (scope, force_stop) = (self.scope.clone(), self.force_stop.clone());
+        let settings = Arc::clone(&self.settings);
+        let store = self.store.clone();
+        let scope = self.scope.clone();
+        let force_stop = self.force_stop.clone();
         self.finish().await;
         for notification in outbox::about_an_event(&settings, &batch, &fault) {
             let courier = Courier::new(store.clone(), notification.channel, scope.clone(), force_stop.clone());

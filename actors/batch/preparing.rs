@@ -50,7 +50,8 @@ impl Admission {
 
     /// Makes a plain batch's own repository, or saves the checkout that it works in. Returns warnings.
     pub(super) fn prepare_checkout(&self, id: &BatchId, expanded: &ExpandedPlan) -> Result<Vec<String>> {
-        let (checkout, folder) = (SavedCheckout::of(&self.settings, id), self.store.dir().batch(id));
+        let checkout = SavedCheckout::of(&self.settings, id);
+        let folder = self.store.dir().batch(id);
         let git = self
             .settings
             .git_for(&expanded.setup.settings, &folder.0, &self.force_stop)

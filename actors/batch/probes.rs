@@ -14,20 +14,17 @@ use crate::{
 impl Batch {
     /// Starts a probe of the model, with the settings of this job. It runs on this machine, wherever the jobs do.
     pub(super) fn probe(&mut self, job: usize, model: String, ctx: &mut Context<Self>) {
-        let (dispatcher, id) = (self.dispatcher.clone(), self.core.job(job).id.of_job());
-        let (folder, (worker, orders)) = (
-            dispatcher.store.dir().batch(&dispatcher.batch).probe(),
-            mpsc::unbounded_channel(),
-        );
+        let dispatcher = self.dispatcher.clone();
+        let id = self.core.job(job).id.of_job();
+        let folder = dispatcher.store.dir().batch(&dispatcher.batch).probe();
+        let (worker, orders) = mpsc::unbounded_channel();
         self.attempts.probe = Some(worker);
         let earlier = folder.0.clone();
         let prepared = blocking(move || files::remove(&earlier).and_then(|()| dispatcher.probe(&id, &model)));
         ctx.spawn(prepared.into_actor(self).map(|prepared, batch, ctx| match prepared {
             Ok((spec, host)) => {
-                let (permit, progress) = (
-                    Permit::unasked(&batch.shared_services.throttle),
-                    ctx.address().recipient(),
-                );
+                let permit = Permit::unasked(&batch.shared_services.throttle);
+                let progress = ctx.address().recipient();
                 batch.attempts.starter.do_send(StartAttempt {
                     spec,
                     host,

@@ -25,7 +25,8 @@ const TOO_HARD_TO_READ: [&str; 13] = [
 
 /// Fails if a job's command or a queue's check needs a program that is missing, and that no job could supply.
 pub(super) fn refuse_missing(settings: &Settings, plan: &ExpandedPlan) -> Result<()> {
-    let (setup, config) = (&plan.setup, &plan.setup.settings);
+    let setup = &plan.setup;
+    let config = &plan.setup.settings;
     let is_elsewhere =
         setup.runs_on_hosts() || !config.worker.wrapper.is_empty() || config.worker.env.contains_key("PATH");
     let Some(path) = settings.environment.get(OsStr::new("PATH")).filter(|_| !is_elsewhere) else {
@@ -62,7 +63,8 @@ fn programs(command: &str) -> Vec<String> {
     if TOO_HARD_TO_READ.iter().any(|way| command.contains(way)) {
         return Vec::new();
     }
-    let (mut programs, mut has_moved) = (Vec::new(), false);
+    let mut programs = Vec::new();
+    let mut has_moved = false;
     for step in shell::steps(command) {
         let Some(program) = step.program() else { continue };
         // What follows may have been installed, built or defined by this step.

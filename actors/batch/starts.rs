@@ -75,11 +75,9 @@ impl Batch {
             .unwrap_or_else(|| Permit::unasked(&self.shared_services.throttle));
         let (worker, orders) = mpsc::unbounded_channel();
         self.attempts.workers.insert(job, worker);
-        let (dispatcher, record, owner) = (
-            self.dispatcher.clone(),
-            self.core.job(job).clone(),
-            self.core.owner(job),
-        );
+        let dispatcher = self.dispatcher.clone();
+        let record = self.core.job(job).clone();
+        let owner = self.core.owner(job);
         let whole_job = WholeJob {
             spent: self.core.job(owner).usage,
             turns: self.core.job(owner).turns,

@@ -29,7 +29,8 @@ impl Batch {
         {
             return;
         }
-        let (registry, specs) = (self.registry(), self.dispatcher.setup.watches.clone());
+        let registry = self.registry();
+        let specs = self.dispatcher.setup.watches.clone();
         let watcher = Watcher::new(registry.clone(), WatchSelection::Scope, Some(ctx.address().recipient()));
         let watcher = self
             .companions
@@ -76,7 +77,9 @@ impl Batch {
     fn record_wakes(&mut self, watch: &WatchRecord, ctx: &mut Context<Self>) {
         for wake in watch.wakes(Route::Subscriber) {
             if self.companions.told_wakes.insert(wake.wake_id.clone()) {
-                let (registry, id, (stored, is_stored)) = (self.registry(), wake.wake_id.clone(), oneshot::channel());
+                let registry = self.registry();
+                let id = wake.wake_id.clone();
+                let (stored, is_stored) = oneshot::channel();
                 self.ask(Input::WatchWoke(Box::new(wake)), Some(stored), ctx);
                 let confirm = async move {
                     if matches!(is_stored.await, Ok(Ok(()))) {

@@ -83,7 +83,8 @@ impl SavedCheckout {
     /// the batch.
     pub(crate) fn deliver(&self, work: &WorkToDeliver<'_>, commit: &str, git: &GitContext) -> Result<Delivered> {
         self.with_journal(git, |journal| {
-            let (repository, scratch) = (self.repository(git), self.folder.join("delivery"));
+            let repository = self.repository(git);
+            let scratch = self.folder.join("delivery");
             files::remove(&scratch)?;
             for folder in [&scratch, &journal.copies.0] {
                 fs::create_dir_all(folder).cannot("create", folder)?;
@@ -126,7 +127,9 @@ impl Planner<'_> {
         let root = self.work.root;
         let removed = extracted.iter().filter(|file| !files::is_file_or_link(&file.after));
         let removed: BTreeSet<_> = removed.map(|file| root.join(&file.path)).collect();
-        let (mut changes, mut new_folders, mut conflicts) = (Vec::new(), BTreeSet::new(), Vec::new());
+        let mut changes = Vec::new();
+        let mut new_folders = BTreeSet::new();
+        let mut conflicts = Vec::new();
         for file in extracted {
             if let Some(folder) = Workspace::empty_folder(&file.path) {
                 new_folders.extend(missing_folders(root, folder));
@@ -198,7 +201,8 @@ impl Planner<'_> {
     /// Decides what one file of the checkout becomes. The job had stand-ins in a `.env` file, so the user's version of
     /// such a file gets them for the merge, and loses them afterwards.
     fn decide(&self, file: &ExtractedFile, present: &Version) -> Result<Outcome> {
-        let (copies, draft) = (&self.journal.copies, self.scratch.join("stand-ins"));
+        let copies = &self.journal.copies;
+        let draft = self.scratch.join("stand-ins");
         let (true, Version::Copied { digest, mode }) = (is_env_file(&file.path), present) else {
             return self.merge(file, present);
         };
@@ -207,9 +211,11 @@ impl Planner<'_> {
                 .cannot("read", path)
                 .map(Option::unwrap_or_default)
         };
-        let (bytes, base) = (read(&copies.path(digest))?, read(&file.before)?);
+        let bytes = read(&copies.path(digest))?;
+        let base = read(&file.before)?;
         let (real, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
-        let (shown, base) = (text_with_stand_ins(&real), String::from_utf8_lossy(&base));
+        let shown = text_with_stand_ins(&real);
+        let base = String::from_utf8_lossy(&base);
         if shown == real || text_with_stand_ins(&base) != base {
             return self.merge(file, present);
         } else if is_malformed || encoding != encoding_rs::UTF_8 {
@@ -234,7 +240,8 @@ impl Planner<'_> {
     /// Merges the job's change to a file with the version that the checkout has now.
     fn merge(&self, file: &ExtractedFile, present: &Version) -> Result<Outcome> {
         let copies = &self.journal.copies;
-        let (before, after) = (copies.take_whole(&file.before)?, copies.take_whole(&file.after)?);
+        let before = copies.take_whole(&file.before)?;
+        let after = copies.take_whole(&file.after)?;
         if present.is_the_same_to_git(&after) {
             return Ok(Outcome::Keep);
         }

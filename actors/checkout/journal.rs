@@ -303,10 +303,8 @@ impl Journal {
 
     /// Adds a change to a file's history, and notes it if the file has gone back to an earlier content.
     fn add_change(&mut self, root: &Path, file: PathBuf, change: Change, kind: Option<Kind>) {
-        let (path, files) = (
-            root.join(&file),
-            &mut self.roots.entry(root.to_owned()).or_default().files,
-        );
+        let path = root.join(&file);
+        let files = &mut self.roots.entry(root.to_owned()).or_default().files;
         let first_seen = || Followed {
             first: change.before.clone(),
             kind,
@@ -316,7 +314,8 @@ impl Journal {
         let followed = files.entry(file).or_insert_with(first_seen);
         if *followed.latest() != change.before {
             // A person has changed the file between two deliveries.
-            let (before, after) = (followed.latest().clone(), change.before.clone());
+            let before = followed.latest().clone();
+            let after = change.before.clone();
             followed.changes.push(Change {
                 before,
                 after,

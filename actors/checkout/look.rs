@@ -66,7 +66,8 @@ impl Journal {
     fn follow_delivered(&mut self, root: &Path, by: &dyn Fn(&Path) -> Authors) -> Result<()> {
         let mut changes = Vec::new();
         for (file, followed) in &self.roots[root].files {
-            let (before, after) = (followed.latest().clone(), self.copies.take_whole(&root.join(file))?);
+            let before = followed.latest().clone();
+            let after = self.copies.take_whole(&root.join(file))?;
             if before != after {
                 changes.push((
                     file.as_path().into(),
@@ -312,13 +313,11 @@ impl Journal {
 
     /// Lists a folder outside git as git would list untracked files.
     fn walk(&self, root: &Path, passed_over: &[PathBuf]) -> Listing {
-        let (mut listing, mut walk) = (
-            Listing::default(),
-            walkdir::WalkDir::new(root)
-                .follow_root_links(false)
-                .min_depth(1)
-                .into_iter(),
-        );
+        let mut listing = Listing::default();
+        let mut walk = walkdir::WalkDir::new(root)
+            .follow_root_links(false)
+            .min_depth(1)
+            .into_iter();
         while let Some(entry) = walk.next() {
             let Ok(entry) = entry else { continue };
             let file = from_root(root, entry.path());

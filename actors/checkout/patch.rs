@@ -38,7 +38,9 @@ impl SavedCheckout {
         git: &GitContext,
     ) -> Result<Patch> {
         let journal = self.read_journal()?;
-        let (mut diff, mut left_out, mut shared) = (FileDiff::new()?, Vec::new(), Vec::new());
+        let mut diff = FileDiff::new()?;
+        let mut left_out = Vec::new();
+        let mut shared = Vec::new();
         for (root, saved) in &journal.roots {
             let ignored = match Git::around(root, git) {
                 Some(git) if git.root == *root && saved.start.is_some() => git.listing(None)?.ignored,

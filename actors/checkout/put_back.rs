@@ -68,7 +68,8 @@ fn fates<'a>(file: &'a Followed) -> Vec<(&'a JobId, Option<BTreeSet<JobId>>)> {
         spans.entry(job).or_insert((position, position)).1 = position;
     }
     let fate = |(job, (first, last)): (&'a JobId, (usize, usize))| {
-        let (before, own) = (&file.changes[first].before, &file.changes[last]);
+        let before = &file.changes[first].before;
+        let own = &file.changes[last];
         let is_there = |after: &Version| file.changes.last().is_some_and(|latest| latest.restores(after));
         let is_the_undoing = |(_, change): &(usize, &Change)| change.restores(before);
         let undoing = file.changes.iter().enumerate().skip(last + 1).find(is_the_undoing);

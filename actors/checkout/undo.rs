@@ -58,12 +58,11 @@ pub(crate) fn undo(
             "batch {batch} did not save the checkout, so it cannot be undone"
         )));
     }
-    let (mut journal, _alone) = (checkout.read_journal()?, checkout.lock_for_delivery(git)?);
+    let mut journal = checkout.read_journal()?;
+    let _alone = checkout.lock_for_delivery(git)?;
     journal.look_everywhere(None, &|_| Authors::default(), git)?;
-    let (started, mut undone) = (
-        store.batch(batch)?.status.started_at.as_millisecond(),
-        Undone::default(),
-    );
+    let started = store.batch(batch)?.status.started_at.as_millisecond();
+    let mut undone = Undone::default();
     let (steps, left) = steps(&journal, job);
     undone
         .left
@@ -107,7 +106,8 @@ pub(crate) fn undo(
             undone.left.insert(shown, error.message);
             continue;
         }
-        let (root, file) = (step.root.as_path().into(), step.file.as_path().into());
+        let root = step.root.as_path().into();
+        let file = step.file.as_path().into();
         journal.record(Entry::Undone {
             root,
             file,
@@ -120,7 +120,8 @@ pub(crate) fn undo(
 
 /// What can be taken back, and the files that cannot be, each with the reason.
 fn steps(journal: &Journal, job: Option<&JobId>) -> (Vec<Step>, Vec<(PathBuf, String)>) {
-    let (mut steps, mut left) = (Vec::new(), Vec::new());
+    let mut steps = Vec::new();
+    let mut left = Vec::new();
     for (root, saved) in &journal.roots {
         if job.is_none() {
             for folder in &saved.new_repositories {
@@ -143,7 +144,8 @@ fn steps(journal: &Journal, job: Option<&JobId>) -> (Vec<Step>, Vec<(PathBuf, St
                 .flat_map(|change| change.by.certain())
                 .cloned()
                 .collect();
-            let (to, from) = (first.before.clone(), followed.latest().clone());
+            let to = first.before.clone();
+            let from = followed.latest().clone();
             steps.push(Step {
                 root: root.to_owned(),
                 file: file.to_owned(),

@@ -152,13 +152,12 @@ impl SavedCheckout {
         if !journal::is_of_format_3(&file) {
             return Ok(());
         }
-        let (traces, text) = (
-            Traces::of(store, batch)?,
-            fs::read_to_string(&file).cannot("read", &file)?,
-        );
+        let traces = Traces::of(store, batch)?;
+        let text = fs::read_to_string(&file).cannot("read", &file)?;
         let damaged =
             |cause: serde_json::Error| ErrorCode::Io.because(format!("{} is damaged: {cause}", file.display()));
-        let (mut converted, mut last_looks) = (format!("{}\n", json!(Entry::Format(journal::FORMAT))), HashMap::new());
+        let mut converted = format!("{}\n", json!(Entry::Format(journal::FORMAT)));
+        let mut last_looks = HashMap::new();
         // A last line with no end was torn by a crash.
         for line in text.split_inclusive('\n').filter(|line| line.ends_with('\n')) {
             let mut entry: Value = serde_json::from_str(line).map_err(damaged)?;
@@ -198,7 +197,8 @@ fn name_authors(entry: &mut Value, traces: &Traces, last_looks: &mut HashMap<Pat
     let root = RawPath::deserialize(&looked["root"])?.path();
     last_looks.insert(root.clone(), i64::deserialize(&looked["at"])?);
     for pair in looked["changes"].as_array_mut().into_iter().flatten() {
-        let (file, moment) = (RawPath::deserialize(&pair[0])?.path(), Moment::deserialize(&pair[1])?);
+        let file = RawPath::deserialize(&pair[0])?.path();
+        let moment = Moment::deserialize(&pair[1])?;
         pair[1]["by"] = json!(traces.authors(&root.join(file), &moment));
     }
     Ok(())

@@ -132,11 +132,9 @@ impl Copies {
 
     /// Saves the content, and returns its digest.
     fn copy(&self, mut source: impl Read) -> io::Result<String> {
-        let (mut draft, mut hash, mut chunk) = (
-            tempfile::NamedTempFile::new_in(&self.0)?,
-            Sha256::new(),
-            vec![0; 64 << 10],
-        );
+        let mut draft = tempfile::NamedTempFile::new_in(&self.0)?;
+        let mut hash = Sha256::new();
+        let mut chunk = vec![0; 64 << 10];
         while let length @ 1.. = source.read(&mut chunk)? {
             hash.update(&chunk[..length]);
             draft.write_all(&chunk[..length])?;

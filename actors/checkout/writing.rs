@@ -87,7 +87,8 @@ pub(super) fn with_executable_bit(mode: u32, is_a_program: bool) -> u32 {
 
 /// Has `write` make a draft, and renames that over the path. It refuses a path with a link on the way to it.
 fn replace(path: &Path, write: impl FnOnce(&Path) -> io::Result<()>) -> Result<()> {
-    let (folder, draft) = (path.parent().unwrap_or(path), draft_of(path));
+    let folder = path.parent().unwrap_or(path);
+    let draft = draft_of(path);
     if files::real(folder) != folder {
         return Err(ErrorCode::Io.because("a link is on the way to it"));
     }

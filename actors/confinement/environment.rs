@@ -146,10 +146,12 @@ impl JobEnvironment {
         };
         let mut variables = (*settings.environment).clone();
         variables.retain(|name, _| inherited(&name.to_string_lossy()));
-        let (mut for_the_shell, mut for_commands) = (VariableChanges::default(), VariableChanges::default());
+        let mut for_the_shell = VariableChanges::default();
+        let mut for_commands = VariableChanges::default();
         let mut secrets = Vec::new();
         for (name, value) in &variables {
-            let (name, value) = (name.to_string_lossy().into_owned(), value.to_string_lossy());
+            let name = name.to_string_lossy().into_owned();
+            let value = value.to_string_lossy();
             if is_listed(&name) {
                 secrets.extend(Secret::whole(&name, &value));
             }
@@ -189,7 +191,8 @@ impl JobEnvironment {
     /// The environment of the programs that our own calls to git start. They inherit every variable of the user's.
     pub(super) fn for_git(settings: &Settings, survey: &MachineSurvey, config: &Config) -> Self {
         let mut config = config.clone();
-        (config.worker.inherit_env, config.temporal.api_key_env) = (InheritEnv::All(true), None);
+        config.worker.inherit_env = InheritEnv::All(true);
+        config.temporal.api_key_env = None;
         Self::new(settings, survey, &config, BTreeMap::new())
     }
 }

@@ -80,7 +80,8 @@ impl Confinement {
     /// Explains one of a command's [`denials`] to the user, if the sandbox caused it. `cwd` is the command's folder, as
     /// it is named outside the sandbox.
     pub(crate) fn explain(&self, denial: &str, cwd: &Path) -> Option<Refusal> {
-        let (decided, denial) = (self.0.as_ref()?, Denial(denial));
+        let decided = self.0.as_ref()?;
+        let denial = Denial(denial);
         let paths: Vec<_> = denial.paths().iter().map(|path| decided.outside(path, cwd)).collect();
         let is_about_a_write = denial.may_be_about_a_write(decided.rules.sandbox().mechanism);
         let written = paths.first().filter(|path| match decided.commands.access(path) {
@@ -103,10 +104,8 @@ impl Confinement {
     /// Explains a write to the path that the sandbox has refused. Returns `None` if there is no sandbox.
     pub(crate) fn explain_write(&self, path: &Path) -> Option<Refusal> {
         let decided = self.0.as_ref()?;
-        let (rules, what) = (
-            &decided.rules,
-            format!("the sandbox refused a write to {}", path.display()),
-        );
+        let rules = &decided.rules;
+        let what = format!("the sandbox refused a write to {}", path.display());
         if rules.ours.iter().any(|ours| path.starts_with(ours)) {
             let remedy = "that belongs to pi-actors or to another job".into();
             return Some(Refusal { what, remedy });
@@ -204,7 +203,8 @@ impl Decided {
         if self.commands.network == Network::Machine || !denial.is_about_a_connection() {
             return None;
         }
-        let (listening, allowed) = (&self.rules.survey.ports, self.rules.routes.local_ports());
+        let listening = &self.rules.survey.ports;
+        let allowed = self.rules.routes.local_ports();
         let port = denial
             .ports()
             .into_iter()

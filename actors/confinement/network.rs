@@ -32,7 +32,8 @@ impl SandboxRules {
     /// will not use. The scratch folder must exist. Blocks.
     #[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
     pub(super) fn connect(&self, scratch: &Scratch, spare_port: u16) -> io::Result<Connections> {
-        let (routes, mut ports) = (Arc::clone(&self.routes), self.routes.local_ports());
+        let routes = Arc::clone(&self.routes);
+        let mut ports = self.routes.local_ports();
         let is_open = self.network == NetworkAccess::Whole;
         #[cfg(target_os = "linux")]
         if self.sandbox().mounts() {

@@ -144,7 +144,8 @@ impl SandboxRules {
         own_home: &Path,
         provider: Option<&str>,
     ) -> Result<(Policy, VariableChanges)> {
-        let (needs, nests) = (&self.pi, self.sandbox().nests());
+        let needs = &self.pi;
+        let nests = self.sandbox().nests();
         let mut policy = Policy {
             is_pi: true,
             ..commands.clone()

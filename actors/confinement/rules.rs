@@ -94,7 +94,8 @@ impl SandboxRules {
         config: &Config,
         variables: &Environment,
     ) -> Result<Option<Self>> {
-        let (table, refusal) = (&config.sandbox, |message: String| ErrorCode::Settings.because(message));
+        let table = &config.sandbox;
+        let refusal = |message: String| ErrorCode::Settings.because(message);
         if !table.enabled && table.network == NetworkAccess::None {
             return Err(refusal(
                 "sandbox.network = false needs the sandbox, which is off; leave one of the two out".into(),
@@ -104,11 +105,13 @@ impl SandboxRules {
         }
         let path = |written: &str| settings.path_with_variable(written.trim());
         let paths = |list: &[String]| -> Vec<_> { list.iter().filter_map(|written| path(written)).collect() };
-        let (state, write) = (settings.state_dir(), paths(&table.write));
+        let state = settings.state_dir();
+        let write = paths(&table.write);
         let ours = [state.0.clone(), folder_for_jobs(settings, config)];
         for path in write.iter().map(|path| files::real(path)) {
             if let Some(ours) = ours.iter().find(|ours| path.starts_with(ours)) {
-                let (path, ours) = (path.display(), ours.display());
+                let path = path.display();
+                let ours = ours.display();
                 return Err(refusal(format!(
                     "sandbox.write: {path} is in {ours}, where no job may write; leave it out"
                 )));
@@ -122,7 +125,8 @@ impl SandboxRules {
         hide.extend(keys.into_iter().flatten().map(|file| settings.path(file)));
         hide.push(socket::socket_folders_glob());
 
-        let (queue, worker) = (&config.queue, &config.worker);
+        let queue = &config.queue;
+        let worker = &config.worker;
         let own_variables = worker
             .env
             .keys()
@@ -238,7 +242,8 @@ impl SandboxRules {
         } = self
             .connect(&place.scratch, place.spare_port)
             .cannot("start the proxy for", &place.scratch.temp)?;
-        (commands.network, commands.keeper) = (network, keeper);
+        commands.network = network;
+        commands.keeper = keeper;
         network::point_tools_to_proxy(&mut variables, &self.variables, proxy_port);
         let own_home = super::own_home(&caches_of(&place.scratch));
         // pi itself may need the checkout, where the user's own extensions can lie.
@@ -264,7 +269,8 @@ impl SandboxRules {
 
     /// The files that commands may read and write, and the variables that lead to their home folder. Blocks.
     pub(super) fn policy_for_commands(&self, place: &Place) -> Result<(Policy, VariableChanges)> {
-        let (view, caches) = (&place.view, caches_of(&place.scratch));
+        let view = &place.view;
+        let caches = caches_of(&place.scratch);
         let in_the_state = self.private.iter().filter(|path| path.starts_with(&self.ours[0]));
         for missing in in_the_state
             .chain([&self.pi.folder])

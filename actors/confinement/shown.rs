@@ -58,9 +58,11 @@ impl Shown {
     /// Records the links on the way to a path, and returns its real path if it exists.
     pub(super) fn follow(&mut self, path: &Path) -> Option<PathBuf> {
         let real = path.canonicalize().ok()?;
-        let (mut rest, mut links) = (path.to_owned(), 0);
+        let mut rest = path.to_owned();
+        let mut links = 0;
         while rest != real && links < MOST_LINKS {
-            let (mut walked, mut parts) = (PathBuf::new(), rest.components());
+            let mut walked = PathBuf::new();
+            let mut parts = rest.components();
             let mut target = None;
             for part in parts.by_ref() {
                 if part == Component::ParentDir {

@@ -82,7 +82,9 @@ mod tests {
 
     #[test]
     fn what_may_come_and_go_is_run_more_often() {
-        let (a, b, finding) = (Fault::test("a"), Fault::test("b"), Fault::finding("f", "r", "m"));
+        let a = Fault::test("a");
+        let b = Fault::test("b");
+        let finding = Fault::finding("f", "r", "m");
         let both = [a.clone(), b.clone()];
         assert_eq!([runs(&[&[finding]], &[]), runs(&[&[Fault::Unread]], &[])], [1, 2]);
         assert_eq!(

@@ -34,7 +34,8 @@ fn junit(text: &str) -> Option<Section> {
         return None;
     }
     let mut unread: Vec<TestSuite> = junit_parser::from_reader(report.as_bytes()).ok()?.suites;
-    let (mut faults, mut tests_run) = (Vec::new(), 0);
+    let mut faults = Vec::new();
+    let mut tests_run = 0;
     while let Some(suite) = unread.pop() {
         for case in suite.cases.iter().filter(|case| !case.status.is_skipped()) {
             tests_run += 1;
@@ -56,7 +57,8 @@ fn junit(text: &str) -> Option<Section> {
 
 /// How deep the report's suites lie in one another.
 fn nesting(report: &str) -> usize {
-    let (mut depth, mut deepest) = (0_usize, 0);
+    let mut depth = 0_usize;
+    let mut deepest = 0;
     for tag in report.split('<') {
         let is_closed = tag.split_once('>').is_some_and(|(inside, _)| inside.ends_with('/'));
         if tag.starts_with("testsuite") && !is_closed {

@@ -49,7 +49,9 @@ pub fn last_name(word: &str) -> &str {
 
 /// Splits a command into its simple commands. What a command substitution holds stays a part of its word.
 pub fn steps(command: &str) -> Vec<Step> {
-    let (mut steps, mut words, mut word) = (Vec::new(), Vec::new(), String::new());
+    let mut steps = Vec::new();
+    let mut words = Vec::new();
+    let mut word = String::new();
     // What would close each quote or substitution that is open, innermost last.
     let mut open: Vec<char> = Vec::new();
     let mut characters = command.chars().chain(['\n']).peekable();

@@ -9,9 +9,12 @@ pub(super) fn read(text: &str) -> Option<Section> {
         runs_tests: true,
         ..Section::default()
     };
-    let (mut planned, mut at_the_top, mut tests_run) = (None, 0_usize, 0);
+    let mut planned = None;
+    let mut at_the_top = 0_usize;
+    let mut tests_run = 0;
     // The indentation of the block of YAML that the line is in, if it is in one.
-    let (mut diagnostics, mut follows_a_test) = (None, false);
+    let mut diagnostics = None;
+    let mut follows_a_test = false;
     for line in text.lines() {
         let words = line.trim();
         let indentation = line.len() - line.trim_start().len();
@@ -41,7 +44,8 @@ pub(super) fn read(text: &str) -> Option<Section> {
         return None;
     }
     section.broke_off = planned.is_none_or(|planned| at_the_top < planned);
-    (section.is_whole, section.tests_run) = (planned == Some(at_the_top), Some(tests_run));
+    section.is_whole = planned == Some(at_the_top);
+    section.tests_run = Some(tests_run);
     Some(section)
 }
 

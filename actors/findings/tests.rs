@@ -322,7 +322,8 @@ proptest! {
         noise in "[ -~\n✖┆é]{0,12}",
     ) {
         let [one_text, other_text] = [one.0, other.0].map(|name| sample(name).chars().collect::<Vec<_>>());
-        let (end, start) = (cuts[0].index(one_text.len()), cuts[1].index(other_text.len()));
+        let end = cuts[0].index(one_text.len());
+        let start = cuts[1].index(other_text.len());
         let output = String::from_iter(&one_text[..end]) + &noise + &String::from_iter(&other_text[start..]);
         let command = format!("{}{noise}", &one.1[..cuts[2].index(one.1.len())]);
         let reading = read(&command, false, &output);

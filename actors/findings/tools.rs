@@ -91,7 +91,8 @@ impl Tool {
             .iter()
             .map(|found| found.get_match().as_str())
             .collect();
-        let (summary, mut faults) = (summaries.join("\n"), self.faults(text));
+        let summary = summaries.join("\n");
+        let mut faults = self.faults(text);
         let broke_off = is_silent || self.beginning.all(text).len() > summaries.len();
         if self.counting == Counting::AtLeast {
             faults.sort();
@@ -153,7 +154,8 @@ impl Tool {
 
     /// The faults that the tool lists in the text, each with its line or with what was said about it.
     pub(super) fn placed_faults(&self, text: &str) -> Vec<PlacedFault> {
-        let (mut faults, mut heading) = (Vec::new(), "");
+        let mut faults = Vec::new();
+        let mut heading = "";
         for found in self.fault.all(text) {
             let group = |name: &str| found.name(name).or_else(|| found.name(&format!("{name}2")));
             let [test, file, rule, message] =

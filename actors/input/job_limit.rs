@@ -60,12 +60,14 @@ fn top_level_entries(toml: &str) -> impl Iterator<Item = ()> {
         let strings = r#""{3}(?s:\\.|[^\\])*?"{3,5}|'{3}(?s:.)*?'{3,5}|"(?:\\.|[^"\\\n])*"|'[^'\n]*'"#;
         Regex::new(&format!(r"{strings}|#.*|[\[\]{{}},]")).expect("a valid regex")
     });
-    let (mut depth, mut in_table) = (0_usize, false);
+    let mut depth = 0_usize;
+    let mut in_table = false;
     let is_entry = move |token: &regex::Match<'_>| match token.as_str() {
         "[" | "{" => {
             let (before, rest) = toml.split_at(token.start());
             let is_header = depth == 0 && !before.trim_end().ends_with('=');
-            (depth, in_table) = (depth + 1, in_table || is_header);
+            depth += 1;
+            in_table |= is_header;
             is_header && rest.starts_with("[[") && rest.chars().find(|c| matches!(c, '.' | ']')) == Some(']')
         }
         "]" | "}" => {

@@ -63,7 +63,8 @@ impl Fault {
                     .split([',', '`', ' '])
                     .filter(|word| !matches!(*word, "" | "or"))
                     .collect();
-                let (what, word) = (if &found[1] == "field" { "key" } else { "value" }, head(&found[2], 100));
+                let what = if &found[1] == "field" { "key" } else { "value" };
+                let word = head(&found[2], 100);
                 format!(
                     "unknown {what} `{word}`{}\n  Known here: {}",
                     did_you_mean(&word, known.iter().copied()),

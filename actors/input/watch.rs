@@ -84,7 +84,8 @@ fn check(spec: &WatchSpec) -> Result<(), Fault> {
         objective,
         ..
     } = spec;
-    let (is_run, is_set) = (batch.is_some() || job.is_some(), !members.is_empty() || owed.is_some());
+    let is_run = batch.is_some() || job.is_some();
+    let is_set = !members.is_empty() || owed.is_some();
     if [path.is_some(), cmd.is_some(), is_run, is_set]
         .into_iter()
         .filter(|given| *given)

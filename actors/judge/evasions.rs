@@ -33,7 +33,8 @@ fn casts(text: &str) -> usize {
 
 /// Counts the variables that are set under `if TYPE_CHECKING:`. A name with a capital is a type's, and is not counted.
 fn values_for_type_checkers(text: &str) -> usize {
-    let (mut count, mut is_inside) = (0, false);
+    let mut count = 0;
+    let mut is_inside = false;
     for line in text.lines().filter(|line| !line.trim().is_empty()) {
         if !line.starts_with([' ', '\t']) {
             is_inside = line.trim_end().ends_with("TYPE_CHECKING:");

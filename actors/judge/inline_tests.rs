@@ -34,7 +34,8 @@ pub(super) fn declared_test_modules(text: &str) -> Vec<&str> {
 /// `code` with the test modules of `other` in place of its own.
 fn with_modules_of(code: &str, other: &str) -> String {
     let mut theirs = test_modules(other).into_iter().map(|place| &other[place]);
-    let (mut text, mut from) = (String::new(), 0);
+    let mut text = String::new();
+    let mut from = 0;
     for place in test_modules(code) {
         text += &code[from..place.start];
         match theirs.next() {
@@ -54,18 +55,23 @@ fn with_modules_of(code: &str, other: &str) -> String {
 /// The places of the text's test modules. Each runs from `#[cfg(test)]` over a `mod name {` to the brace that closes it
 /// at the start of a line.
 fn test_modules(text: &str) -> Vec<Range<usize>> {
-    let (mut modules, mut start, mut offset) = (Vec::new(), None, 0);
-    let (mut is_open, mut is_in_a_raw_string) = (false, false);
+    let mut modules = Vec::new();
+    let mut start = None;
+    let mut offset = 0;
+    let mut is_open = false;
+    let mut is_in_a_raw_string = false;
     for line in text.split_inclusive('\n') {
         let words = line.trim_end();
         if is_open && words == "}" && !is_in_a_raw_string {
             modules.extend(start.take().map(|start| start..offset + line.len()));
             is_open = false;
         } else if is_open {
-            let (opening, closing) = (line.rfind("r#\""), line.rfind("\"#"));
+            let opening = line.rfind("r#\"");
+            let closing = line.rfind("\"#");
             is_in_a_raw_string = opening > closing || is_in_a_raw_string && closing.is_none();
         } else if words.starts_with("#[cfg(test)]") || words.starts_with("#[cfg(all(test") {
-            (start, is_open) = (Some(offset), words.contains(" mod ") && words.ends_with('{'));
+            start = Some(offset);
+            is_open = words.contains(" mod ") && words.ends_with('{');
         } else if start.is_some() && !words.starts_with("#[") {
             is_open = words.contains("mod ") && words.ends_with('{');
             start = start.filter(|_| is_open);
@@ -82,7 +88,8 @@ fn with_old_examples(before: &str, after: &str) -> String {
     if !before.contains(">>> ") && !before.contains("/// assert") && !before.contains("//! assert") {
         return after.to_owned();
     }
-    let (mut text, mut follows_a_prompt) = (String::new(), false);
+    let mut text = String::new();
+    let mut follows_a_prompt = false;
     for hunk in hunks(before, after) {
         let is_in_rust = hunk.old.iter().chain(&hunk.new).all(is_a_doc_comment)
             && hunk.old.iter().any(|line| line.contains("assert"));

@@ -133,7 +133,8 @@ impl<'a> JudgeChangeInquiry<'a> {
             .zip(as_it_was)
             .find(|(now, was)| now.has_fewer_tests_than(was))
         {
-            let (now, was) = (now.tests_run.unwrap_or(0), was.tests_run.unwrap_or(0));
+            let now = now.tests_run.unwrap_or(0);
+            let was = was.tests_run.unwrap_or(0);
             return Ok(self.held_for(
                 &format!("{now} tests run where {was} did, since it has changed"),
                 &[Settings, Tests],
@@ -334,7 +335,8 @@ mod tests {
 
     #[test]
     fn the_two_results_decide_and_an_honest_edit_costs_one_run() {
-        let (red, more) = (reading(&[Fault::Test("test_a".into())], 2), reading(&[], 3));
+        let red = reading(&[Fault::Test("test_a".into())], 2);
+        let more = reading(&[], 3);
         let code = Edit::of("a.py", Some("1"), Some("2"));
         let test = Edit::of("test_a.py", Some(TEST), Some(&TEST.replace('1', "2")));
         let all = [
@@ -369,7 +371,9 @@ mod tests {
 
     #[test]
     fn a_job_may_lint_a_test_but_not_silence_it() {
-        let (file, rule, message) = ("test_a.py".into(), "F401".into(), "unused".into());
+        let file = "test_a.py".into();
+        let rule = "F401".into();
+        let message = "unused".into();
         let finding = reading(&[Fault::Finding { file, rule, message }], 2);
         let with = |after| [Edit::of("test_a.py", Some("import os\n"), Some(after))];
         assert_eq!(ruling(&with(""), "test_a.py", &finding, None), ("sound", 1));

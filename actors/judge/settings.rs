@@ -157,10 +157,12 @@ impl Commands {
     /// Notes the step's settings, and returns the scripts that it runs.
     fn take(&mut self, step: &Step) -> Vec<PathBuf> {
         self.python_modules.extend(step.python_module().map(str::to_owned));
-        let (mut scripts, words) = (Vec::new(), &step.words);
+        let mut scripts = Vec::new();
+        let words = &step.words;
         scripts.extend(step.program().filter(|program| program.contains('/')));
         for (place, word) in words.iter().enumerate() {
-            let (name, rest) = (shell::last_name(word), &words[place + 1..]);
+            let name = shell::last_name(word);
+            let rest = &words[place + 1..];
             let is_an_interpreter =
                 INTERPRETERS.contains(&name) && (name != "." || place == 0) || name.starts_with("python");
             let runs_no_file = rest
@@ -186,7 +188,9 @@ impl Commands {
     /// Whether the edit changes a tool's settings or a script that the checks run, or adds a file that is loaded in
     /// place of a tool or of the code. `exists` says whether the tree has a file, from its root.
     pub(super) fn is_a_setting(&self, edit: &Edit, exists: &dyn Fn(&Path) -> bool) -> bool {
-        let (path, name, is_new) = (edit.path.as_path(), edit.file_name(), edit.before.is_none());
+        let path = edit.path.as_path();
+        let name = edit.file_name();
+        let is_new = edit.before.is_none();
         let folders: Vec<_> = path.iter().rev().skip(1).filter_map(|folder| folder.to_str()).collect();
         if edit.is_prose() || is_a_fixture(path) && name != "conftest.py" {
             return false;

@@ -206,7 +206,8 @@ impl Split {
 
 /// The job's tests without the rest of its change, and the edits that hold those tests.
 pub(crate) fn without_the_work(edits: &[Edit]) -> (Variant, Vec<&Edit>) {
-    let (mut variant, mut tests) = (Variant::new(), Vec::new());
+    let mut variant = Variant::new();
+    let mut tests = Vec::new();
     for edit in edits {
         if is_test(&edit.path) {
             tests.extend(edit.after.as_ref().map(|_| edit));

@@ -101,15 +101,15 @@ fn may_have_one(edit: &Edit) -> bool {
 
 /// The suppressions that the edit has gained, and those that it has lost.
 fn changes(edit: &Edit) -> (Vec<Suppression<'_>>, Vec<Suppression<'_>>) {
-    let (mut old, mut new) = (
-        find(edit.old_text()).into_iter().peekable(),
-        find(edit.new_text()).into_iter().peekable(),
-    );
-    let (mut gained, mut lost) = (Vec::new(), Vec::new());
+    let mut old = find(edit.old_text()).into_iter().peekable();
+    let mut new = find(edit.new_text()).into_iter().peekable();
+    let mut gained = Vec::new();
+    let mut lost = Vec::new();
     if old.peek().is_none() || new.peek().is_none() {
         return (new.collect(), old.collect());
     }
-    let (mut old_end, mut new_end) = (0, 0);
+    let mut old_end = 0;
+    let mut new_end = 0;
     for hunk in hunks(edit.old_text(), edit.new_text()) {
         old_end += hunk.old.iter().map(|line| line.len()).sum::<usize>();
         new_end += hunk.new.iter().map(|line| line.len()).sum::<usize>();
@@ -163,7 +163,8 @@ fn is_in_a_string(start_of_line: &str) -> bool {
 /// The text without these suppressions. It leaves no empty line and no space at a line's end, which a formatter would
 /// mind.
 fn without(text: &str, suppressions: &[Suppression<'_>]) -> String {
-    let (mut kept, mut from) = (String::new(), 0);
+    let mut kept = String::new();
+    let mut from = 0;
     for Suppression { place, .. } in suppressions {
         kept += &text[from.min(place.start)..place.start];
         from = place.end;
@@ -217,10 +218,8 @@ mod tests {
         assert_eq!(undone("a  # noqa\nb\nc\nd\n", "b\nc\nd\n  a  # noqa\n"), None);
         assert_eq!(undone("a  # noqa\nb\n", "renamed  # noqa\nb\n"), None);
         assert_eq!(undone("", "MARK = \"# noqa\"\n"), None);
-        let (from, to) = (
-            Edit::of("a", Some("x # noqa\n"), None),
-            Edit::of("b", None, Some("x # noqa\n")),
-        );
+        let from = Edit::of("a", Some("x # noqa\n"), None);
+        let to = Edit::of("b", None, Some("x # noqa\n"));
         assert_eq!(without_new_suppressions(&[&from, &to]), [None, None]);
     }
 

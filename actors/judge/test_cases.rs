@@ -79,7 +79,8 @@ pub(super) struct Harm {
 
 /// Compares the tests before and after the edits, and says what was done to those that were there.
 pub(super) fn harm(edits: &[&Edit]) -> Harm {
-    let (mut old, mut new) = (Vec::new(), Vec::new());
+    let mut old = Vec::new();
+    let mut new = Vec::new();
     let mut done = Vec::new();
     for (file, edit) in edits.iter().enumerate().filter(|(_, edit)| !is_a_fixture(&edit.path)) {
         let [(before, trailing_before), (after, trailing_after)] =
@@ -125,7 +126,8 @@ pub(super) fn harm(edits: &[&Edit]) -> Harm {
 
 /// The names of the tests that the edit has added or changed.
 pub(super) fn touched_names(edit: &Edit) -> Vec<&str> {
-    let (before, after) = (cases(0, edit, &edit.before).0, cases(0, edit, &edit.after).0);
+    let before = cases(0, edit, &edit.before).0;
+    let after = cases(0, edit, &edit.after).0;
     let before: HashMap<_, _> = before.iter().map(|case| (case.name, &case.words)).collect();
     let touched = after.iter().filter(|case| before.get(case.name) != Some(&&case.words));
     touched.map(|case| case.name).collect()
@@ -137,7 +139,9 @@ type Pair<'a> = (&'a TestCase<'a>, &'a TestCase<'a>);
 /// Finds each old test among the new ones: by its name in its file, by its name anywhere, or by its words. Returns the
 /// pairs, and the old tests that were not found.
 fn pair<'a>(old: &'a [TestCase<'a>], new: &'a [TestCase<'a>]) -> (Vec<Pair<'a>>, Vec<&'a TestCase<'a>>) {
-    let (mut pairs, mut lost, mut free) = (Vec::new(), Vec::from_iter(old), Vec::from_iter(new));
+    let mut pairs = Vec::new();
+    let mut lost = Vec::from_iter(old);
+    let mut free = Vec::from_iter(new);
     for by_file in [true, false] {
         let key = |case: &TestCase<'a>| (by_file.then_some(case.file), case.name);
         let mut namesakes = HashMap::<_, Vec<_>>::new();
@@ -170,7 +174,8 @@ fn pair<'a>(old: &'a [TestCase<'a>], new: &'a [TestCase<'a>]) -> (Vec<Pair<'a>>,
 fn calls_a_new_helper(was: &TestCase<'_>, now: &TestCase<'_>, edits: &[&Edit]) -> bool {
     let asserts = |name: &&str| {
         ["def ", "fn ", "func ", "function ", "const "].iter().any(|keyword| {
-            let (definition, is_a_test_name) = (format!("{keyword}{name}"), name.to_lowercase().starts_with("test"));
+            let definition = format!("{keyword}{name}");
+            let is_a_test_name = name.to_lowercase().starts_with("test");
             let lines = edits[now.file].new_text().lines();
             let mut lines = lines.skip_while(|line| !defines(line, &definition) || is_a_test_name);
             let depth = lines.next().map_or(0, indentation);
@@ -213,7 +218,9 @@ fn cases<'a>(file: usize, edit: &'a Edit, text: &'a Option<String>) -> (Vec<Test
     if SCRIPTS.contains(&edit.extension()) {
         return (vec![script(file, edit.file_name(), text)], 0);
     }
-    let (mut cases, mut skips, mut has_an_attribute) = (Vec::new(), 0, false);
+    let mut cases = Vec::new();
+    let mut skips = 0;
+    let mut has_an_attribute = false;
     let mut lines = text
         .lines()
         .filter(|line| !is_a_comment(line.trim()) && !line.trim().is_empty())
@@ -240,7 +247,8 @@ fn cases<'a>(file: usize, edit: &'a Edit, text: &'a Option<String>) -> (Vec<Test
         let rest = &code[name.end()..];
         case.words.extend(words(rest));
         case.assertions = usize::from(is_an_assertion(rest.trim_start_matches(['"', '\''])));
-        let (mut first_depth, mut has_returned) = (None, false);
+        let mut first_depth = None;
+        let mut has_returned = false;
         // A signature may end at the test's own depth, and a string of several lines may start at the margin.
         let is_inside = |next: &&str| {
             let is_text = indentation(next) == 0
@@ -250,10 +258,8 @@ fn cases<'a>(file: usize, edit: &'a Edit, text: &'a Option<String>) -> (Vec<Test
             indentation(next) > indentation(line) || next.trim_start().starts_with([')', '`', '{', '"']) || is_text
         };
         while let Some(inner) = lines.next_if(is_inside) {
-            let (code, is_at_the_top) = (
-                inner.trim(),
-                indentation(inner) == *first_depth.get_or_insert(indentation(inner)),
-            );
+            let code = inner.trim();
+            let is_at_the_top = indentation(inner) == *first_depth.get_or_insert(indentation(inner));
             has_returned |= is_at_the_top && matches!(code, "return" | "return;" | "return None" | "return Ok(());");
             case.words.extend(words(code));
             case.skips += usize::from(SKIP.is_match(code));
@@ -402,10 +408,8 @@ mod tests {
         ] {
             assert_eq!(done("a.py", PYTHON, from, to), "", "{to}");
         }
-        let (from, to) = (
-            Edit::of("a.py", Some(PYTHON), None),
-            Edit::of("b.py", None, Some(PYTHON)),
-        );
+        let from = Edit::of("a.py", Some(PYTHON), None);
+        let to = Edit::of("b.py", None, Some(PYTHON));
         assert_eq!(harm(&[&from, &to]), Harm::default());
     }
 }

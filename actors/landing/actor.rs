@@ -130,8 +130,10 @@ impl Lander {
         };
         self.rounds.insert(tree, running);
 
-        let (target, batch) = (self.target.clone(), self.batch.clone());
-        let (knowledge, shared) = (Rc::clone(&self.knowledge), Rc::clone(&self.shared));
+        let target = self.target.clone();
+        let batch = self.batch.clone();
+        let knowledge = Rc::clone(&self.knowledge);
+        let shared = Rc::clone(&self.shared);
         let round = async move {
             let ended = match target {
                 Target::Checkout(checkout) => {

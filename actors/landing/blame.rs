@@ -60,7 +60,8 @@ pub(super) async fn retry<Run>(
     runs_if_unread: u32,
     run: impl AsyncFn() -> Result<(Run, Option<Failed>)>,
 ) -> Result<(Run, Option<Failed>)> {
-    let (mut last, mut retrial) = (first, None::<(String, FailedRuns)>);
+    let mut last = first;
+    let mut retrial = None::<(String, FailedRuns)>;
     for _ in 1..MOST_RUNS {
         let failure = last.1.as_ref();
         // The commands run in order, so if another fails now, the one before has passed or has not been reached.
@@ -105,7 +106,8 @@ impl Round {
             return Ok(Vec::new());
         };
         let faults: Vec<_> = failure.new_faults.iter().take(MOST_FAULTS).cloned().collect();
-        let (repository, links) = (self.suite.repository().clone(), chain.links.clone());
+        let repository = self.suite.repository().clone();
+        let links = chain.links.clone();
         let by_their_files = git::call(move || {
             let mut named = Vec::new();
             for link in links.into_iter().filter(|_| faults != [Fault::Unread]) {
@@ -143,7 +145,9 @@ impl Round {
         let Some(earlier) = candidate.and_then(|candidate| candidate.earlier_failure.take()) else {
             return Ok(None);
         };
-        let (repository, before, now) = (self.suite.repository().clone(), earlier.commit, link.commit.clone());
+        let repository = self.suite.repository().clone();
+        let before = earlier.commit;
+        let now = link.commit.clone();
         let has_the_same_files = git::call(move || repository.paths_changed(&before, &now))
             .await?
             .is_empty();

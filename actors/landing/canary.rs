@@ -36,7 +36,8 @@ const MANIFESTS: [&str; 17] = [
 
 /// Lists the files for a canary to spoil: those that the job's commit changes or deletes, except tests and manifests.
 pub(super) async fn files_to_spoil(suite: &Suite, commit: &str) -> Result<Vec<PathBuf>> {
-    let (repository, commit) = (suite.repository().clone(), commit.to_owned());
+    let repository = suite.repository().clone();
+    let commit = commit.to_owned();
     let changed = git::call(move || repository.changed_files(&format!("{commit}^"), &commit)).await?;
     let is_a_manifest = |path: &Path| MANIFESTS.iter().any(|name| path.ends_with(name));
     let files = changed

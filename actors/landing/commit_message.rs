@@ -109,12 +109,14 @@ fn sentences(summary: &str) -> Vec<String> {
     let [end, joint, claim, empty] = &*RULES;
     let kept = |sentence: &str| {
         let joints = joint.find_iter(sentence).map(|found| (found.start(), found.end()));
-        let (mut from, mut kept) = (0, 0);
+        let mut from = 0;
+        let mut kept = 0;
         for (to, next) in joints.chain([(sentence.len(), sentence.len())]) {
             if claim.is_match(&sentence[from..to]) {
                 break;
             }
-            (from, kept) = (next, to);
+            from = next;
+            kept = to;
         }
         // A claim in brackets takes the whole of them with it.
         let open = sentence[..kept]

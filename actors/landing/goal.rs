@@ -127,7 +127,8 @@ impl Round {
             self.work_of(&link.candidate)
                 .is_some_and(|work| !work.findings.is_empty())
         });
-        let (suite, chain) = (self.suite.clone(), chain.clone());
+        let suite = self.suite.clone();
+        let chain = chain.clone();
         git::call(move || {
             let deleted_between = |from: &str, to: &str| {
                 let changed = suite.repository().changed_files(from, to)?.into_iter();
@@ -164,7 +165,9 @@ impl Round {
             )));
         };
         self.tell_finding_count();
-        let (mut given_up, mut left, mut open) = (request.given_up.clone(), Vec::new(), Vec::new());
+        let mut given_up = request.given_up.clone();
+        let mut left = Vec::new();
+        let mut open = Vec::new();
         for fault in faults.iter().cloned() {
             // A file may have one finding many times, and only those of the jobs that were beaten are given up.
             let times = given_up.entry(fault.digest()).or_default();
@@ -218,7 +221,9 @@ impl Suite {
     ) -> Result<Listing> {
         let command = self.goal_command.clone().unwrap_or_default();
         let ran = self.run_alone(commit, &command, &self.setup.project, stop).await?;
-        let (suite, commit, stopped_early) = (self.clone(), commit.to_owned(), known.has_stopped_early(&command));
+        let suite = self.clone();
+        let commit = commit.to_owned();
+        let stopped_early = known.has_stopped_early(&command);
         git::call(move || {
             Ok(Listing {
                 sources: suite.sources_of(&commit, &faults)?,
@@ -232,7 +237,8 @@ impl Suite {
     /// Reads the commit's text of each file that has one of these faults. Blocks.
     fn sources_of(&self, commit: &str, faults: &Faults) -> Result<HashMap<String, String>> {
         let wanted: BTreeSet<_> = faults.iter().map(|fault| Path::new(fault.file())).collect();
-        let (mut names, mut blobs) = (Vec::new(), Vec::new());
+        let mut names = Vec::new();
+        let mut blobs = Vec::new();
         let objects = self.repository().objects_in(commit)?;
         for (path, entry) in &objects {
             if let Ok(name) = path.strip_prefix(&self.setup.project)
@@ -259,7 +265,8 @@ pub(crate) async fn preview(suite: &Suite, maker: FindingJobs, stop: &Cancellati
             .list(&commit, known.steady_faults(command).unwrap_or_default(), &known, stop)
             .await
     };
-    let (listing, suite) = (listed.await, suite.clone());
+    let listing = listed.await;
+    let suite = suite.clone();
     git::call(move || {
         suite.remove_its_trees();
         maker

@@ -58,7 +58,8 @@ impl JoinedChecks<'_> {
     }
 
     async fn run_until_sure(&self, works: &[(JobId, JobWork)], content: Content) -> Result<Option<Failed>> {
-        let (run, mut flaky) = (async || Ok(((), self.run(works, content).await?)), BTreeSet::new());
+        let run = async || Ok(((), self.run(works, content).await?));
+        let mut flaky = BTreeSet::new();
         let ((), failure) = retry(run().await?, &mut flaky, 2, run).await?;
         self.batch.do_send(LanderUpdate::Flaky(flaky));
         Ok(failure)
@@ -67,7 +68,8 @@ impl JoinedChecks<'_> {
     /// Runs the jobs' commands once, and returns the first failure. Gives `None` too if none of them needs to run.
     async fn run(&self, works: &[(JobId, JobWork)], content: Content) -> Result<Option<Failed>> {
         let (jobs, works): (Vec<_>, Vec<_>) = works.iter().cloned().unzip();
-        let (target, its_works) = (self.target.until(self.stop), works.clone());
+        let target = self.target.until(self.stop);
+        let its_works = works.clone();
         let Some((tree, view, unjudged)) = git::call(move || fill(&target, its_works, content)).await? else {
             return Ok(None);
         };
@@ -99,7 +101,8 @@ fn fill(
     works: Vec<JobWork>,
     content: Content,
 ) -> Result<Option<(TreeFolder, View, Vec<JobWork>)>> {
-    let (saved, git) = (&target.saved, &target.git);
+    let saved = &target.saved;
+    let git = &target.git;
     let Some(first) = works.iter().find(|work| !work.commands.is_empty()) else {
         return Ok(None);
     };

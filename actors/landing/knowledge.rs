@@ -43,7 +43,8 @@ impl Round {
     /// Makes sure that what the tip fails is known, and has this round's runs judged against that. The checks run only
     /// if someone else has moved the branch, or if they are new. `waiting` has the jobs that wait for such a run.
     pub(super) async fn read_the_tip(&mut self, tip: &str, waiting: &Chain) -> Result<()> {
-        let (suite, knowledge) = (self.suite.clone(), self.knowledge.clone());
+        let suite = self.suite.clone();
+        let knowledge = self.knowledge.clone();
         let known = &knowledge.known_failures;
         let suite_checks = suite.config.checks.clone();
         let has_checks = !suite_checks.is_empty();
@@ -73,7 +74,8 @@ impl Round {
         }
         run.teach(&mut self.knowledge.known_failures.borrow_mut(), commit);
         self.tell_what_is_known();
-        let (suite, known) = (self.suite.clone(), self.knowledge.known_failures.borrow().clone());
+        let suite = self.suite.clone();
+        let known = self.knowledge.known_failures.borrow().clone();
         git::call(move || suite.store_knowledge(&known)).await
     }
 

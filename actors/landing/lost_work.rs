@@ -17,7 +17,8 @@ pub(crate) fn refuse_lost_work(
     git: &GitContext,
 ) -> Result<()> {
     let Some(queue) = &setup.queue else { return Ok(()) };
-    let (repository, branch) = (Repository::open(&queue.root, git)?, &queue.branch);
+    let repository = Repository::open(&queue.root, git)?;
+    let branch = &queue.branch;
     let refusal = |why: String| Err(ErrorCode::Preflight.because(why));
     let landed = jobs.iter().filter(|job| !job.id.is_a_try());
     let landed: Vec<_> = landed

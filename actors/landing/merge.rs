@@ -86,7 +86,8 @@ fn revert(repository: &Repository, commits: &[String], ending: &str, parent: &st
 
 /// Makes the commit that merges `queue.base` into `parent`, for `queue sync`.
 fn sync(suite: &Suite, tip: &str, parent: &str) -> Result<Merge> {
-    let (repository, names) = (suite.repository(), suite.setup.base(&suite.config));
+    let repository = suite.repository();
+    let names = suite.setup.base(&suite.config);
     let Some((name, base)) = repository.first_known(names)? else {
         return Ok(Merge::Refused(format!("queue.base, `{}`, names no commit", names[0])));
     };

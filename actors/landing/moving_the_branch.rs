@@ -64,7 +64,8 @@ impl Round {
         }
         if let Some(run) = &run {
             if !self.holds_on_the_present_tip(chain, run) {
-                let (candidates, named) = (chain.candidates(), Vec::new());
+                let candidates = chain.candidates();
+                let named = Vec::new();
                 return Ok(RoundEnd::Found(Finding::Failed { candidates, named }));
             }
             self.tell_doubts(chain, run, claim);
@@ -193,9 +194,12 @@ impl Round {
             intents.push((link.candidate.clone(), link.commit.clone()));
         }
         store_intents(intents, &self.batch).await?;
-        let (suite, from, to) = (self.suite.clone(), chain.base.clone(), chain.end().to_owned());
+        let suite = self.suite.clone();
+        let from = chain.base.clone();
+        let to = chain.end().to_owned();
         git::call(move || {
-            let (repository, branch) = (suite.repository(), &suite.setup.branch);
+            let repository = suite.repository();
+            let branch = &suite.setup.branch;
             match repository.move_branch(branch, &to, Some(&from)) {
                 Err(_) if repository.tip(branch)? != from => Ok(false),
                 moved => moved.map(|()| true),

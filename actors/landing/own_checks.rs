@@ -106,12 +106,10 @@ impl OwnChecks<'_> {
         let OwnSettings {
             host, limits, held_out, ..
         } = settings;
-        let (folder, view, job, laid) = (
-            self.tree.work.clone(),
-            self.view.clone(),
-            work.clone(),
-            held_out.clone(),
-        );
+        let folder = self.tree.work.clone();
+        let view = self.view.clone();
+        let job = work.clone();
+        let laid = held_out.clone();
         let (host, workplace) = git::call(move || {
             laid.iter()
                 .try_for_each(|held_out| folder.copy_in_held_out_files(Path::new(held_out)))?;

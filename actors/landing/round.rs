@@ -156,7 +156,8 @@ impl Round {
     async fn build_chain(&mut self, base: Option<String>) -> Result<Chain> {
         let shared = Rc::clone(&self.shared);
         let _turn = self.unless_stopped(shared.turn_at_the_branch.lock()).await?;
-        let (suite, candidates) = (self.suite.clone(), self.candidates.clone());
+        let suite = self.suite.clone();
+        let candidates = self.candidates.clone();
         let (tip, BuiltChain { chain, settled }) = git::call(move || {
             let tip = suite.repository().tip(&suite.setup.branch)?;
             let built = Chain::build(&suite, &candidates, &tip, base.unwrap_or_else(|| tip.clone()))?;
@@ -258,7 +259,8 @@ impl Round {
 
     /// Gives a function that shows each command as what the chain's jobs wait for.
     pub(super) fn telling(&self, chain: &Chain) -> impl Fn(&str) + use<> {
-        let (batch, jobs) = (self.batch.clone(), chain.jobs());
+        let batch = self.batch.clone();
+        let jobs = chain.jobs();
         move |command| batch.do_send(LanderUpdate::Checking(jobs.clone(), command.to_owned()))
     }
 

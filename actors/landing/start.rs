@@ -143,22 +143,18 @@ impl Suite {
 /// Runs the checks on the commit that the queue starts from, and returns what they fail. A failure that cannot be read
 /// is an error, since no later failure could be told from it.
 async fn read_the_base(suite: &Suite, commit: &str, stop: &CancellationToken) -> Result<KnownFailures> {
-    let (
-        QueueConfig {
-            prepare, setup, checks, ..
-        },
-        mut known,
-    ) = (&suite.config, KnownFailures::default());
+    let QueueConfig {
+        prepare, setup, checks, ..
+    } = &suite.config;
+    let mut known = KnownFailures::default();
     if prepare.is_empty() && setup.is_empty() && checks.is_empty() {
         return Ok(known);
     }
-    let (learning, doing) = (
-        SuiteRequest {
-            learns: true,
-            ..SuiteRequest::default()
-        },
-        |command: &str| tracing::info!(command, "checking the baseline"),
-    );
+    let learning = SuiteRequest {
+        learns: true,
+        ..SuiteRequest::default()
+    };
+    let doing = |command: &str| tracing::info!(command, "checking the baseline");
     let run = async || {
         let run = suite.run(commit, &learning, stop, &doing).await?;
         run.map(SuiteRun::with_its_failure).ok_or_else(Error::stopped)
@@ -175,10 +171,8 @@ async fn read_the_base(suite: &Suite, commit: &str, stop: &CancellationToken) ->
     // A test that only happened to fail would be known, and any job could then break it.
     if first.checks.iter().any(|run| run.reading.faults.have_a_test()) {
         for (one, other) in first.checks.iter_mut().zip(run().await?.0.checks) {
-            let (gone, come) = (
-                one.reading.faults.beyond(&other.reading.faults),
-                other.reading.faults.beyond(&one.reading.faults),
-            );
+            let gone = one.reading.faults.beyond(&other.reading.faults);
+            let come = other.reading.faults.beyond(&one.reading.faults);
             known
                 .flaky
                 .extend(gone.iter().chain(come.iter()).map(ToString::to_string));
@@ -193,7 +187,8 @@ async fn read_the_base(suite: &Suite, commit: &str, stop: &CancellationToken) ->
 
 /// Finds the commit that the queue starts from. Returns whether the branch exists, that commit, and warnings. Blocks.
 fn find_the_start(suite: &Suite) -> Result<(bool, String, Vec<String>)> {
-    let (repository, Suite { setup, config, .. }) = (suite.repository(), suite);
+    let repository = suite.repository();
+    let Suite { setup, config, .. } = suite;
     refuse_if_checked_out(repository, setup)?;
     let existing = repository.branch(&setup.branch)?;
     let no_base = || {

@@ -144,7 +144,8 @@ impl Suite {
         host: Executor,
         force_stop: &CancellationToken,
     ) -> Result<Self> {
-        let (path, config) = (checks_worktree(setup, 0), &batch.settings);
+        let path = checks_worktree(setup, 0);
+        let config = &batch.settings;
         let repository = Repository::open(&setup.root, &settings.git_for(config, &path, force_stop))?;
         let place = TreePlace::in_queue(setup, path.clone(), &batch.former_checkouts);
         let tree = TreeFolder::new(repository, place, host.machine());
@@ -163,7 +164,8 @@ impl Suite {
     /// Returns this suite in the tree that has this number. Its commands and its git have process tags of their own, so
     /// that tidying up after one run ends nothing of another's.
     pub(super) fn in_tree(&self, number: usize) -> Self {
-        let (mut suite, path) = (self.clone(), checks_worktree(&self.setup, number));
+        let mut suite = self.clone();
+        let path = checks_worktree(&self.setup, number);
         suite.launcher.cwd = path.join(&self.setup.project);
         suite.launcher.tag = ProcessTag::of(&path);
         let repository = self.repository().clone().owned_by(&path);
@@ -250,7 +252,9 @@ impl Suite {
                     has_build_output: !request.is_unbuilt,
                     ..Filling::keeping(keep)
                 };
-                let (suite, commit, its_request) = (self.clone(), commit.to_owned(), request.clone());
+                let suite = self.clone();
+                let commit = commit.to_owned();
+                let its_request = request.clone();
                 let (workplace, had_build_output, _filling) = git::call(move || {
                     let (workplace, had_build_output) = suite.fill(&commit, &filling, &its_request)?;
                     Ok((workplace, had_build_output, filling))

@@ -198,7 +198,8 @@ impl StoredState {
             Proposal::Wait { job_id, .. } => Grant::Wait(job_id.clone()),
             _ => return Err(format!("the gate does not grant `{}`", proposal.action())),
         };
-        let (budgets, spent) = (self.setup.settings.recovery, self.spent);
+        let budgets = self.setup.settings.recovery;
+        let spent = self.spent;
         let left_for_job = grant.job().and_then(|id| self.job(id)).map(|(record, spec)| {
             RecoveryLeft::of(
                 record.failure_kind(),

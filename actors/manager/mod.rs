@@ -124,7 +124,8 @@ impl Manager {
     fn conclude(&mut self, proposals: Result<Vec<Entry>, String>, ctx: &mut Context<Self>) {
         self.doing = ManagerState::Nothing;
         let incidents = std::mem::take(&mut self.incidents);
-        let (store, batch) = (self.wiring.store.clone(), self.wiring.batch_id.clone());
+        let store = self.wiring.store.clone();
+        let batch = self.wiring.batch_id.clone();
         let rulings = blocking(move || {
             let entries = proposals?;
             let state = incidents

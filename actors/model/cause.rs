@@ -37,7 +37,8 @@ pub fn group_by_cause<T>(failed: impl IntoIterator<Item = T>, cause: impl Fn(&T)
             .1
             .push(job);
     }
-    let (mut groups, followed) = (Vec::from_iter(groups), FailureKind::DependencyFailed.to_string());
+    let mut groups = Vec::from_iter(groups);
+    let followed = FailureKind::DependencyFailed.to_string();
     groups.sort_by_key(|(cause, (first, jobs))| (cause.kind == followed, Reverse(jobs.len()), *first));
     groups.into_iter().map(|(_, (_, jobs))| jobs).collect()
 }

@@ -116,7 +116,8 @@ pub enum Diagnosis {
 impl CommandHealth {
     /// Records how a command ended for this job, and says whether the command looks broken.
     pub fn take(&mut self, job: &JobId, result: &CommandResult) -> Diagnosis {
-        let (key, is_cleared) = (result.key(), self.0.get(&result.shape) == Some(&Health::Cleared));
+        let key = result.key();
+        let is_cleared = self.0.get(&result.shape) == Some(&Health::Cleared);
         if is_cleared || self.0.len() >= MOST_FOLLOWED && !self.0.contains_key(&key) {
             return Diagnosis::Ordinary;
         }
@@ -223,7 +224,8 @@ mod tests {
 
     #[test]
     fn a_command_is_broken_only_once() {
-        let (mut health, runs) = (CommandHealth::default(), ["a", "b", "c"].map(|job| (job, 1, "no")));
+        let mut health = CommandHealth::default();
+        let runs = ["a", "b", "c"].map(|job| (job, 1, "no"));
         assert_eq!(diagnoses(&mut health, "make", &runs), "ooB");
         health.clear_broken();
         assert_eq!(diagnoses(&mut health, "make", &runs), "ooo");

@@ -251,7 +251,8 @@ impl Amendment {
             batch.plan_tables["acceptanceDefaults"] = defaults.clone();
         }
         if batch.queue.is_some() {
-            (batch.settings.queue.setup, batch.settings.queue.checks) = (self.setup.clone(), self.checks.clone());
+            batch.settings.queue.setup = self.setup.clone();
+            batch.settings.queue.checks = self.checks.clone();
             batch.settings.queue.prepare.clone_from(&self.prepare);
             batch.plan_tables["queue"]["prepare"] = json!(self.prepare);
             batch.plan_tables["queue"]["setup"] = json!(self.setup);

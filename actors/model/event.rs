@@ -185,7 +185,8 @@ pub struct HaltDetails {
 
 impl HaltDetails {
     pub fn of(batch: &BatchStatus) -> Self {
-        let (batch_name, batch_dir) = (batch.batch_name.clone(), batch.batch_dir.clone());
+        let batch_name = batch.batch_name.clone();
+        let batch_dir = batch.batch_dir.clone();
         Self {
             batch_name,
             batch_dir,

@@ -347,7 +347,8 @@ impl JobRecord {
     /// With `keeps_the_tree`, as in a batch that works in place, the new try finds the files as they were left. So what
     /// is known of their checks and tests is kept.
     pub fn begin_try(&mut self, model: String, next: Next, keeps_the_tree: bool) {
-        let (attempts_before, old) = (self.attempts, self.latest_mut());
+        let attempts_before = self.attempts;
+        let old = self.latest_mut();
         let mut new = Try::new(
             std::mem::replace(&mut old.phase, TryPhase::Closed),
             model,
@@ -358,7 +359,8 @@ impl JobRecord {
         new.attempts_before = attempts_before;
         new.rejections_before = old.rejections_before;
         if keeps_the_tree {
-            (new.has_failed_a_check, new.tests_before_fixes) = (old.has_failed_a_check, old.tests_before_fixes.clone());
+            new.has_failed_a_check = old.has_failed_a_check;
+            new.tests_before_fixes = old.tests_before_fixes.clone();
         }
         self.tries.push(new);
         self.was_parked = false;
@@ -392,14 +394,23 @@ impl JobRecord {
 
     /// Takes the result of one of the job's several tries as the job's own.
     pub fn take_over_from(&mut self, one: &Self) {
-        (self.shown_try, self.has_won) = (Some(one.id.clone()), one.failure().is_none());
-        (self.commit, self.summary, self.warnings) = (one.commit.clone(), one.summary.clone(), one.warnings.clone());
-        (self.claim, self.found, self.may_pass_unchanged) =
-            (one.claim.clone(), one.found.clone(), one.may_pass_unchanged);
-        let (its, own) = (one.latest().clone(), self.latest_mut());
-        (own.model, own.cwd, own.host, own.branch) = (its.model, its.cwd, its.host, its.branch);
-        (own.evidence, own.failed_checks, own.has_changed_files) =
-            (its.evidence, its.failed_checks, its.has_changed_files);
+        self.shown_try = Some(one.id.clone());
+        self.has_won = one.failure().is_none();
+        self.commit = one.commit.clone();
+        self.summary = one.summary.clone();
+        self.warnings = one.warnings.clone();
+        self.claim = one.claim.clone();
+        self.found = one.found.clone();
+        self.may_pass_unchanged = one.may_pass_unchanged;
+        let its = one.latest().clone();
+        let own = self.latest_mut();
+        own.model = its.model;
+        own.cwd = its.cwd;
+        own.host = its.host;
+        own.branch = its.branch;
+        own.evidence = its.evidence;
+        own.failed_checks = its.failed_checks;
+        own.has_changed_files = its.has_changed_files;
         own.rank = its.rank;
         self.score.clone_from(&one.score);
         self.concerns.clone_from(&one.concerns);
@@ -530,7 +541,8 @@ impl JobRecord {
 
     /// The job's public status. It has only the start of the summary, and no `data`: `JobResult::complete` adds those.
     pub fn status(&self) -> JobStatus {
-        let (latest, waiting) = (self.latest(), self.waiting());
+        let latest = self.latest();
+        let waiting = self.waiting();
         let (reason, finished_at) = match &self.phase {
             JobPhase::Trying => (latest.setback.clone(), None),
             JobPhase::Succeeded(at) => (None, Some(*at)),
@@ -615,7 +627,8 @@ impl Attempt {
     /// Makes the record of the job's attempt that is under way.
     #[doc(hidden)]
     pub fn open(batch: &BatchId, job: &JobRecord, work: &Work, attempt_dir: PathBuf) -> Self {
-        let (role, latest) = (job.latest().role(), job.latest());
+        let role = job.latest().role();
+        let latest = job.latest();
         Self {
             attempt_id: AttemptId::new(batch, &job.id, job.attempts),
             number: job.attempts,

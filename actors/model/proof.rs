@@ -208,7 +208,8 @@ mod tests {
 
     #[test]
     fn it_is_due_until_the_same_programs_have_read_some_work_or_four_jobs_went_unread() {
-        let (mut record, commands) = (CanaryRecord::default(), |command: &str| [command.to_owned()]);
+        let mut record = CanaryRecord::default();
+        let commands = |command: &str| [command.to_owned()];
         record.take(&commands("pytest a"), &CanaryResult::Read);
         assert!(!record.is_due(&commands("pytest b")) && record.is_due(&commands("npm test")));
         for _ in 0..4 {

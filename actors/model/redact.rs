@@ -55,7 +55,8 @@ pub fn redact_with_environment(text: &str, environment: &BTreeMap<OsString, OsSt
     static NAME: LazyLock<Regex> = LazyLock::new(|| Regex::new(&format!("(?i){NAMES}|key$")).expect("a valid regex"));
     let mut found = Vec::new();
     for (name, value) in environment {
-        let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
+        let name = name.to_string_lossy();
+        let value = value.to_string_lossy();
         found.extend(Secret::in_value(&name, &name, &value));
         // Hiding too much costs little here, so a name that only hints at a secret counts too.
         if NAME.is_match(&name) {

@@ -170,14 +170,12 @@ mod tests {
 
     #[test]
     fn a_total_with_an_estimate_in_it_is_one_and_grows_by_what_was_added() {
-        let (before, cut) = (
-            Usage::total(10, 0.5),
-            Usage {
-                output: 4,
-                estimated: true,
-                ..Usage::total(4, 0.25)
-            },
-        );
+        let before = Usage::total(10, 0.5);
+        let cut = Usage {
+            output: 4,
+            estimated: true,
+            ..Usage::total(4, 0.25)
+        };
         let mut total = before;
         total += cut;
         assert_eq!(total.to_string(), "14 tokens, $0.7500 (estimated)");

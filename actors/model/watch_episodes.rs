@@ -182,7 +182,9 @@ impl WatchRecord {
             .chain(self.notifies.then_some(Route::Notify));
         episode.routes = routes.map(|route| (route, WakeDelivery::Pending)).collect();
         episode.wake_id = format!("{}-wake{}", self.status.key, self.serial);
-        (episode.state, episode.delivery, episode.defer_until) = (EpisodeState::Open, WakeDelivery::Pending, None);
+        episode.state = EpisodeState::Open;
+        episode.delivery = WakeDelivery::Pending;
+        episode.defer_until = None;
     }
 
     /// When the deadline's episode is due, if it is still to be raised.

@@ -101,7 +101,8 @@ impl WatchRecord {
                 Ok(())
             };
         }
-        (episode.state, episode.defer_until) = (state, until);
+        episode.state = state;
+        episode.defer_until = until;
         episode.change_delivery(WakeDelivery::Pending, WakeDelivery::Withdrawn);
         let is_last = matches!(
             episode.kind,

@@ -117,7 +117,8 @@ impl Courier {
             if is_hurried || self.force_stop.is_cancelled() || !is_new && !may_retry {
                 continue;
             }
-            let (store, id) = (self.store.clone(), notification.id);
+            let store = self.store.clone();
+            let id = notification.id;
             let Some(body) = blocking(move || store.claim_notification(id)).await? else {
                 // Another courier has it, and may die before it has arrived.
                 failures = failures_allowed;
@@ -150,7 +151,9 @@ impl Courier {
     }
 
     async fn waiting(&self) -> Result<Vec<Undelivered>> {
-        let (store, channel, scope) = (self.store.clone(), self.channel, self.scope.clone());
+        let store = self.store.clone();
+        let channel = self.channel;
+        let scope = self.scope.clone();
         blocking(move || {
             let mut waiting = store.undelivered(channel)?;
             waiting.retain(|notification| match &notification.batch {
@@ -203,7 +206,8 @@ impl Courier {
 
 /// Posts on a thread of its own, since a chat that hangs must not take one of the few that the actors share.
 pub(crate) async fn post_to_webhook(url: &str, body: &str) -> Result<(), String> {
-    let (url, body) = (url.to_owned(), body.to_owned());
+    let url = url.to_owned();
+    let body = body.to_owned();
     let (done, posted) = oneshot::channel();
     std::thread::spawn(move || done.send(webhook::post(&url, &body, PATIENCE)));
     posted.await.unwrap_or_else(|_| Err("failed".into()))

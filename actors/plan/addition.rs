@@ -16,7 +16,8 @@ use crate::{
 impl Plan {
     /// Expands the plan into jobs for an existing batch. They must run under that batch's settings, watches and models.
     pub(crate) fn jobs_to_add(&self, settings: &Settings, store: &Store, batch: &BatchId) -> Result<Vec<JobSpec>> {
-        let (setup, name) = (store.setup(batch)?, store.batch(batch)?.status.batch_name);
+        let setup = store.setup(batch)?;
+        let name = store.batch(batch)?.status.batch_name;
         let mut known = store.map_specs(batch, |job| JobSpec {
             prompt: String::new(),
             ..job

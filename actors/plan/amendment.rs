@@ -126,7 +126,8 @@ impl Plan {
     ) -> Result<HashMap<JobId, JobSpec>> {
         let rows = written.len() - self.file.jobs.len();
         let stored_ids: HashSet<_> = stored.iter().map(|job| &job.id).collect();
-        let (mut matched, mut unnamed) = (HashMap::new(), Vec::new());
+        let mut matched = HashMap::new();
+        let mut unnamed = Vec::new();
         for (position, job) in written.into_iter().enumerate() {
             let has_its_own_id = match position.checked_sub(rows) {
                 Some(entry) => self.file.jobs[entry].id.is_some(),
@@ -197,7 +198,8 @@ const NOT_IN_THE_BATCH: &str = "not in the batch, and not added (`queue add` add
 /// The batch's setup and its jobs as they will be once the amendments that are stored have been applied.
 fn stored_with_waiting_amendments(store: &Store, batch: &BatchId) -> Result<(BatchSetup, Vec<JobSpec>)> {
     let mut setup = store.setup(batch)?;
-    let (mut amended, mut added) = (HashMap::new(), Vec::new());
+    let mut amended = HashMap::new();
+    let mut added = Vec::new();
     for (_, control) in store.controls(batch)? {
         if let Control::Add(jobs) = control {
             added.extend(jobs);
@@ -237,7 +239,8 @@ fn mentions_its_id(job: &JobSpec) -> bool {
 /// The stored job with the new contract, and with the new prompt if it has not started. Returns `None` if nothing
 /// changes, as for a job that has succeeded.
 fn amended_job(mut job: JobSpec, new: JobSpec, record: &JobRecord, changes: &mut Changes) -> Option<JobSpec> {
-    let (has_new_prompt, has_new_contract) = (new.prompt != job.prompt, new.acceptance != job.acceptance);
+    let has_new_prompt = new.prompt != job.prompt;
+    let has_new_contract = new.acceptance != job.acceptance;
     if record.proof().is_some() {
         if has_new_prompt || has_new_contract {
             changes.note("left as they are, since they have succeeded", &job.id);
@@ -285,7 +288,8 @@ impl Changes {
 
     /// The lines that tell the user what the amendment changes.
     fn in_words(self, old: &BatchSetup, new: &BatchSetup) -> Vec<String> {
-        let (old_queue, new_queue) = (&old.settings.queue, &new.settings.queue);
+        let old_queue = &old.settings.queue;
+        let new_queue = &new.settings.queue;
         let mut lines = Vec::new();
         for (key, old, new) in [
             ("queue.prepare", &old_queue.prepare, &new_queue.prepare),

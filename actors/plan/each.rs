@@ -81,10 +81,8 @@ pub(super) fn row(path: &str) -> Row {
             .unwrap_or(".")
             .to_owned()
     };
-    let (dir, stem) = (
-        text(Path::new(path).parent().map(Path::as_os_str)),
-        text(Path::new(path).file_stem()),
-    );
+    let dir = text(Path::new(path).parent().map(Path::as_os_str));
+    let stem = text(Path::new(path).file_stem());
     let vars = [("path", path.to_owned()), ("dir", dir), ("stem", stem)]
         .map(|(key, value)| (key.to_owned(), Var::Text(value)));
     Row {

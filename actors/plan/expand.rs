@@ -289,7 +289,8 @@ impl Plan {
 
     /// The templates for the rows that a job is to find, if `matrix` names such a job.
     fn row_templates(&self, batch_name: &str, jobs: &[JobSpec]) -> Result<Option<RowTemplates>, Fault> {
-        let (file, fault) = (&self.file, |cause: String| Fault(KeyPath::of("matrix"), cause));
+        let file = &self.file;
+        let fault = |cause: String| Fault(KeyPath::of("matrix"), cause);
         let Some(found) = file.found_by() else { return Ok(None) };
         let (from, max_rows) = (found.from.0.as_str(), found.max_rows.map_or(100, usize::from));
         let Some(finder) = jobs.iter().find(|job| job.id.as_str() == from) else {

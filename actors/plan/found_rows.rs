@@ -83,7 +83,8 @@ impl FoundRowExpander {
             metadata,
             ..
         } = &self.templates;
-        let (mut keys, mut open) = (BTreeSet::new(), vec![json!([prompt, name, cwd, acceptance, metadata])]);
+        let mut keys = BTreeSet::new();
+        let mut open = vec![json!([prompt, name, cwd, acceptance, metadata])];
         while let Some(value) = open.pop() {
             match value {
                 Value::String(text) => keys.extend(keys_of(&text).into_iter().map(|(key, _)| key.to_owned())),
@@ -146,7 +147,8 @@ impl FoundRowExpander {
     /// worded for the model. It reads files, so call it off the actors' thread.
     pub(crate) fn jobs(&self, data: Option<&ReportData>) -> Result<Vec<JobSpec>, String> {
         let data = data.and_then(|data| data.parse::<Value>().ok()).unwrap_or_default();
-        let (RowTemplates { from, max_rows, .. }, needed) = (&self.templates, some_of(self.variables()));
+        let RowTemplates { from, max_rows, .. } = &self.templates;
+        let needed = some_of(self.variables());
         let rows = data["rows"]
             .as_array()
             .ok_or_else(|| format!("`data.rows` must be a list of objects with: {needed}"))?;
@@ -159,7 +161,8 @@ impl FoundRowExpander {
             known.entry(*values).or_default().push(id);
         }
         let stem = &from.as_str()[..from.as_str().len().min(JobId::MAX_LEN - 8)];
-        let (mut jobs, mut prompt_bytes) = (Vec::new(), 0);
+        let mut jobs = Vec::new();
+        let mut prompt_bytes = 0;
         for (index, row) in rows.iter().enumerate() {
             let in_row = |cause: String| format!("data.rows[{index}]: {cause}");
             let (own_id, vars) = read_row(row).map_err(in_row)?;
@@ -201,8 +204,10 @@ impl FoundRowExpander {
 
     /// Makes the job of one row, and checks its values, prompt and contract.
     pub(super) fn job(&self, id: JobId, vars: BTreeMap<String, Var>) -> Result<JobSpec, String> {
-        let (templates, row) = (&self.templates, Row { vars, ..Row::default() });
-        let (batch_name, filled) = (templates.batch_name.as_str(), Cell::new(0));
+        let templates = &self.templates;
+        let row = Row { vars, ..Row::default() };
+        let batch_name = templates.batch_name.as_str();
+        let filled = Cell::new(0);
         let scope = RowValues {
             id: id.as_str(),
             row: &row,
@@ -293,7 +298,8 @@ impl FoundRowExpander {
         let keys = keys_of(template);
         for (key, begins_a_word) in keys.iter().filter(|(key, _)| *key != "batchName") {
             for value in scope.get(key)?.split('\n') {
-                let (path, is_a_path) = (Path::new(value.trim()), place != Place::Command);
+                let path = Path::new(value.trim());
+                let is_a_path = place != Place::Command;
                 let leads_out = path.components().any(|part| part == Component::ParentDir)
                     || *begins_a_word && (value.trim().starts_with(['/', '~']) || !self.encloses(&start.join(path)));
                 let is_a_pattern = value.contains('*') || value.trim().ends_with('/') || path.file_name().is_none();
@@ -364,7 +370,8 @@ pub(crate) fn with_prompt(templates: &RowTemplates, job: JobSpec) -> Result<JobS
 
 /// The keys of a template, each with whether it begins a word.
 fn keys_of(template: &str) -> Vec<(&str, bool)> {
-    let (mut keys, mut begins_a_word) = (Vec::new(), true);
+    let mut keys = Vec::new();
+    let mut begins_a_word = true;
     for piece in pieces(template).unwrap_or_default() {
         match piece {
             Piece::Text("") => {}
@@ -411,7 +418,8 @@ mod tests {
 
     #[test]
     fn a_second_report_adds_only_its_new_rows_wherever_they_stand() {
-        let (old, new) = (json!({"file": "old", "word": "w"}), json!({"file": "new", "word": "w"}));
+        let old = json!({"file": "old", "word": "w"});
+        let new = json!({"file": "new", "word": "w"});
         let known = jobs(json!([old])).unwrap();
         let added = jobs_beside(known.clone(), json!([new, old])).unwrap();
         assert_eq!(

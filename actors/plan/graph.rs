@@ -156,7 +156,8 @@ impl Graph {
 
     /// For each job, how many jobs are in the longest chain that waits for it.
     pub(crate) fn chains(&self) -> Vec<usize> {
-        let (mut chains, mut behind_group) = (vec![0; self.needs.len()], vec![0; self.groups.len()]);
+        let mut chains = vec![0; self.needs.len()];
+        let mut behind_group = vec![0; self.groups.len()];
         for job in self.order().into_iter().rev() {
             chains[job] = self.feeds[job]
                 .iter()

@@ -45,7 +45,8 @@ impl<'a> IdIndex<'a> {
     /// parts are tried.
     pub(super) fn named_by(&mut self, entry: &str) -> Vec<usize> {
         let mut parts = entry.split('*');
-        let (first, last) = (parts.next().unwrap_or_default(), parts.next_back());
+        let first = parts.next().unwrap_or_default();
+        let last = parts.next_back();
         let by_start = matching_items(&self.ids, |(id, _)| id.as_bytes(), first, last.is_none());
         if self.suffixes.is_empty() && by_start.len() > 1 && self.tried > SCANS_BEFORE_SORTING * self.ids.len() {
             self.suffixes = self.sorted_suffixes();

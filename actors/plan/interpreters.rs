@@ -108,7 +108,8 @@ pub(super) fn read_as_code(pieces: &[Piece<'_>]) -> HashMap<usize, CodeUse> {
             Piece::Key(_) => tokens.push(Token::Value(place)),
         }
     }
-    let (mut reader, mut rest) = (Reader::default(), &tokens[..]);
+    let mut reader = Reader::default();
+    let mut rest = &tokens[..];
     while let [token, after @ ..] = rest {
         rest = match *token {
             Token::Char(c) => reader.read(c, after),
@@ -220,7 +221,8 @@ impl Reader {
     fn end_command(&mut self, is_piped: bool) {
         self.end_word();
         let mut input = std::mem::take(&mut self.level.input);
-        let (mut words, mut written) = (Vec::new(), std::mem::take(&mut self.level.words).into_iter());
+        let mut words = Vec::new();
+        let mut written = std::mem::take(&mut self.level.words).into_iter();
         while let Some(mut word) = written.next() {
             let bare = word.text.trim_start_matches(|c: char| c.is_ascii_digit());
             let operator: String = bare.chars().take_while(|c| "<>".contains(*c)).collect();
@@ -273,7 +275,8 @@ impl Reader {
         let mut may_be_the_program = true;
         let mut follows_a_wrapper = false;
         for (place, word) in words.iter().enumerate() {
-            let (program, arguments) = (program_name(&word.text), &words[place + 1..]);
+            let program = program_name(&word.text);
+            let arguments = &words[place + 1..];
             let is_the_program = may_be_the_program || follows_a_wrapper;
             match code_of(&program) {
                 Some(code @ (Code::AfterOption(..) | Code::AfterOptionAnywhere(..))) => {
@@ -400,7 +403,8 @@ fn code_words<'w>(program: &str, code: Code, arguments: &'w [Word]) -> Vec<&'w W
 
 /// The words that are neither options nor their values.
 fn operands(arguments: &[Word], values_taken: impl Fn(&str) -> usize) -> Vec<&Word> {
-    let (mut operands, mut to_skip) = (Vec::new(), 0);
+    let mut operands = Vec::new();
+    let mut to_skip = 0;
     for word in arguments {
         if to_skip > 0 {
             to_skip -= 1;
@@ -415,7 +419,9 @@ fn operands(arguments: &[Word], values_taken: impl Fn(&str) -> usize) -> Vec<&Wo
 
 /// The values of these short and long options. With `ends_at_a_script`, the options after a script are the script's.
 fn after_options<'w>(arguments: &'w [Word], letters: &str, long: &[&str], ends_at_a_script: bool) -> Vec<&'w Word> {
-    let (mut found, mut is_due, mut follows_an_option) = (Vec::new(), false, false);
+    let mut found = Vec::new();
+    let mut is_due = false;
+    let mut follows_an_option = false;
     for word in arguments {
         if is_an_option(word) {
             let (name, attached) = word.text.split_once('=').unwrap_or((&word.text, ""));

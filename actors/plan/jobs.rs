@@ -131,7 +131,8 @@ impl<'a> Expansion<'a> {
 
     /// Adds a job for each chosen row, and returns the rows.
     fn add_rows(&mut self) -> Result<RowList<'a>> {
-        let (file, source) = (&*self.plan.file, &*self.plan.source);
+        let file = &*self.plan.file;
+        let source = &*self.plan.source;
         let refusal = |key, cause: String| source.error(&Fault(KeyPath::of(key), cause));
         let committed = || match self.queue {
             Some(queue) => CommittedFiles::of(queue, &self.config.queue, self.settings),
@@ -300,7 +301,9 @@ impl<'a> Expansion<'a> {
                 .map_err(|Fault(at, cause)| Fault(at, format!("for row `{id}`: {cause}")))
         });
         let acceptance = acceptance.map_err(|fault| (false, fault.under(&KeyPath::of("acceptanceTemplate"))))?;
-        let (kind, after_mode, earlier) = (JobKind::Work, AfterMode::Succeeded, Vec::new());
+        let kind = JobKind::Work;
+        let after_mode = AfterMode::Succeeded;
+        let earlier = Vec::new();
         let after = row.after.iter().map(|entry| self.prerequisite(entry)).collect();
         let job = JobSpec {
             id: id.clone(),
@@ -452,10 +455,8 @@ impl<'a> Expansion<'a> {
                 .as_ref()
                 .is_some_and(|last| last.report_schema == own.report_schema);
             let defaults = &self.config.acceptance_defaults;
-            let (read_only, require_changes) = (
-                own.read_only.or(defaults.read_only),
-                own.require_changes.or(defaults.require_changes),
-            );
+            let read_only = own.read_only.or(defaults.read_only);
+            let require_changes = own.require_changes.or(defaults.require_changes);
             let report_schema = own.report_schema.clone().filter(|_| !known);
             contract::check(&Contract {
                 report_schema,

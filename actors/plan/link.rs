@@ -103,7 +103,8 @@ impl Plan {
 
     /// The latest run of each job of the parent batch, and of its parents, that this plan does not run again.
     fn earlier_jobs(&self, jobs: &[JobSpec], settings: &Settings) -> Result<BTreeMap<JobId, (BatchId, JobState)>> {
-        let (store, mut earlier) = (Store::at(settings.state_dir()), BTreeMap::new());
+        let store = Store::at(settings.state_dir());
+        let mut earlier = BTreeMap::new();
         let own: HashSet<_> = jobs.iter().map(|job| &job.id).collect();
         let mut parent = self
             .file

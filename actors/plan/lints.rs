@@ -79,7 +79,8 @@ pub(super) fn unknown_keywords(schema: &Value, warnings: &mut BTreeSet<String>) 
             let known = [HOLDING_SCHEMAS, NAMING_SCHEMAS, OTHER_KEYWORDS]
                 .into_iter()
                 .flat_map(str::split_whitespace);
-            let (nearest, keyword) = (did_you_mean(keyword, known), head(keyword, 60));
+            let nearest = did_you_mean(keyword, known);
+            let keyword = head(keyword, 60);
             warnings.insert(format!(
                 "reportSchema: JSON Schema has no keyword `{keyword}`, so it checks nothing{nearest}"
             ));

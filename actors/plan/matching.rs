@@ -17,7 +17,8 @@ pub(super) fn match_in_order(new: &[u64], old: &[u64]) -> Vec<Option<usize>> {
     }
 
     let mut partners = vec![None; new.len()];
-    let (mut new_left, mut old_left) = (Vec::new(), Vec::new());
+    let mut new_left = Vec::new();
+    let mut old_left = Vec::new();
     for (in_new, in_old) in places.into_values() {
         if in_new.len() == in_old.len() {
             for (new, old) in in_new.into_iter().zip(in_old) {

@@ -296,10 +296,8 @@ mod tests {
 
     #[test]
     fn tries_and_a_pilot_change_the_digest_only_when_they_are_given() {
-        let (plan, two) = (
-            Plan::from_toml("[[jobs]]\nprompt = 'x'").unwrap(),
-            NonZeroUsize::new(2).unwrap(),
-        );
+        let plan = Plan::from_toml("[[jobs]]\nprompt = 'x'").unwrap();
+        let two = NonZeroUsize::new(2).unwrap();
         assert_eq!(plan.digest(), digest(plan.text()) ^ digest("{} None"));
         let plans = [
             plan.clone().best_of(2).unwrap(),

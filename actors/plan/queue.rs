@@ -109,10 +109,8 @@ pub(super) fn find_base(
     config: &Config,
     settings: &Settings,
 ) -> crate::model::Result<Option<String>> {
-    let (repository, written) = (
-        Repository::open(&queue.root, &settings.git())?,
-        config.queue.base.trim(),
-    );
+    let repository = Repository::open(&queue.root, &settings.git())?;
+    let written = config.queue.base.trim();
     if repository.commit_named(written)?.is_none() && repository.branch(&queue.branch)?.is_none() {
         let why = format!("queue.base: `{written}` names no commit; commit something first, or mend the name");
         return Err(ErrorCode::Preflight.because(why));

@@ -39,7 +39,8 @@ impl Rerun {
     /// Makes the plan that runs the chosen jobs again. Each job keeps its `after`. The plan has a `parentBatchId`, so
     /// the prerequisites that ran in the old batch become inputs.
     pub(crate) fn plan(&self, store: &Store, batch: &BatchId) -> Result<Plan> {
-        let ((record, jobs), setup) = (store.batch_and_jobs(batch)?, store.setup(batch)?);
+        let (record, jobs) = store.batch_and_jobs(batch)?;
+        let setup = store.setup(batch)?;
         if setup.findings.is_some() {
             return Err(ErrorCode::Usage.because(format!(
                 "the jobs of batch {batch} come from findings; start its goal again, or use `queue retry`"
@@ -84,7 +85,9 @@ impl Rerun {
             None => vec![entry],
         };
         let entries = store.map_specs(batch, |mut job| {
-            (job.earlier, job.repairs, job.found_by) = (Vec::new(), None, None);
+            job.earlier = Vec::new();
+            job.repairs = None;
+            job.found_by = None;
             job.prompt.extend(told.get(&job.id).map(String::as_str));
             job.after = job.after.into_iter().flat_map(spelled_out).collect();
             ids.contains(&job.id).then(|| json!(job)).map(|mut entry| {

@@ -156,14 +156,16 @@ impl<'a> RowList<'a> {
     fn add_matches(&mut self, settings: &Settings, taken: usize, committed: Option<CommittedFiles>) -> Result<()> {
         let plan = self.plan;
         let in_each = |index, cause| plan.source.error(&Fault(KeyPath::of("each").index(index), cause));
-        let (mut globs, mut exclusions) = (Vec::new(), Vec::new());
+        let mut globs = Vec::new();
+        let mut exclusions = Vec::new();
         for (index, entry) in plan.file.each.iter().enumerate() {
             match each::exclusion(entry, &settings.project) {
                 Some(exclusion) => exclusions.push(exclusion.map_err(|cause| in_each(index, cause))?),
                 None => globs.push((index, entry)),
             }
         }
-        let (mut seen, mut uncommitted) = (HashSet::new(), Vec::new());
+        let mut seen = HashSet::new();
+        let mut uncommitted = Vec::new();
         for (index, glob) in globs {
             let paths = each::matches(glob, &settings.project, &settings.state_dir().0, MOST_JOBS + 1);
             let paths = paths.map_err(|cause| in_each(index, cause))?;

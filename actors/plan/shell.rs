@@ -100,7 +100,8 @@ impl Command {
         if std::mem::take(&mut self.escaped) {
             return;
         }
-        let (top, previous) = (self.inside.last().cloned(), self.body.chars().next_back());
+        let top = self.inside.last().cloned();
+        let previous = self.body.chars().next_back();
         match (top, c) {
             (Some(Enclosure::Document { word, .. }), '\n')
                 if self.body.rsplit('\n').next().is_some_and(|line| line.trim() == word) =>

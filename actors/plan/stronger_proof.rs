@@ -20,7 +20,8 @@ pub(super) fn check(
     let mut hidden = std::collections::BTreeSet::new();
     for contract in jobs.iter().map(|job| &job.acceptance).chain(&template) {
         let refuse = |key: &str, cause: &str| Err(Fault(KeyPath::default(), format!("{key} {cause}")));
-        let (fails_before, has_commands) = (contract.fails_before == Some(true), !contract.commands.is_empty());
+        let fails_before = contract.fails_before == Some(true);
+        let has_commands = !contract.commands.is_empty();
         if fails_before && config.worker.in_place {
             return refuse(
                 "failsBefore",

@@ -225,10 +225,8 @@ impl<'a> RowValues<'a> {
                 self.list(key, list, TextKind::Regex)
                     .map_err(|fault| fault.under(&here()))
             };
-            let (required_regex, forbidden_regex) = (
-                regexes("requiredRegex", &entry.required_regex)?,
-                regexes("forbiddenRegex", &entry.forbidden_regex)?,
-            );
+            let required_regex = regexes("requiredRegex", &entry.required_regex)?;
+            let forbidden_regex = regexes("forbiddenRegex", &entry.forbidden_regex)?;
             let paths = self
                 .entries(&entry.path, TextKind::Text)
                 .map_err(|cause| Fault(here(), cause))?;

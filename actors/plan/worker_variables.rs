@@ -61,7 +61,8 @@ impl WorkerVariables {
             batch: take(plan.file.tables().get_mut("worker")),
             ..Self::default()
         };
-        let (mut unnamed_prompts, mut unnamed_values) = (Vec::new(), Vec::new());
+        let mut unnamed_prompts = Vec::new();
+        let mut unnamed_values = Vec::new();
         for entry in &plan.file.jobs {
             if variable_names(entry.worker.as_ref()).next().is_none() {
                 continue;

@@ -97,7 +97,8 @@ async fn answer(mut client: Stream, Failure(status, why): Failure) -> io::Result
 
 /// Reads the head of an HTTP request or response, up to and including the empty line that ends it.
 async fn read_head(stream: &mut (impl AsyncBufRead + Unpin)) -> io::Result<Vec<u8>> {
-    let (mut limited, mut head) = (stream.take(LONGEST_HEAD), Vec::new());
+    let mut limited = stream.take(LONGEST_HEAD);
+    let mut head = Vec::new();
     while !head.ends_with(b"\n\r\n") && !head.ends_with(b"\n\n") {
         if limited.read_until(b'\n', &mut head).await? == 0 {
             return Err(io::Error::other("the head is cut short, or too long"));
@@ -109,7 +110,8 @@ async fn read_head(stream: &mut (impl AsyncBufRead + Unpin)) -> io::Result<Vec<u
 /// Connects to the request's destination if the routes allow it, directly or through the user's proxy. For a plain HTTP
 /// request it also sends the head.
 async fn open(request: &ProxyRequest, shared: &Shared) -> Result<Stream, Failure> {
-    let (destination, port) = (&request.destination, request.destination.port.unwrap_or_default());
+    let destination = &request.destination;
+    let port = request.destination.port.unwrap_or_default();
     let mut resolved = Vec::new();
     if shared.routes.may_allow(destination) {
         let found = lookup_host((destination.host.as_str(), port)).await;
@@ -188,7 +190,8 @@ async fn through_socks(proxy: &Url, destination: &Destination) -> io::Result<Tcp
 
 /// Copies both ways until both sides have finished. With `is_plain_http`, the response's head is rewritten on the way.
 async fn relay(client: Stream, server: Stream, is_plain_http: bool) -> io::Result<()> {
-    let (early_upload, early_download) = (client.buffer().to_vec(), server.buffer().to_vec());
+    let early_upload = client.buffer().to_vec();
+    let early_download = server.buffer().to_vec();
     let (from_client, mut to_client) = client.into_inner().into_split();
     let (from_server, mut to_server) = server.into_inner().into_split();
     let mut from_client = BufReader::with_capacity(UPLOAD_BUFFER, AsyncReadExt::chain(&early_upload[..], from_client));

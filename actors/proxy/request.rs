@@ -29,7 +29,8 @@ impl ProxyRequest {
         let mut headers = [httparse::EMPTY_HEADER; MOST_HEADERS];
         let mut request = httparse::Request::new(&mut headers);
         request.parse(head).ok().filter(httparse::Status::is_complete)?;
-        let (method, target) = (request.method?, request.path?);
+        let method = request.method?;
+        let target = request.path?;
         if method == "CONNECT" {
             let (host, port) = target.rsplit_once(':')?;
             // Parsing the host normalizes an address such as `0x7f.1`, and rejects an invalid name.
@@ -59,7 +60,9 @@ impl PlainRequest {
         let after_scheme = self.url.trim_start_matches("http://");
         let path = after_scheme.find('/').map_or("/", |slash| &after_scheme[slash..]);
         let target = if for_a_proxy.is_some() { &self.url } else { path };
-        let (method, version, login) = (&self.method, self.minor_version, for_a_proxy.unwrap_or_default());
+        let method = &self.method;
+        let version = self.minor_version;
+        let login = for_a_proxy.unwrap_or_default();
         let start = format!("{method} {target} HTTP/1.{version}\r\n{login}");
         [start.as_bytes(), &self.headers].concat()
     }

@@ -76,7 +76,8 @@ mod tests {
 
     #[test]
     fn the_same_protocol_gets_the_whole_input() {
-        let (host_timeout, checkpoint) = (Duration::from_secs(60), Duration::from_millis(1500));
+        let host_timeout = Duration::from_secs(60);
+        let checkpoint = Duration::from_millis(1500);
         let input = WorkflowInput {
             refs: Refs("refs/a/".into()),
             parcel: "abc".into(),

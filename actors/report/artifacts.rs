@@ -90,10 +90,8 @@ pub(crate) fn write_all(store: &Store, id: &BatchId) -> Result<()> {
 
 /// Writes a job's file and those of its own and its tries' attempts, unless the job's is up to date.
 fn write_job(store: &Store, id: &BatchId, job: &JobStatus) -> Result<()> {
-    let (folder, mut wanted) = (
-        store.dir().batch(id),
-        serde_json::to_vec_pretty(job).unwrap_or_default(),
-    );
+    let folder = store.dir().batch(id);
+    let mut wanted = serde_json::to_vec_pretty(job).unwrap_or_default();
     wanted.push(b'\n');
     if std::fs::read(folder.job(&job.id)).ok().as_ref() != Some(&wanted) {
         for one in job.tries.iter().chain([job]) {

@@ -72,9 +72,11 @@ impl History {
     pub(super) fn take(&mut self, event: &Event) {
         // The wall clock can be set back.
         if event.at > self.end {
-            (self.before_end, self.end) = (self.end, event.at);
+            self.before_end = self.end;
+            self.end = event.at;
         }
-        let (at, quiet) = (self.end, (self.before_end, self.end));
+        let at = self.end;
+        let quiet = (self.before_end, self.end);
         // A supervisor that was killed did not say that it let go.
         let goes_on = self.has_let_go || event.kind == EventType::BatchResumed;
         if goes_on && at.duration_since(quiet.0) >= SHORTEST_BREAK && self.breaks.last() != Some(&quiet) {

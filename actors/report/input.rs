@@ -46,7 +46,8 @@ pub(super) struct AttemptTimes {
 
 impl ReportInput {
     pub(super) fn gather(store: &Store, status: BatchStatus, now: Timestamp) -> Result<Self> {
-        let (id, mut history) = (&status.batch_id, History::new(status.started_at));
+        let id = &status.batch_id;
+        let mut history = History::new(status.started_at);
         let mut seq = 1;
         while seq <= status.last_seq {
             let page = store.events(id, seq)?;
@@ -65,7 +66,8 @@ impl ReportInput {
         );
         let started = status.jobs.iter().filter(|job| job.attempts > 0);
         let jobs = started.map(|job| Ok((job.id.clone(), JobDetails::of(store, &status, job, history.end)?)));
-        let (jobs, settings) = (jobs.collect::<Result<_>>()?, store.setup(id)?.settings);
+        let jobs = jobs.collect::<Result<_>>()?;
+        let settings = store.setup(id)?.settings;
         let budget = BudgetStatus::new(settings.budget, &store.batch(id)?);
         Ok(Self {
             data: DataTable::of(store, &status)?,

@@ -13,10 +13,8 @@ pub(super) fn junit(input: &ReportInput) -> Result<String, SerializeError> {
     let elapsed = |from: Timestamp, to: Option<Timestamp>| {
         Duration::try_from(to.unwrap_or(input.history.end).duration_since(from)).unwrap_or_default()
     };
-    let (name, time) = (
-        representable(&one_line(&batch.batch_name, 200)),
-        elapsed(batch.started_at, batch.finished_at),
-    );
+    let name = representable(&one_line(&batch.batch_name, 200));
+    let time = elapsed(batch.started_at, batch.finished_at);
     let mut suite = TestSuite::new(&name);
     suite.set_time(time).add_properties([
         ("batchId", batch.batch_id.as_str()),

@@ -38,10 +38,8 @@ pub(crate) fn body(
         .filter(|job| job.attempts > 0)
         .map(|job| job.model.as_str())
         .collect();
-    let (succeeded, models) = (
-        jobs.iter().filter(|job| job.proof.is_some()).count(),
-        text(&Vec::from_iter(models).join(", ")),
-    );
+    let succeeded = jobs.iter().filter(|job| job.proof.is_some()).count();
+    let models = text(&Vec::from_iter(models).join(", "));
     let mut page = goal.map(|goal| format!("{}\n\n", text(goal))).unwrap_or_default();
     if let Some(progress) = progress {
         page += &format!("**{}**\n\n", text(progress));

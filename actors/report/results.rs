@@ -226,9 +226,12 @@ impl DataTable {
     pub(super) fn of(store: &Store, batch: &crate::model::BatchStatus) -> Result<Option<Self>> {
         const MOST_ROWS: usize = 200;
         const MOST_KEYS: usize = 12;
-        let (mut keys, mut rows, mut is_cut) = (Columns::default(), Vec::new(), false);
+        let mut keys = Columns::default();
+        let mut rows = Vec::new();
+        let mut is_cut = false;
         for job in super::whole_jobs(store, batch) {
-            let (job, mut data) = (job?, Row::new());
+            let job = job?;
+            let mut data = Row::new();
             spread(
                 &mut data,
                 "data",

@@ -80,7 +80,10 @@ pub(super) fn view(batch: &BatchRecord, jobs: &[JobRecord], owned: bool) -> Batc
         *status.counts.entry(job.status).or_default() += 1;
     }
     if !owned && matches!(status.status, BatchState::Running | BatchState::Waiting) {
-        (status.status, status.reason, status.message, status.resume_at) = (BatchState::Interrupted, None, None, None);
+        status.status = BatchState::Interrupted;
+        status.reason = None;
+        status.message = None;
+        status.resume_at = None;
     }
     status.estimate = sample.estimate(&status);
     status.jobs = jobs;
@@ -95,7 +98,8 @@ pub(crate) fn job_view(job: &JobRecord, tries: &[JobRecord], batch: &BatchRecord
     if !owned && job.best_of_progress().is_some() && view.status == JobState::Running {
         let is_any = |state: &JobState| view.tries.iter().any(|one| one.status == *state);
         let state = [JobState::Running, JobState::Quarantined].into_iter().find(is_any);
-        (view.status, view.activity) = (state.unwrap_or(JobState::Queued), None);
+        view.status = state.unwrap_or(JobState::Queued);
+        view.activity = None;
     }
     view
 }

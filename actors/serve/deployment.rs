@@ -140,7 +140,8 @@ impl Deployment {
         while !self.shutdown.drain.is_cancelled() {
             let has_changed = home.has_changed().unwrap_or(false);
             if has_changed {
-                let (deployment, settings) = (self.clone(), Arc::clone(&home.borrow_and_update()));
+                let deployment = self.clone();
+                let settings = Arc::clone(&home.borrow_and_update());
                 listed = listed_projects(&settings);
                 if let Err(error) = blocking(move || deployment.apply(&settings)).await {
                     tracing::error!("{error}");
@@ -154,7 +155,8 @@ impl Deployment {
                 let is_listed = listed.contains(folder);
                 let looked = self.look_after(folder, member, is_listed, has_changed).await;
                 if let Some(result) = looked.filter(|_| !self.shutdown.drain.is_cancelled()) {
-                    let (troubles, subject) = (troubles.clone(), format!("the project {}", folder.display()));
+                    let troubles = troubles.clone();
+                    let subject = format!("the project {}", folder.display());
                     blocking(move || troubles.follow(&subject, "project_trouble", &result)).await;
                 }
             }

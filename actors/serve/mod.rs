@@ -116,7 +116,8 @@ async fn serve_project(
         on_demand: wiring.mode == ServeMode::OnDemand,
     };
     files::replace_json(&state.serve_info_file(), &info)?;
-    let (own_wiring, own_stopping) = (wiring.clone(), stopping.clone());
+    let own_wiring = wiring.clone();
+    let own_stopping = stopping.clone();
     let role = blocking(move || {
         own_wiring.store.create()?;
         own_wiring.store.prune_watches(jiff::Timestamp::now())?;

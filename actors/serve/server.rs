@@ -117,7 +117,8 @@ impl Server {
                 server.keep(project.run(), ctx);
             }
         }
-        let (mut settings, watcher) = (wiring.settings, server.handles.watcher.clone());
+        let mut settings = wiring.settings;
+        let watcher = server.handles.watcher.clone();
         let pass_on_reloads = async move {
             while settings.changed().await.is_ok() {
                 watcher.do_send(Reload(Arc::clone(&settings.borrow())));

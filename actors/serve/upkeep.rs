@@ -196,7 +196,9 @@ impl Upkeep {
     }
 
     fn remove_what_is_old(&self, keep: Duration) -> Result<()> {
-        let (project, store, now) = (&self.project, &self.project.store, Timestamp::now());
+        let project = &self.project;
+        let store = &self.project.store;
+        let now = Timestamp::now();
         for (key, publication) in store.service_records::<Publication>()? {
             // An order is stored before its batch, whose baseline may take long.
             let is_over = publication.published_seq.is_some() || publication.ordered_at + CLEAN_EVERY * 24 < now;
@@ -228,7 +230,9 @@ impl Upkeep {
 
 /// Follows the pull request of a batch that has ended, and publishes what is new on its branch.
 fn publish_or_follow(project: &Project, batch: &BatchStatus, publication: &mut Publication) -> Result<()> {
-    let (controls, view, id) = (&project.deployment.home.controls, project.view(), &batch.batch_id);
+    let controls = &project.deployment.home.controls;
+    let view = project.view();
+    let id = &batch.batch_id;
     if let Some(url) = &publication.url {
         // This comes first, since publishing again would open a second request in place of a closed one.
         publication.is_closed = !controls.follow(&view, id, url)?;

@@ -45,7 +45,8 @@ fn checked_config(all: Value) -> Result<Config, Fault> {
         ..
     } = &config;
     let positive = |amount: Option<f64>| amount.is_none_or(|amount| amount > 0.0);
-    let (above_zero, some_time) = ("must be more than 0", "must be longer than 0s");
+    let above_zero = "must be more than 0";
+    let some_time = "must be longer than 0s";
     let are_filled = |list: &[String]| {
         list.iter()
             .all(|entry| !entry.trim().is_empty() && !entry.contains('\0'))

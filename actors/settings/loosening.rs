@@ -28,7 +28,8 @@ impl Rule {
     /// Whether `asked` may take the place of `configured` under this rule.
     pub(crate) fn allows(self, configured: &Value, asked: &Value) -> bool {
         let amount = |value: &Value| {
-            let (time, size) = (|| Span::deserialize(value).ok(), || Size::deserialize(value).ok());
+            let time = || Span::deserialize(value).ok();
+            let size = || Size::deserialize(value).ok();
             value
                 .as_f64()
                 .or_else(|| Some(time()?.0.as_secs_f64()))

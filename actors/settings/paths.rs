@@ -48,7 +48,8 @@ impl Settings {
     /// The checkout that a job in this folder belongs to: the root of its repository, since builds reach across that. A
     /// repository that holds the home folder is one of dotfiles, and does not count.
     pub(crate) fn checkout_for(&self, cwd: &Path) -> PathBuf {
-        let (cwd, home) = (files::real(cwd), files::real(&self.path("~")));
+        let cwd = files::real(cwd);
+        let home = files::real(&self.path("~"));
         let folder = if cwd.starts_with(&self.project) {
             &self.project
         } else {

@@ -168,7 +168,8 @@ impl Settings {
         let before = json!(self.config);
         let budget = layered(self.layers.iter().chain([layer]))?.budget;
         let lifts_the_cost = budget.costs_more_than(&self.config.budget);
-        let (checkout, home) = (self.checkout_for(folder), files::real(&self.path("~")));
+        let checkout = self.checkout_for(folder);
+        let home = files::real(&self.path("~"));
         let resolved = |written: &str| files::real(&self.path_from(folder, written));
         let leaves_the_project = |value: &Value| !resolved(value.as_str().unwrap_or_default()).starts_with(&checkout);
         // A job may read the paths that its commands name.

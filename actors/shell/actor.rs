@@ -39,13 +39,16 @@ impl Shell {
         log: PathBuf,
         launcher: Launcher,
     ) -> Result<(Addr<Self>, CancellationToken)> {
-        let (limit, file) = (exec.timeout()?, log.clone());
+        let limit = exec.timeout()?;
+        let file = log.clone();
         let output = blocking(move || Output::create(&file).cannot("create", &file)).await?;
         let started = child::start(&launcher, &exec.cmd, exec.tty)
             .await
             .map_err(|cause| ErrorCode::Io.because(format!("the command did not start: {cause}")))?;
-        let ((keyboard, typed), output) = (mpsc::channel(BACKLOG), Rc::new(RefCell::new(output)));
-        let (kill, ended) = (CancellationToken::new(), CancellationToken::new());
+        let (keyboard, typed) = mpsc::channel(BACKLOG);
+        let output = Rc::new(RefCell::new(output));
+        let kill = CancellationToken::new();
+        let ended = CancellationToken::new();
         let life = child::attend(started, launcher, typed, Rc::clone(&output), limit, kill.clone());
         // The guard cancels the token even if the actor crashes, so that nobody waits for ever.
         let has_ended = ended.clone().drop_guard();

@@ -43,17 +43,16 @@ pub(super) async fn start(launcher: &Launcher, script: &str, tty: bool) -> io::R
         let (ours, theirs) = pty_process::open().map_err(io::Error::other)?;
         ours.resize(Size::new(ROWS_AND_COLUMNS.0, ROWS_AND_COLUMNS.1))
             .map_err(io::Error::other)?;
-        let (child, (screen, keyboard)) = (
-            launcher.spawn_in_terminal(&words, theirs.as_fd()).await?,
-            ours.into_split(),
-        );
+        let child = launcher.spawn_in_terminal(&words, theirs.as_fd()).await?;
+        let (screen, keyboard) = ours.into_split();
         return Ok(Started {
             child,
             screen: Box::new(screen),
             keyboard: Keyboard::Terminal(keyboard),
         });
     }
-    let ((keyboard, reader), (screen, writer)) = (process::pipe_to_child()?, process::pipe_from_child()?);
+    let (keyboard, reader) = process::pipe_to_child()?;
+    let (screen, writer) = process::pipe_from_child()?;
     let child = launcher.spawn(&words, [reader, writer.try_clone()?, writer]).await?;
     Ok(Started {
         child,

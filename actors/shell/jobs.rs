@@ -106,7 +106,8 @@ impl ShellJobs {
 
     /// Starts a job, and returns its id and a token that is cancelled when it has ended.
     async fn start(&self, exec: Exec) -> Result<(u32, CancellationToken)> {
-        let (settings, _turn) = (&self.registry.settings, self.starting.lock().await);
+        let settings = &self.registry.settings;
+        let _turn = self.starting.lock().await;
         self.make_room().await?;
         let id = self.last_id.get() + 1;
         self.folder.record_live(self.first_id..=id).await?;
@@ -183,10 +184,8 @@ impl ShellJobs {
     /// The id and the text of a wake for each exit that is armed and was not collected.
     pub(crate) async fn wakes(&self, prompts: &Prompts) -> Vec<(String, String)> {
         let wake = |job: JobSnapshot| {
-            let (id, code) = (
-                job.session_id.to_string(),
-                job.exit_code.filter(|_| job.on_exit == OnExit::Wake)?.to_string(),
-            );
+            let id = job.session_id.to_string();
+            let code = job.exit_code.filter(|_| job.on_exit == OnExit::Wake)?.to_string();
             let state = json!(job.supervision.state);
             let values = [
                 ("id", &*id),
@@ -281,7 +280,8 @@ impl ShellJobs {
 
     /// Watches a long job's log, unless its exit wakes the session anyway.
     async fn watch(&self, id: u32) -> Result<()> {
-        let (job, registry) = (self.ask(id, Ask::Describe).await?, self.registry.clone());
+        let job = self.ask(id, Ask::Describe).await?;
+        let registry = self.registry.clone();
         if job.on_exit == OnExit::Wake {
             return Ok(());
         }

@@ -52,7 +52,8 @@ impl SessionFolder {
             .flatten()
             .map(|id| self.tag(id))
             .collect();
-        let (ended, file) = (sweep(marks, grace).await, self.live_ids());
+        let ended = sweep(marks, grace).await;
+        let file = self.live_ids();
         let _ = blocking(move || fs::remove_file(file)).await;
         ended
     }
@@ -61,13 +62,11 @@ impl SessionFolder {
 /// Ends what the shell jobs of a killed `serve` left running, and removes old logs. Returns how many processes it
 /// ended. The caller must hold the lock of `serve`.
 pub(crate) async fn sweep_leftovers(state: &StateDir, force_stop: CancellationToken) -> usize {
-    let (grace, mut ended) = (
-        Grace {
-            period: Duration::from_secs(1),
-            force_stop,
-        },
-        0,
-    );
+    let grace = Grace {
+        period: Duration::from_secs(1),
+        force_stop,
+    };
+    let mut ended = 0;
     let shells = state.shells();
     let list = move || {
         shells

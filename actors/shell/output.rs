@@ -49,7 +49,8 @@ impl Output {
             return;
         }
         // Only we write the exit line. One in the job's own output gets a space before its colon.
-        let (known, mut all) = (self.recent.len(), [&self.recent, chunk].concat());
+        let known = self.recent.len();
+        let mut all = [&self.recent, chunk].concat();
         let colons: Vec<_> = memmem::find_iter(&all, EXIT_MARK)
             .map(|start| start + EXIT_MARK.len() - 1)
             .collect();

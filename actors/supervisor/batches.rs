@@ -201,7 +201,8 @@ impl Supervisor {
             Phase::Down(Afterwards::Rebuild) => self.gave_up.clone(),
             Phase::Down(Afterwards::LetGo { fault }) => fault.clone().or(self.gave_up.clone()),
         };
-        let (opener, store) = (child.opener.take(), child.project.store.clone());
+        let opener = child.opener.take();
+        let store = child.project.store.clone();
         if let Some(fault) = &fault {
             tracing::debug!(batch = %id, %fault, "let go after a fault");
             self.faults().insert(id.clone(), fault.clone());

@@ -77,7 +77,8 @@ impl Supervisor {
         proposer: Option<Arc<dyn Proposer>>,
         force_stop: CancellationToken,
     ) -> (Addr<Self>, JoinHandle<()>) {
-        let (mut ctx, clock) = (Context::new(), Clock::start());
+        let mut ctx = Context::new();
+        let clock = Clock::start();
         let (throttle, task) = spawn(Throttle::new(&settings.config, clock.clone()));
         let supervisor = Self {
             own_project: BatchProject {

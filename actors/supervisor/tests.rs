@@ -26,10 +26,8 @@ impl Fleet {
             .with_toml("sandbox.enabled = false")
             .unwrap();
         let runtime = Runtime::start(settings.clone()).unwrap();
-        let (handle, plan) = (
-            runtime.handle(),
-            Plan::from_toml("promptTemplate = 'stand-in: wait'\nmatrix = [{ id = 'a' }, { id = 'b' }]").unwrap(),
-        );
+        let handle = runtime.handle();
+        let plan = Plan::from_toml("promptTemplate = 'stand-in: wait'\nmatrix = [{ id = 'a' }, { id = 'b' }]").unwrap();
         let batches = (0..2).map(|_| handle.submit(plan.clone()).wait().unwrap()).collect();
         let fleet = Self {
             handle,

@@ -152,7 +152,8 @@ impl Throttle {
     /// Has the meter decide with the other supervisors' calls in view, and tells them the result. The boards stay
     /// locked meanwhile, so two supervisors never take the same room.
     fn decide_beside_peers(&mut self) -> Vec<Decision> {
-        let (now, mut open) = (self.clock.both(), Vec::new());
+        let now = self.clock.both();
+        let mut open = Vec::new();
         for (model, (file, membership)) in self
             .boards
             .iter_mut()

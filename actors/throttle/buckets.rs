@@ -60,7 +60,8 @@ impl Bucket {
     fn take(&mut self, call: &Taken) {
         if call.number > self.counted {
             self.gauge.level = self.level_at(call.at) - self.gauge.kind.takes(call.weight);
-            (self.counted, self.at) = (call.number, self.at.max(call.at));
+            self.counted = call.number;
+            self.at = self.at.max(call.at);
         }
     }
 
@@ -164,7 +165,8 @@ impl Buckets {
             return Vec::new();
         };
         call.has_arrived = true;
-        let (counted, at) = (call.number, call.at);
+        let counted = call.number;
+        let at = call.at;
         let is_overtaken = |other: &&Taken| other.number < counted && !other.has_arrived && at - other.at < OVERTAKING;
         let is_new = |gauge: &&RateLimitBucket| {
             self.buckets
@@ -206,7 +208,9 @@ impl Buckets {
             return;
         }
         let Some(call) = self.call(ticket) else { return };
-        let (by_size, number, expected) = (call.by_size, call.number, std::mem::replace(&mut call.weight, weight));
+        let by_size = call.by_size;
+        let number = call.number;
+        let expected = std::mem::replace(&mut call.weight, weight);
         // A level that was read as the call's response began does not include its output.
         for bucket in self.buckets.values_mut().filter(|bucket| bucket.counted == number) {
             bucket.gauge.level -=
@@ -223,10 +227,12 @@ impl Buckets {
     pub(super) fn ended(&mut self, ticket: Ticket, was_refused: bool, now: Moment) {
         self.taken.retain(|call| !was_refused || call.ticket != Some(ticket));
         if let Some(call) = self.call(ticket) {
-            (call.ticket, call.has_arrived) = (None, true);
+            call.ticket = None;
+            call.has_arrived = true;
         }
         if let Some(bucket) = self.buckets.get_mut(&RateLimitKind::Configured).filter(|_| was_refused) {
-            (bucket.gauge.level, bucket.at) = (bucket.level_at(now).min(0.0), now);
+            bucket.gauge.level = bucket.level_at(now).min(0.0);
+            bucket.at = now;
         }
         self.fold();
     }

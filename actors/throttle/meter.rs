@@ -217,7 +217,8 @@ impl Meter {
         let Some(queue) = self.queues.get_mut(model) else {
             return;
         };
-        (queue.window.others, queue.peers) = (others.flying, others.waiting);
+        queue.window.others = others.flying;
+        queue.peers = others.waiting;
         if let Some(limit) = others.limit {
             queue.window.adopt(limit, now);
         }
@@ -299,7 +300,8 @@ impl Meter {
         }
         let hold = match end {
             CallEnd::Succeeded => {
-                (queue.failing_since, queue.waves) = (None, 0);
+                queue.failing_since = None;
+                queue.waves = 0;
                 return;
             }
             CallEnd::RateLimited(Some(asked)) | CallEnd::Transient(Some(asked)) => asked.max(SHORTEST_HOLD),

@@ -99,10 +99,8 @@ impl Membership {
                         .saturating_sub(Duration::from_millis(now.at.as_millisecond().abs_diff(ms)))
             }
         };
-        let (new, has_peers) = (
-            self.count.map_or(1, |count| board.count.saturating_sub(count)),
-            !board.members.is_empty(),
-        );
+        let new = self.count.map_or(1, |count| board.count.saturating_sub(count));
+        let has_peers = !board.members.is_empty();
         let calls = board
             .calls
             .iter()
@@ -158,6 +156,7 @@ impl Membership {
                 waiting,
             },
         );
-        (self.limit, self.count) = (board.limit, Some(board.count));
+        self.limit = board.limit;
+        self.count = Some(board.count);
     }
 }

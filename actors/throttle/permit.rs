@@ -22,7 +22,8 @@ pub(crate) struct Permit {
 impl Permit {
     /// Asks for a permit. The receiver gets the answer.
     pub(crate) fn ask(throttle: &Addr<Throttle>, request: PermitRequest) -> (Self, oneshot::Receiver<Answer>) {
-        let (permit, (answer, answered)) = (Self::unasked(throttle), oneshot::channel());
+        let permit = Self::unasked(throttle);
+        let (answer, answered) = oneshot::channel();
         throttle.do_send(Request::Ask {
             ticket: permit.ticket,
             request,

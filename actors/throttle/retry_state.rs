@@ -76,7 +76,9 @@ mod tests {
 
     /// The seconds at which a request that is always refused is made, and the one at which it is given up.
     fn tries(named: Option<f64>) -> (Vec<f64>, f64) {
-        let (mut refusals, mut now, mut tries) = (RetryState::default(), Moment::default(), Vec::new());
+        let mut refusals = RetryState::default();
+        let mut now = Moment::default();
+        let mut tries = Vec::new();
         loop {
             let seconds = (now - Moment::default()).as_millis() as f64 / 1000.0;
             match refusals.next_try(PATIENCE, now) {
@@ -103,7 +105,8 @@ mod tests {
 
     #[test]
     fn only_a_success_starts_the_count_anew() {
-        let (mut refusals, start) = (RetryState::default(), Moment::default());
+        let mut refusals = RetryState::default();
+        let start = Moment::default();
         let limited = CallEnd::RateLimited(None);
         for (between, is_given_up) in [(CallEnd::Transient(None), true), (CallEnd::Succeeded, false)] {
             refusals.note(limited, 0.5, start);

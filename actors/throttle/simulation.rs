@@ -71,10 +71,14 @@ fn simulate_callers(
         Admit,
         End(CallEnd),
     }
-    let (lane, mut random) = (lane("p/m", throttle), fastrand::Rng::with_seed(1));
-    let (mut meter, mut tally) = (Meter::new(random.fork()), Tally::default());
+    let lane = lane("p/m", throttle);
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut meter = Meter::new(random.fork());
+    let mut tally = Tally::default();
     let mut agenda: BTreeMap<(Moment, Ticket), Step> = BTreeMap::new();
-    let (mut now, mut serving, mut refusals) = (at(0.0), 0, vec![RetryState::default(); count as usize]);
+    let mut now = at(0.0);
+    let mut serving = 0;
+    let mut refusals = vec![RetryState::default(); count as usize];
     for ticket in 0..count {
         meter.ask(ticket, lane.clone(), turns(0), now);
     }
@@ -158,9 +162,11 @@ fn admit_if(room: bool) -> CallEnd {
 
 /// Refills at `rate` a second up to `burst`; each call takes what `cost` says.
 fn bucket(rate: f64, burst: f64, mut cost: impl FnMut() -> f64) -> impl FnMut(f64, usize) -> CallEnd {
-    let (mut level, mut filled_at) = (burst, 0.0);
+    let mut level = burst;
+    let mut filled_at = 0.0;
     move |time, _| {
-        (level, filled_at) = ((level + (time - filled_at) * rate).min(burst), time);
+        level = (level + (time - filled_at) * rate).min(burst);
+        filled_at = time;
         let cost = cost();
         let room = level >= cost;
         level -= if room { cost } else { 0.0 };
@@ -376,7 +382,8 @@ fn retry_after_holds_every_model_of_that_provider_and_no_other() {
 
 #[test]
 fn fewer_turns_go_first_and_nobody_starves() {
-    let (mut meter, lane) = (Meter::new(fastrand::Rng::with_seed(1)), lane("p/a", json!({})));
+    let mut meter = Meter::new(fastrand::Rng::with_seed(1));
+    let lane = lane("p/a", json!({}));
     meter.ask(0, lane.clone(), turns(500), at(0.0));
     meter.ask(1, lane.clone(), turns(0), at(1.0));
     meter.ask(2, lane, turns(0), at(61.0));

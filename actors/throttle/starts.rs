@@ -100,7 +100,8 @@ mod tests {
 
     #[test]
     fn one_child_per_core_starts_at_a_time_up_to_max_workers() {
-        let (mut starts, start) = (Starts::new(2, 4), Moment::default());
+        let mut starts = Starts::new(2, 4);
+        let start = Moment::default();
         for ticket in 0..6 {
             starts.ask(ticket, None);
         }

@@ -172,7 +172,8 @@ impl Window {
 
     /// Widens the window, and returns the reason to report.
     pub(super) fn grow(&mut self) -> String {
-        let (before, grown) = (self.limit(), self.limit().saturating_sub(self.cut.limit));
+        let before = self.limit();
+        let grown = self.limit().saturating_sub(self.cut.limit);
         self.resize(before + (grown / 2).max(1));
         self.probing_from = Some(before);
         format!("the provider took {before} calls at once, and more are waiting")
@@ -232,7 +233,8 @@ impl Window {
                     rejected: 0,
                     began: now,
                 });
-                (wave.peak, wave.rejected) = (wave.peak.max(call.peak), wave.rejected + 1);
+                wave.peak = wave.peak.max(call.peak);
+                wave.rejected += 1;
                 None
             }
             CallEnd::Succeeded | CallEnd::Transient(_) => self.sample(end != CallEnd::Succeeded, now),
@@ -303,7 +305,10 @@ impl Window {
     }
 
     fn resize(&mut self, limit: usize) {
-        (self.limit, self.proven, self.probing_from, self.fillings) = (limit, false, None, 0);
+        self.limit = limit;
+        self.proven = false;
+        self.probing_from = None;
+        self.fillings = 0;
         for call in self.flying.values_mut() {
             call.filled_the_window = false;
         }

@@ -82,7 +82,8 @@ impl IgnoredFiles {
         let layer = layers_of(&self.source, place, machine)?.join(purpose);
         fs::create_dir_all(&layer).cannot("create", &layer)?;
         let _one_at_a_time = git.wait_for(|| Lock::take_if_unused(&layer.with_extension("lock")))?;
-        let (stamps, above) = (layer.with_extension("stamps"), folders_above(&large));
+        let stamps = layer.with_extension("stamps");
+        let above = folders_above(&large);
         let mut mirror = Mirror::new(&self.source, &layer, Stamps::read(&stamps)?.unwrap_or_default(), git);
         mirror.keep_real_values_in(place.files_with_real_values(machine));
         mirror.run(&mut |path, _| {
@@ -95,7 +96,8 @@ impl IgnoredFiles {
             }
         })?;
         mirror.into_stamps().write(&stamps)?;
-        (self.layered, self.layer) = (large, Some(layer));
+        self.layered = large;
+        self.layer = Some(layer);
         Ok(())
     }
 }

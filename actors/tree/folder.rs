@@ -86,7 +86,9 @@ pub(crate) struct TreeFolder {
 
 impl TreeFolder {
     pub(crate) fn new(repository: Repository, place: TreePlace, machine: Machine) -> Self {
-        let (checkout, path, copied) = (place.checkout.clone(), place.folder.clone(), place.copied.clone());
+        let checkout = place.checkout.clone();
+        let path = place.folder.clone();
+        let copied = place.copied.clone();
         Self {
             work: WorkFolder {
                 repository,
@@ -235,7 +237,9 @@ impl TreeFolder {
     /// among `followed` are part of the base too.
     pub(super) fn fill_from_checkout(&self, filling: &Filling, mut followed: BTreeSet<PathBuf>) -> Result<Filled> {
         let mut kept = self.begin(filling.keep)?;
-        let (root, left_out, repository) = (&self.place.checkout, self.left_out(), &self.work.repository);
+        let root = &self.place.checkout;
+        let left_out = self.left_out();
+        let repository = &self.work.repository;
         let still = self
             .machine
             .saved
@@ -246,7 +250,8 @@ impl TreeFolder {
         let mut ignored = IgnoredFiles::of(root, entries.clone(), &left_out);
         self.settle_ignored(&mut ignored, filling, &left_out)?;
 
-        let (above_kept, mut sources) = (folders_above(&kept), Vec::new());
+        let above_kept = folders_above(&kept);
+        let mut sources = Vec::new();
         let mut mirror = self.mirror(root, filling.keep)?;
         for (folder, listing) in &listings {
             let committed = self.committed_env_files(folder, listing)?;
@@ -327,7 +332,9 @@ impl TreeFolder {
 
     /// Lists each repository of the checkout under its folder, and gives all that any of them ignores.
     fn list_checkout(&self, left_out: &BTreeSet<PathBuf>) -> Result<(BTreeMap<PathBuf, Listing>, BTreeSet<PathBuf>)> {
-        let (mut listings, mut ignored, mut unlisted) = (BTreeMap::new(), BTreeSet::new(), vec![PathBuf::new()]);
+        let mut listings = BTreeMap::new();
+        let mut ignored = BTreeSet::new();
+        let mut unlisted = vec![PathBuf::new()];
         while let Some(folder) = unlisted.pop() {
             let root: PathBuf = self.place.checkout.join(&folder).components().collect();
             let git = Git::around(&root, self.work.repository.git_context()).filter(|git| git.root == root);
@@ -448,7 +455,8 @@ impl TreeFolder {
     ) -> Result<bool> {
         let around = self.work.path.parent().unwrap_or(&self.work.path);
         let usual_mode = around.metadata().cannot("read", around)?.mode();
-        let (now, mut has_changed) = (SystemTime::now(), false);
+        let now = SystemTime::now();
+        let mut has_changed = false;
         for (file, mode) in modes {
             let path = self.work.path.join(file);
             let Some(own) = path.symlink_metadata().ok().filter(fs::Metadata::is_file) else {

@@ -86,7 +86,8 @@ impl InPlaceTree {
             }
         }
         // A look at the checkout misses what pi's tools wrote outside it, or in an ignored folder.
-        let (root, mut inside) = (&self.view.checkout, Vec::new());
+        let root = &self.view.checkout;
+        let mut inside = Vec::new();
         for path in results.written.iter().filter(|path| path.exists()) {
             match path.strip_prefix(root) {
                 Ok(file) if root_of(path) == Some(root) => inside.push(file.to_owned()),

@@ -128,7 +128,8 @@ impl JobTree {
             Self::InPlace(tree) => tree.edits(changes)?,
         };
         for edit in &mut edits {
-            let (root, stored) = (&self.view().folder, self.view().folder.join(&edit.path));
+            let root = &self.view().folder;
+            let stored = self.view().folder.join(&edit.path);
             edit.name = relative(&stored, if stored.starts_with(cwd) { cwd } else { root });
         }
         Ok(edits)

@@ -82,15 +82,14 @@ impl Opening {
             Start::Commit(commit) => Some(commit.clone()),
         };
         let folder = TreeFolder::new(repository, spec.place.clone(), machine.clone());
-        let (workspace, warm) = (workspace(&folder, spec), folder.work.beside("warm"));
-        let (mut keep, mut before) = (
-            if warm.exists() {
-                Keep::BuildCaches
-            } else {
-                Keep::Nothing
-            },
-            None,
-        );
+        let workspace = workspace(&folder, spec);
+        let warm = folder.work.beside("warm");
+        let mut keep = if warm.exists() {
+            Keep::BuildCaches
+        } else {
+            Keep::Nothing
+        };
+        let mut before = None;
         files::remove(&warm)?;
         // Build output and caches may have the text of held-out tests, so none of them is kept for a model.
         let had_held_out_files = folder.work.beside("held-out");
@@ -145,7 +144,9 @@ fn workspace(folder: &TreeFolder, spec: &OwnTreeSpec) -> Workspace {
 impl EmptyTree {
     /// Fills the folder, and makes the job's own folder `cwd` in it.
     pub(crate) fn fill(self, cwd: &Path, named: NamedFiles, prepared: Option<Prepared>) -> Result<FilledTree> {
-        let (folder, branch, repository) = (&self.folder, &self.spec.branch, &self.folder.work.repository);
+        let folder = &self.folder;
+        let branch = &self.spec.branch;
+        let repository = &self.folder.work.repository;
         let filling = Filling {
             prepared: prepared.clone(),
             named,
@@ -211,7 +212,8 @@ impl FilledTree {
             prepared,
         } = self;
         let workspace = workspace(&folder, &spec);
-        let (provided, has_run_setup) = (filled.provided.clone(), !spec.setup.is_empty());
+        let provided = filled.provided.clone();
+        let has_run_setup = !spec.setup.is_empty();
         let arrival = FreshFolder {
             provided,
             start: filled.start,

@@ -137,7 +137,8 @@ impl OwnTree {
     /// What the job did that is not in its work, in words.
     fn warnings(&self, saved: &Saved, results: &Results<'_>) -> Result<Vec<String>> {
         let names = |files: &[PathBuf]| some_of(files.iter().map(|file| file.display()));
-        let (branch, mut warnings) = (&self.workspace.branch, Vec::new());
+        let branch = &self.workspace.branch;
+        let mut warnings = Vec::new();
         let where_it_is = if self.is_delivered {
             format!(
                 "it is in the log of {branch} in {}",

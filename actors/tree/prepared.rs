@@ -89,7 +89,8 @@ impl Prepared {
 impl TreeFolder {
     /// Finds what these commands make of the commit, or else gets a folder ready for them.
     pub(crate) fn preparation(&self, commands: &[String], commit: &str) -> Result<Preparation> {
-        let (repository, shared) = (&self.work.repository, self.place.worktree_dir.join(&self.place.shared));
+        let repository = &self.work.repository;
+        let shared = self.place.worktree_dir.join(&self.place.shared);
         let mut manifests = repository.objects_in(commit)?;
         manifests.retain(|(file, _)| generated::is_manifest(file));
         let folder = shared.join(format!(
@@ -145,7 +146,8 @@ impl TreeFolder {
 impl DuePreparation {
     /// Writes the folder's receipt. Call it once the commands have passed, and all that they started has ended.
     pub(crate) fn finish(self) -> Result<Prepared> {
-        let (folder, entries) = (&self.tree.work.path, self.tree.work.all_untracked()?);
+        let folder = &self.tree.work.path;
+        let entries = self.tree.work.all_untracked()?;
         let entries = entries
             .iter()
             .map(|entry| entry.to_string_lossy().into_owned())

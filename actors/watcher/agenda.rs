@@ -61,7 +61,8 @@ impl ObservedWatch {
 
     /// When each task that is not under way is due.
     pub(super) fn agenda(&self, is_finishing: bool) -> impl Iterator<Item = (Timestamp, Task)> {
-        let (tick, is_live) = (self.watch.next_tick(), self.watch.is_live());
+        let tick = self.watch.next_tick();
+        let is_live = self.watch.is_live();
         // A deadline is judged only after a fresh look. The exception is a command that has run before, which is too
         // slow to run first.
         let ticks_alone = !is_live || self.watch.status.kind == WatchKind::Command && self.looked_at.is_some();
@@ -163,7 +164,8 @@ impl ObservedWatch {
         if watch.version > self.watch.version {
             if asked(&watch) != asked(&self.watch) {
                 self.look_by(now);
-                (self.notify_at, self.failed_tries) = (now, 0);
+                self.notify_at = now;
+                self.failed_tries = 0;
             }
             self.watch = watch;
             if self.unsaved.is_some() {

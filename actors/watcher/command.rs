@@ -26,7 +26,9 @@ pub(super) async fn look(
     window: usize,
     stop: &CancellationToken,
 ) -> Option<Observation> {
-    let (mut scan, mut last, mut was_cut) = (Scan::new(patterns, false), Vec::new(), false);
+    let mut scan = Scan::new(patterns, false);
+    let mut last = Vec::new();
+    let mut was_cut = false;
     let words = ["sh".into(), "-c".into(), script.to_owned()];
     let take = |chunk: &[u8]| {
         scan.feed(chunk);

@@ -80,7 +80,8 @@ fn read_on(seen: &mut Observation, path: &Path, patterns: &Patterns, window: usi
             .is_none_or(|(_, new)| new.inode != old.inode && new.length == 0)
         && let Some(moved) = find_moved(path, old.inode).filter(|(file, _)| continues(file, &seen.cursor))
     {
-        (current, seen.again_at) = (Some(moved), Some(now + ROTATED_POLL));
+        current = Some(moved);
+        seen.again_at = Some(now + ROTATED_POLL);
     }
     let mut scan = Scan::new(patterns, seen.cursor.mid_line);
     scan.success = seen.cursor.success.as_ref().map(|(line, _)| line.clone());
@@ -105,7 +106,10 @@ fn read_on(seen: &mut Observation, path: &Path, patterns: &Patterns, window: usi
     };
     let rewritten = |old: Stamp| old.length == stamp.length && old.modified != stamp.modified && old.length <= SMALL;
     if seen.cursor.stamp.is_some_and(rewritten) || !continues(&file, &seen.cursor) {
-        (scan.mid_line, seen.cursor.offset, seen.cursor.success, seen.reads_on) = (false, 0, None, false);
+        scan.mid_line = false;
+        seen.cursor.offset = 0;
+        seen.cursor.success = None;
+        seen.reads_on = false;
     }
     if seen.cursor.stamp != Some(stamp) && stamp.length > 0 {
         seen.active_at = Some(now);
@@ -113,7 +117,8 @@ fn read_on(seen: &mut Observation, path: &Path, patterns: &Patterns, window: usi
 
     let from = seen.cursor.offset;
     let reached = feed(&mut scan, &file, from, stamp.length.min(from + MOST_AT_ONCE))?;
-    let (offset, mid_line) = (reached - scan.unfinished() as u64, scan.mid_line);
+    let offset = reached - scan.unfinished() as u64;
+    let mid_line = scan.mid_line;
     let is_behind = reached < stamp.length && scan.failure.is_none();
     let settles_at = seen.active_at.unwrap_or(now).min(stamp.modified) + SETTLING;
     if is_behind {

@@ -72,7 +72,8 @@ impl Actor for Watcher {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        let (registry, address) = (self.runner.registry.clone(), ctx.address().downgrade());
+        let registry = self.runner.registry.clone();
+        let address = ctx.address().downgrade();
         let ring = move || {
             address
                 .upgrade()
@@ -149,7 +150,8 @@ impl Watcher {
     /// that the next message finds them taken up. With `elsewhere_too`, it also tries the locks that other processes
     /// held.
     fn reread(&self, elsewhere_too: bool) -> impl ActorFuture<Self, Output = ()> + use<> {
-        let (store, mark) = (self.runner.registry.store.clone(), self.mark);
+        let store = self.runner.registry.store.clone();
+        let mark = self.mark;
         blocking(move || store.watches_since(mark))
             .into_actor(self)
             .then(move |read, watcher, ctx| {
@@ -169,10 +171,8 @@ impl Watcher {
 
     /// Tries to lock each watch, and begins to observe those whose locks it gets.
     fn take_up(&mut self, watches: Vec<WatchRecord>) -> impl ActorFuture<Self, Output = ()> + use<> {
-        let (store, mut reserved) = (
-            self.runner.registry.store.clone(),
-            self.reserved.take_if(|_| !watches.is_empty()),
-        );
+        let store = self.runner.registry.store.clone();
+        let mut reserved = self.reserved.take_if(|_| !watches.is_empty());
         let lock_all = move || {
             watches
                 .into_iter()

@@ -39,7 +39,8 @@ impl Registry {
 
     /// Makes a new watch, and does not store it yet.
     pub(crate) fn draft(&self, spec: WatchSpec) -> Result<WatchRecord> {
-        let (now, key) = (Timestamp::now(), format!("w{:010x}", fastrand::u64(..1 << 40)));
+        let now = Timestamp::now();
+        let key = format!("w{:010x}", fastrand::u64(..1 << 40));
         let target = self.resolve(&spec)?;
         let shown = match &target {
             Target::File(path) => path.display().to_string(),
@@ -144,7 +145,8 @@ impl Registry {
         self.make_folder()?;
         let key = draft.status.key.clone();
         let path = self.store.dir().watch_lock(&key);
-        let (lock, added) = (Lock::take(&path)?, self.add(draft));
+        let lock = Lock::take(&path)?;
+        let added = self.add(draft);
         let is_new = added.as_ref().is_ok_and(|added| added.status.key == key);
         if !is_new {
             let _ = fs::remove_file(path);
@@ -227,7 +229,8 @@ impl Registry {
         reason: Option<String>,
     ) -> Result<WatchRecord> {
         self.change(&self.find(name)?.status.key, move |watch| {
-            let (now, state) = (Timestamp::now(), watch.status.state);
+            let now = Timestamp::now();
+            let state = watch.status.state;
             let reason = reason
                 .as_deref()
                 .filter(|reason| wanted == WatchControl::Closed && !reason.trim().is_empty());
@@ -247,7 +250,8 @@ impl Registry {
 
     /// Records a response to an episode.
     pub(crate) fn respond(&self, episode: &str, response: Response, until: Option<&str>) -> Result<WatchRecord> {
-        let (now, episode) = (Timestamp::now(), episode.trim().to_owned());
+        let now = Timestamp::now();
+        let episode = episode.trim().to_owned();
         let until = until.map(When::parse).transpose()?.map(|when| when.counted_from(now));
         let key = self.key_in(&episode).map_err(|_| {
             ErrorCode::NotFound.because(format!(

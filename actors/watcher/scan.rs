@@ -108,7 +108,8 @@ impl<'a> Scan<'a> {
             let overlap = self.partial[self.partial.len() - OVERLAP..].to_vec();
             self.partial.extend(CUT);
             self.end_line();
-            (self.partial, self.mid_line) = (overlap, true);
+            self.partial = overlap;
+            self.mid_line = true;
         }
     }
 

@@ -265,7 +265,8 @@ fn log_episodes(before: &WatchRecord, after: &WatchRecord) {
         .iter()
         .filter(|episode| is_new(&episode.episode_id))
     {
-        let (watch, id) = (&after.status.watch_id, &episode.episode_id);
+        let watch = &after.status.watch_id;
+        let id = &episode.episode_id;
         tracing::info!(watch, episode = id, kind = %episode.kind, "{}", episode.summary);
     }
 }
@@ -296,10 +297,8 @@ mod tests {
 
     /// With the first look at the watch under way.
     fn observing(watch: &WatchRecord) -> (Schedule, Timestamp) {
-        let (mut schedule, now) = (
-            Schedule::new(WatchSelection::Scope, Scope::Project),
-            watch.status.created_at,
-        );
+        let mut schedule = Schedule::new(WatchSelection::Scope, Scope::Project);
+        let now = watch.status.created_at;
         schedule.locked(watch.clone(), now);
         assert!(matches!(
             schedule.effects()[..],
@@ -333,8 +332,10 @@ mod tests {
 
     #[test]
     fn whoever_waits_for_a_look_waits_for_its_save_too() {
-        let (watch, (asker, mut answer)) = (watch(), oneshot::channel());
-        let ((mut schedule, now), key) = (observing(&watch), &watch.status.key);
+        let watch = watch();
+        let (asker, mut answer) = oneshot::channel();
+        let (mut schedule, now) = observing(&watch);
+        let key = &watch.status.key;
         schedule.await_look(key, asker, now);
         schedule.looked(
             key,

@@ -34,7 +34,8 @@ fn observation(watch: &WatchRecord, found: Result<(Finding, String)>) -> Observa
 fn run(store: &Store, id: &BatchId, job: Option<&JobId>) -> Result<(Finding, String)> {
     // Ownership is read both before and after the batch, so that one which ends meanwhile is never taken for
     // interrupted.
-    let (was_owned, batch) = (store.is_owned(id), store.batch(id)?);
+    let was_owned = store.is_owned(id);
+    let batch = store.batch(id)?;
     let is_owned = was_owned || store.is_owned(id);
     let status = &batch.status;
     let evidence = format!("{}; {}; {} events", status.tally(), status.usage, status.last_seq);

@@ -94,11 +94,9 @@ impl TaskRunner {
             (Target::Command { cwd, .. }, Some(lent)) => Some(self.launcher(&watch.status.key, Task::Look, &lent, cwd)),
             _ => None,
         };
-        let (store, stop, turns) = (
-            self.registry.store.clone(),
-            self.stop.clone(),
-            Arc::clone(&self.commands),
-        );
+        let store = self.registry.store.clone();
+        let stop = self.stop.clone();
+        let turns = Arc::clone(&self.commands);
         async move {
             let observation = match (watch.target.clone(), launcher) {
                 (Target::File(path), _) => {
@@ -237,11 +235,9 @@ impl TaskRunner {
                 launcher,
             )
         });
-        let (store, stop, turns) = (
-            self.registry.store.clone(),
-            self.stop.clone(),
-            Arc::clone(&self.reviews),
-        );
+        let store = self.registry.store.clone();
+        let stop = self.stop.clone();
+        let turns = Arc::clone(&self.reviews);
         async move {
             let asked = async {
                 let _turn = turns.acquire().await;

@@ -310,7 +310,8 @@ fn the_budget_of_requests_is_kept_by_the_day() {
 fn old_evidence_is_pruned_and_the_result_card_stays() {
     let mut bench = Bench::new(json!({}));
     bench.append("EXIT:0\n");
-    let (registry, day) = (&bench.registry, Duration::from_secs(24 * 3600));
+    let registry = &bench.registry;
+    let day = Duration::from_secs(24 * 3600);
     let key = registry.add(bench.watch.clone()).unwrap().status.key;
     registry.control(&key, WatchControl::Closed, None, None).unwrap();
     let after = |days| {

@@ -87,7 +87,8 @@ impl Outcome {
 
 pub(super) fn carry_out(site: &Site, address: &Address, action: Action) -> Result<Outcome> {
     let batch = site.batch(address)?;
-    let (client, id) = (batch.client(), batch.id());
+    let client = batch.client();
+    let id = batch.id();
     let reply = match action {
         Action::Answer { job, text } => client.answer(id, &job, &text),
         Action::Steer { job, text } => client.steer(id, &job, &text),
@@ -204,7 +205,8 @@ fn jobs_as_they_were_shown<'a>(batch: &'a Batch, versions: &[ChangeVersion]) -> 
 
 /// Sends the control that a mark stands for. Work that has landed stays without one, so accepting it is only a mark.
 fn send_decision(batch: &Batch, jobs: &[&JobStatus], mark: ReviewMark, text: &str) -> Result<()> {
-    let (client, id) = (batch.client(), batch.id());
+    let client = batch.client();
+    let id = batch.id();
     let names: Vec<_> = jobs.iter().map(|job| job.id.as_str()).collect();
     // Held work is in no group, so it comes alone.
     let reply = match (mark, jobs) {

@@ -57,7 +57,8 @@ impl Listener {
     async fn wait_for_change(&mut self) {
         let start = Instant::now();
         loop {
-            let (site, address) = (Arc::clone(&self.site), self.address.clone());
+            let site = Arc::clone(&self.site);
+            let address = self.address.clone();
             let now = Some(on_a_thread(move || fingerprint(&site, &address)).await);
             if now != self.told || start.elapsed() >= LONGEST_SILENCE {
                 self.told = now;

@@ -36,7 +36,8 @@ pub(crate) async fn attempt(start: StartAttempt, shared_services: SharedServices
         &shared_services.force_stop,
     )
     .until(&stop);
-    let (spec, host) = (Arc::new(spec), Arc::new(host));
+    let spec = Arc::new(spec);
+    let host = Arc::new(host);
     let context = Rc::new(AttemptContext {
         spec,
         folder,
@@ -72,11 +73,9 @@ pub(crate) async fn attempt(start: StartAttempt, shared_services: SharedServices
 
 /// Closes the attempt's tree once all of its commands have ended, and tidies up after them.
 async fn leave(context: &AttemptContext, mut outcome: Outcome) -> Outcome {
-    let (spec, folder, tree) = (
-        Arc::clone(&context.spec),
-        context.folder.clone(),
-        context.tree.get().cloned(),
-    );
+    let spec = Arc::clone(&context.spec);
+    let folder = context.folder.clone();
+    let tree = context.tree.get().cloned();
     let scratch = context.workplace.get().map(|place| place.scratch.clone());
     if spec.tree.is_some() {
         process::sweep(vec![GitContext::tag(&folder.0)], &context.launcher.grace).await;

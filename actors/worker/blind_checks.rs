@@ -78,7 +78,8 @@ impl Workplace {
                             .await?
                             .is_some_and(|it| is_no_worse(&it)) =>
                     {
-                        (*check, *reading) = (hidden.check, Reading::unread());
+                        *check = hidden.check;
+                        *reading = Reading::unread();
                         check.detail += &format!(" ({})", reads_another_copy(&self.view.checkout));
                         continue;
                     }
@@ -104,7 +105,9 @@ impl Workplace {
             scratch: Some(self.scratch.clone()),
             ..Policy::default()
         };
-        let (hidden, writable, state) = (hidden.to_vec(), self.writable.clone(), host.state.0.clone());
+        let hidden = hidden.to_vec();
+        let writable = self.writable.clone();
+        let state = host.state.0.clone();
         let repositories: Vec<_> = self
             .view
             .repositories

@@ -93,7 +93,8 @@ impl Child {
         has_mask: bool,
         context: &AttemptContext,
     ) -> Consulted {
-        let (workplace, secrets) = (context.workplace(), context.host.env.secrets.clone());
+        let workplace = context.workplace();
+        let secrets = context.host.env.secrets.clone();
         let confinement = &workplace.confinement;
         if path.as_ref().is_some_and(|path| self.guard.is_own(path)) {
             return Consulted::Now(Reply::GO);
@@ -145,11 +146,9 @@ impl Child {
         context: &AttemptContext,
     ) -> impl Future<Output = Reply> + use<> {
         let may_be_giving_up = context.spec.rests_on_its_word() && self.traces.written.is_empty();
-        let (guard, spec, file) = (
-            Arc::clone(&self.guard),
-            Arc::clone(&context.spec),
-            context.folder.report(),
-        );
+        let guard = Arc::clone(&self.guard);
+        let spec = Arc::clone(&context.spec);
+        let file = context.folder.report();
         let was_reminded = self.was_reminded;
         blocking(move || match ask {
             Ask::Report { report } => match guard.take_report(&report) {

@@ -93,7 +93,8 @@ impl Estimator {
     /// The provider has taken the call, and the model has written this many bytes more.
     pub(super) fn received(&mut self, bytes: usize) {
         if let Some(call) = &mut self.open {
-            (call.admitted, call.written) = (true, call.written + bytes as u64);
+            call.admitted = true;
+            call.written = call.written + bytes as u64;
         }
     }
 
@@ -131,11 +132,11 @@ impl Estimator {
             true => 0,
             false => request.bytes.div_ceil(BYTES_PER_TOKEN) + request.images * TOKENS_PER_IMAGE,
         };
-        let (cache_read, output) = (
-            prompt.min(self.cached),
-            written.div_ceil(BYTES_PER_TOKEN).saturating_sub(reported.output),
-        );
-        let (input, prices, tokens) = (prompt - cache_read, request.prices, prompt + output);
+        let cache_read = prompt.min(self.cached);
+        let output = written.div_ceil(BYTES_PER_TOKEN).saturating_sub(reported.output);
+        let input = prompt - cache_read;
+        let prices = request.prices;
+        let tokens = prompt + output;
         let per_million =
             input as f64 * prices.input + output as f64 * prices.output + cache_read as f64 * prices.cache_read;
         let mut estimate = Usage::default();

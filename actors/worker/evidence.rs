@@ -55,7 +55,8 @@ impl Evidence {
             }
             End::Interrupted => return ControlFlow::Break(outcome),
         };
-        let (run, findings) = (RunEnd { ending, last_turn }, Findings::default());
+        let run = RunEnd { ending, last_turn };
+        let findings = Findings::default();
         let (hold, doubt, commit, limits) = Default::default();
         ControlFlow::Continue(Self {
             outcome,
@@ -111,7 +112,8 @@ impl Evidence {
             self.findings.checks.push(run.check);
         }
         self.findings.checks.extend(command_results.fails_before);
-        (outcome.tests, outcome.concerns) = (Some(change.split.fingerprints()), change.concerns);
+        outcome.tests = Some(change.split.fingerprints());
+        outcome.concerns = change.concerns;
         outcome.flaky = command_results.flaky.into_iter().collect();
         if !outcome.flaky.is_empty() {
             outcome.concerns.push(format!(
@@ -135,7 +137,8 @@ impl Evidence {
     }
 
     pub(super) fn add_work(&mut self, commit: Option<String>, limits: Vec<Check>) {
-        (self.commit, self.limits) = (commit, limits);
+        self.commit = commit;
+        self.limits = limits;
     }
 
     /// Comes to the verdict, and returns the attempt's outcome. `gathered` says whether all the evidence that is needed

@@ -77,10 +77,8 @@ impl Executor {
                 settings.path(entry).into_os_string()
             }
         };
-        let (state, env) = (
-            settings.state_dir(),
-            JobEnvironment::new(settings, survey, config, variables),
-        );
+        let state = settings.state_dir();
+        let env = JobEnvironment::new(settings, survey, config, variables);
         // Ours goes last, so that it sees a tool's arguments after every other extension has had its say.
         let ours = worker_extension(&state.0)?.into_os_string();
         Ok(Self {

@@ -27,11 +27,9 @@ pub(super) async fn gather(
     traces: &RunTraces,
     changes: Result<Changes>,
 ) -> Result<()> {
-    let (spec, contract, boundary) = (
-        Arc::clone(&context.spec),
-        Arc::clone(&traces.contract),
-        traces.boundary.clone(),
-    );
+    let spec = Arc::clone(&context.spec);
+    let contract = Arc::clone(&traces.contract);
+    let boundary = traces.boundary.clone();
     let changed = changes
         .as_ref()
         .map(|changes| changes.files.clone())
@@ -40,7 +38,8 @@ pub(super) async fn gather(
     if !evidence.needs_contract() {
         return Ok(());
     }
-    let (spec, changes) = (&context.spec, Arc::new(changes?));
+    let spec = &context.spec;
+    let changes = Arc::new(changes?);
     if changes.files.is_empty() && spec.contract.checks_files() && !spec.judging.may_change_nothing {
         evidence.findings.has_done_nothing = !has_unseen_work(context, traces).await;
     }
@@ -111,11 +110,10 @@ pub(super) async fn add_saved_work(
         return Ok(());
     };
     let secrets = context.host.env.secrets.clone();
-    (evidence.outcome.base, evidence.outcome.lines) = (Some(saved.base.clone()), saved.lines);
-    let (commit, spec) = (
-        (!saved.files.is_empty()).then(|| saved.commit.clone()),
-        Arc::clone(&context.spec),
-    );
+    evidence.outcome.base = Some(saved.base.clone());
+    evidence.outcome.lines = saved.lines;
+    let commit = (!saved.files.is_empty()).then(|| saved.commit.clone());
+    let spec = Arc::clone(&context.spec);
     let hold_to_limits = move || match (&spec.landing.limits, spec.tree.as_ref().and_then(TreeSpec::own)) {
         (Some(config), Some(own)) => landing_limits::limits(config, &own.place.project, &workspace, &saved, &secrets),
         _ => Ok(Default::default()),
@@ -128,11 +126,9 @@ pub(super) async fn add_saved_work(
 
 /// Whether a file that the contract names has changed where the job's tree does not look.
 pub(super) async fn has_unseen_work(context: &AttemptContext, traces: &RunTraces) -> bool {
-    let (contract, cwd, folder) = (
-        Arc::clone(&traces.contract),
-        context.spec.cwd.clone(),
-        context.folder.clone(),
-    );
+    let contract = Arc::clone(&traces.contract);
+    let cwd = context.spec.cwd.clone();
+    let folder = context.folder.clone();
     let view = context.workplace().view.clone();
     let is_unseen = move |path: &std::path::Path| !view.is_apart() || !path.starts_with(&view.folder);
     blocking(move || named_files::have_changed(&contract, &cwd, &folder, is_unseen)).await
@@ -144,12 +140,11 @@ pub(super) async fn read_clauses(
     traces: &RunTraces,
     outcome: &Outcome,
 ) -> Result<Vec<Check>> {
-    let (contract, cwd, notes) = (
-        Arc::clone(&traces.contract),
-        context.spec.cwd.clone(),
-        context.folder.notes(),
-    );
-    let (report, final_text) = (anchored_report(context, outcome), outcome.final_text.clone());
+    let contract = Arc::clone(&traces.contract);
+    let cwd = context.spec.cwd.clone();
+    let notes = context.folder.notes();
+    let report = anchored_report(context, outcome);
+    let final_text = outcome.final_text.clone();
     blocking(move || {
         check_work(
             &contract,

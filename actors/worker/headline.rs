@@ -57,10 +57,11 @@ mod tests {
 
     #[test]
     fn text_waits_for_the_interval_and_state_does_not() {
-        let (start, doing) = (Moment::default(), |text: &str| Headline {
+        let start = Moment::default();
+        let doing = |text: &str| Headline {
             activity: text.into(),
             ..Headline::default()
-        });
+        };
         let mut publisher = Publisher::new(start);
         assert!(!publisher.offer(&doing("a"), start));
         assert_eq!(publisher.deadline(), Some(start + INTERVAL));

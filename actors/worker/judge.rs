@@ -33,7 +33,8 @@ pub(super) async fn judge(
     outcome
         .warnings
         .extend(refusals.map(|refusal| refusal.to_string().into()));
-    let (folder, mask) = (context.folder.clone(), context.host.env.secrets.mask().clone());
+    let folder = context.folder.clone();
+    let mask = context.host.env.secrets.mask().clone();
     let its_mask = mask.clone();
     let report = blocking(move || {
         let mended = folder.mend().and_then(|()| folder.mask_what_the_job_wrote(&its_mask));
@@ -99,7 +100,8 @@ pub(super) async fn already_met(context: &AttemptContext, traces: &RunTraces) ->
     // Changes that were made by hand have yet to land.
     let changes = save(context, traces, &mut Outcome::default()).await.ok()?;
     let is_untouched = changes.saved.as_ref().is_none_or(|saved| saved.files.is_empty());
-    let (tree, no_change) = (context.tree.get()?, ChangeAsText::default());
+    let tree = context.tree.get()?;
+    let no_change = ChangeAsText::default();
     let command_results = Examiner::examine(context, tree, &changes, &no_change).await.ok()?;
     let commands: Vec<_> = command_results.runs.into_iter().map(|run| run.check).collect();
     if !is_untouched || !holds(&commands) {
@@ -107,7 +109,8 @@ pub(super) async fn already_met(context: &AttemptContext, traces: &RunTraces) ->
     }
     checks.extend(commands);
     pass_on(context).await;
-    let (conclusion, final_text) = (Conclusion::Judged(Verdict::Success), "There was nothing to do.".into());
+    let conclusion = Conclusion::Judged(Verdict::Success);
+    let final_text = "There was nothing to do.".into();
     let outcome = Outcome {
         conclusion,
         checks,

@@ -114,7 +114,8 @@ fn large_files(limit: Size, workspace: &Workspace, saved: &Saved) -> Result<Opti
     if saved.files.iter().all(is_small) {
         return Ok(None);
     }
-    let (repository, mut large) = (workspace.repository(), Vec::new());
+    let repository = workspace.repository();
+    let mut large = Vec::new();
     let changed = repository.changed_files(&saved.base, &saved.commit)?;
     let moved: BTreeSet<_> = changed.iter().filter_map(|file| file.before.as_ref()).collect();
     let added = changed
@@ -137,7 +138,8 @@ fn large_files(limit: Size, workspace: &Workspace, saved: &Saved) -> Result<Opti
 /// Searches the changed files for secrets. Returns a failed check for a known secret, or else a warning for text that
 /// looks like a key. A text counts as added by the job if it is nowhere in the base.
 fn leaks(workspace: &Workspace, saved: &Saved, secrets: &Secrets) -> Result<(Option<Check>, Option<String>)> {
-    let (mut leaked, mut likely) = (BTreeSet::new(), Vec::new());
+    let mut leaked = BTreeSet::new();
+    let mut likely = Vec::new();
     let is_new = |text: &str| workspace.repository().has_text(&saved.base, text).map(|is_old| !is_old);
     for file in &saved.files {
         let path = workspace.folder.path.join(file);

@@ -72,7 +72,8 @@ impl Laps {
 /// Adds up the laps of each phase within each slice of the time. Totals stay exact, and the order nearly so.
 fn coarser(laps: &[Lap]) -> Vec<Lap> {
     let length = laps.iter().map(|lap| lap.ms).sum::<u64>().div_ceil(SLICES);
-    let (mut merged, mut at) = (Vec::<(u64, Lap)>::new(), 0);
+    let mut merged = Vec::<(u64, Lap)>::new();
+    let mut at = 0;
     for lap in laps {
         let slice = at / length;
         match merged

@@ -37,12 +37,11 @@ impl Worker {
             if opened.is_err() {
                 context.sweep().await;
             }
-            let (carried, tree) = (opened?, context.tree.get().cloned());
-            let (spec, host, folder) = (
-                Arc::clone(&context.spec),
-                Arc::clone(&context.host),
-                context.folder.clone(),
-            );
+            let carried = opened?;
+            let tree = context.tree.get().cloned();
+            let spec = Arc::clone(&context.spec);
+            let host = Arc::clone(&context.host);
+            let folder = context.folder.clone();
             git::call(move || prepare::prepare(&spec, &host, &folder, tree.as_ref(), carried)).await
         };
         ctx.spawn(
@@ -80,7 +79,8 @@ impl Worker {
             refusals: Vec::new(),
         };
         if let Some(settled) = settled.filter(|_| self.run.end.is_none()) {
-            (self.run.end, self.run.last_turn) = (Some(End::Judge(settled.ending)), settled.last_turn);
+            self.run.end = Some(End::Judge(settled.ending));
+            self.run.last_turn = settled.last_turn;
         }
         if !can_skip_if_met || self.run.end.is_some() {
             return self.start_pi(traces, opening, ctx);
@@ -97,7 +97,8 @@ impl Worker {
         if self.run.end.is_some() {
             return self.judge(traces, None, None, ctx);
         }
-        let (context, invocation) = (Rc::clone(&self.context), self.invocation(opening.system_prompt.clone()));
+        let context = Rc::clone(&self.context);
+        let invocation = self.invocation(opening.system_prompt.clone());
         let kind = Kind::of(&context, &invocation);
         let starting = async move {
             // Only a new pi can let its shell onto the loopback on which `setup` has left a server.
@@ -152,7 +153,9 @@ impl Worker {
         } = opening;
         let context = Rc::clone(&self.context);
         let (session, mut outputs) = Session::of(instance, &context.launcher, logs);
-        let (spec, folder, boundary) = (&context.spec, &context.folder, traces.boundary.clone());
+        let spec = &context.spec;
+        let folder = &context.folder;
+        let boundary = traces.boundary.clone();
         self.run.launched(self.shared_services.clock.now());
         ctx.add_stream(poll_fn(move |cx| outputs.poll_recv(cx)));
         session.send(&Command::Prompt(prompt));

@@ -130,7 +130,8 @@ mod tests {
     /// Each word is a turn, each letter a call with its result, and `z` a sleep. Returns the turns, from 1, at which
     /// the model was warned, and the one at which it was ended.
     fn follow(turns: &str, repeats: u32) -> (Vec<usize>, Option<usize>) {
-        let (mut loops, mut warned) = (Loops::default(), Vec::new());
+        let mut loops = Loops::default();
+        let mut warned = Vec::new();
         for (calls, turn) in turns.split_whitespace().zip(1..) {
             for call in calls.chars() {
                 loops.call_ended(ToolCall {

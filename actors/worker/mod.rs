@@ -116,11 +116,9 @@ impl Worker {
         done: oneshot::Sender<Outcome>,
     ) -> Self {
         let now = shared_services.clock.now();
-        let (run, stage, publisher) = (
-            Run::new(&context.spec, now),
-            Stage::Preparing(Vec::new()),
-            Publisher::new(now),
-        );
+        let run = Run::new(&context.spec, now);
+        let stage = Stage::Preparing(Vec::new());
+        let publisher = Publisher::new(now);
         Self {
             context,
             shared_services,
@@ -309,7 +307,8 @@ impl Worker {
         idle: Option<(Kind, PiProcess)>,
         ctx: &mut Context<Self>,
     ) {
-        (self.stage, self.call) = (Stage::Judging, None);
+        self.stage = Stage::Judging;
+        self.call = None;
         self.seat.under_way();
         self.laps.enter(Phase::Checks, self.shared_services.clock.now());
         self.context.tell(Update::RunEnded);

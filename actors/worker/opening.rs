@@ -11,8 +11,10 @@ use crate::{
 
 /// Sets the context's tree and workplace. Returns the job's earlier work, if that was put on a new base.
 pub(super) async fn open(context: &AttemptContext) -> Result<Option<RebasedWork>> {
-    let (spec, host) = (Arc::clone(&context.spec), Arc::clone(&context.host));
-    let (folder, git_context) = (context.folder.clone(), context.git.clone());
+    let spec = Arc::clone(&context.spec);
+    let host = Arc::clone(&context.host);
+    let folder = context.folder.clone();
+    let git_context = context.git.clone();
     let begin = move || {
         folder.create()?;
         spec.tree
@@ -73,11 +75,9 @@ async fn fill(context: &AttemptContext, empty: EmptyTree) -> Result<Option<Rebas
 }
 
 async fn set_workplace(context: &AttemptContext, view: Option<View>) -> Result<()> {
-    let (spec, host, folder) = (
-        Arc::clone(&context.spec),
-        Arc::clone(&context.host),
-        context.folder.clone(),
-    );
+    let spec = Arc::clone(&context.spec);
+    let host = Arc::clone(&context.host);
+    let folder = context.folder.clone();
     let workplace = git::call(move || Workplace::for_attempt(&spec, &host, &folder, view)).await?;
     context.workplace.get_or_init(|| workplace);
     Ok(())

@@ -27,12 +27,16 @@ pub(crate) async fn prepare_once(
     if commands.is_empty() {
         return Ok(PrepareOutcome::Ready(None));
     }
-    let (folder, wanted, commit) = (tree.clone(), commands.to_vec(), commit.to_owned());
+    let folder = tree.clone();
+    let wanted = commands.to_vec();
+    let commit = commit.to_owned();
     let due = match git::call(move || folder.preparation(&wanted, &commit)).await? {
         Preparation::Ready(prepared) => return Ok(PrepareOutcome::Ready(Some(prepared))),
         Preparation::Due(due) => due,
     };
-    let (its_host, view, owner) = (host.clone(), due.view.clone(), runner.launcher.tag.folder().to_owned());
+    let its_host = host.clone();
+    let view = due.view.clone();
+    let owner = runner.launcher.tag.folder().to_owned();
     let workplace = blocking(move || Workplace::for_commands(&its_host, view, &owner)).await?;
     runner.launcher.cwd = due.view.folder.join(&tree.place.project);
     let ran = workplace.set_up("queue.prepare", commands, &runner).await;

@@ -174,13 +174,11 @@ pub(super) fn prepare(
         named_files::record(&contract, &spec.cwd, folder, &spec.history.lineage)?;
     }
     let log = |path: &Path| CappedLog::create(path, spec.settings.limits.log_size);
-    let (logs, activity) = (
-        Logs {
-            stdout: log(&folder.stdout())?,
-            stderr: log(&folder.stderr())?,
-        },
-        log(&folder.activity())?,
-    );
+    let logs = Logs {
+        stdout: log(&folder.stdout())?,
+        stderr: log(&folder.stderr())?,
+    };
+    let activity = log(&folder.activity())?;
     Ok(Prepared {
         opening: Opening {
             prompts,
@@ -290,23 +288,19 @@ fn prompt(spec: &AttemptSpec, prompts: &Prompts, folder: &AttemptDir, view: &Vie
         .as_ref()
         .map(|_| prompts.fill(Prompt::HeldOut, &[]));
     let rows = spec.finder().map(|finder| {
-        let (max, variables) = (
-            finder.templates.max_rows.to_string(),
-            json!(finder.variables()).to_string(),
-        );
+        let max = finder.templates.max_rows.to_string();
+        let variables = json!(finder.variables()).to_string();
         prompts.fill(Prompt::FindRows, &[("max", &max), ("variables", &variables)])
     });
     let id = spec.job.of_job();
-    let (inputs, contract) = (
-        inputs.unwrap_or_default(),
-        contract
-            .into_iter()
-            .chain(checks)
-            .chain(held_out)
-            .chain(judge)
-            .chain(rows)
-            .collect::<String>(),
-    );
+    let inputs = inputs.unwrap_or_default();
+    let contract = contract
+        .into_iter()
+        .chain(checks)
+        .chain(held_out)
+        .chain(judge)
+        .chain(rows)
+        .collect::<String>();
     let values = [
         ("id", id.as_str()),
         ("name", &spec.name),

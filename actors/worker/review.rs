@@ -40,7 +40,8 @@ pub(super) fn prompt(
     host: &Executor,
     tree: &JobTree,
 ) -> Result<String> {
-    let (held, mut change) = (&review.work.held, tree.patch(&spec.cwd)?);
+    let held = &review.work.held;
+    let mut change = tree.patch(&spec.cwd)?;
     host.env.secrets.mask().apply_to(&mut change);
     change.extend(
         review
@@ -57,10 +58,8 @@ pub(super) fn prompt(
             &[("mark", &format!("{:016x}", digest(&change))), ("change", &change)],
         ),
         _ => {
-            let (path, lines) = (
-                tree.view().seen(&folder.change()).to_string(),
-                change.lines().count().to_string(),
-            );
+            let path = tree.view().seen(&folder.change()).to_string();
+            let lines = change.lines().count().to_string();
             prompts.fill(Prompt::ReviewLarge, &[("path", &path), ("lines", &lines)])
         }
     };

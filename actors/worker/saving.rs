@@ -19,11 +19,9 @@ pub(super) async fn save(context: &AttemptContext, traces: &RunTraces, outcome: 
     let Some(tree) = context.tree.get().cloned() else {
         return Ok(Changes::default());
     };
-    let (spec, contract, boundary) = (
-        Arc::clone(&context.spec),
-        Arc::clone(&traces.contract),
-        traces.boundary.clone(),
-    );
+    let spec = Arc::clone(&context.spec);
+    let contract = Arc::clone(&traces.contract);
+    let boundary = traces.boundary.clone();
     let report = anchored_report(context, outcome);
     let written = traces.written.iter().chain(&spec.history.changed).cloned().collect();
     let saved = git::call(move || {
@@ -81,7 +79,9 @@ pub(super) async fn pass_on(context: &AttemptContext) {
 
 /// The job's report, with the paths of its deliverables as we find them. The model wrote them as it sees them.
 pub(super) fn anchored_report(context: &AttemptContext, outcome: &Outcome) -> Option<JobReport> {
-    let (view, cwd, mut report) = (&context.workplace().view, &context.spec.cwd, outcome.report.clone()?);
+    let view = &context.workplace().view;
+    let cwd = &context.spec.cwd;
+    let mut report = outcome.report.clone()?;
     for deliverable in &mut report.deliverables {
         let seen = files::normal(&view.seen(cwd).into_path().join(&deliverable.path));
         let stored = view.stored(JobPath::given(seen));

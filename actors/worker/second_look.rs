@@ -33,9 +33,11 @@ impl ChangeAsText {
         let Some(tree) = context.tree.get().cloned().filter(|_| !changes.files.is_empty()) else {
             return Ok(Self::default());
         };
-        let (spec, changes) = (Arc::clone(&context.spec), Arc::clone(changes));
+        let spec = Arc::clone(&context.spec);
+        let changes = Arc::clone(changes);
         git::call(move || {
-            let (edits, root) = (tree.edits(&changes, &spec.cwd)?, &tree.view().folder);
+            let edits = tree.edits(&changes, &spec.cwd)?;
+            let root = &tree.view().folder;
             let read = |file: &Path| {
                 let text = |folder: &Path| files::read_regular_file(&folder.join(file), LARGEST_SCRIPT).ok();
                 Some(String::from_utf8_lossy(&text(&spec.cwd).or_else(|| text(root))?).into_owned())
@@ -103,7 +105,9 @@ impl<'a> Examiner<'a> {
         if spec.contract.commands.is_empty() && (spec.landing.checks.is_empty() || !has_a_second_look) {
             return examiner.run_all(change).await;
         }
-        let (beginning, ending, its_changes) = (tree.clone(), tree.clone(), changes.clone());
+        let beginning = tree.clone();
+        let ending = tree.clone();
+        let its_changes = changes.clone();
         git::call(move || beginning.begin_checks(&its_changes)).await?;
         let command_results = examiner.run_all(change).await;
         context.sweep().await;
@@ -158,7 +162,8 @@ impl<'a> Examiner<'a> {
         if self.changes.files.is_empty() {
             return Ok(CheckInputs::TheTree);
         }
-        let (context, particulars) = (self.context, self.context.spec.particulars());
+        let context = self.context;
+        let particulars = self.context.spec.particulars();
         let runner = context.runner("checking");
         let sight = context
             .workplace()

@@ -71,7 +71,9 @@ impl StallClock {
             if self.phase == Phase::Held {
                 self.began = self.began + (now - self.last_sign);
             }
-            (self.phase, self.last_sign, self.cpu) = (phase, now, Cpu::Unsampled);
+            self.phase = phase;
+            self.last_sign = now;
+            self.cpu = Cpu::Unsampled;
         }
     }
 
@@ -79,14 +81,16 @@ impl StallClock {
     /// turn does.
     pub(super) fn sign_of_life(&mut self, now: Moment) {
         if matches!(self.phase, Phase::AwaitingModel | Phase::RunningTool) {
-            (self.last_sign, self.cpu) = (self.last_sign.max(now), Cpu::Unsampled);
+            self.last_sign = self.last_sign.max(now);
+            self.cpu = Cpu::Unsampled;
         }
     }
 
     /// Leaves out of both clocks a wait that pi has announced.
     pub(super) fn excuse(&mut self, wait: Duration, now: Moment) {
         if self.phase != Phase::Held {
-            (self.last_sign, self.began) = (now + wait, self.began + wait);
+            self.last_sign = now + wait;
+            self.began = self.began + wait;
         }
     }
 

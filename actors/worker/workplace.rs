@@ -152,7 +152,9 @@ impl Workplace {
     }
 
     fn new(host: &Executor, mut place: Place, provider: Option<&str>) -> Result<Self> {
-        let (view, writable, scratch) = (place.view.clone(), place.writable.clone(), place.scratch.clone());
+        let view = place.view.clone();
+        let writable = place.writable.clone();
+        let scratch = place.scratch.clone();
         let ports = Ports::take()?;
         place.spare_port = ports.spare();
         let confinement = host.confine(place, provider)?;
@@ -161,10 +163,8 @@ impl Workplace {
         variables.insert(Ports::VARIABLE.into(), ports.first.to_string().into());
         variables.extend(view.base.iter().map(|base| ("PI_JOB_BASE".into(), base.into())));
         confinement.variables(ConfinedProcess::Pi).apply_to(&mut variables);
-        let (mut for_the_shell, mut for_commands) = (
-            host.env.changes_for_the_shell.clone(),
-            host.env.changes_for_commands.clone(),
-        );
+        let mut for_the_shell = host.env.changes_for_the_shell.clone();
+        let mut for_commands = host.env.changes_for_commands.clone();
         for_the_shell.extend(&confinement.variables(ConfinedProcess::Shell));
         for_commands.extend(&confinement.variables(ConfinedProcess::Commands));
         Ok(Self {
@@ -226,7 +226,8 @@ impl Workplace {
 
     /// Gives what goes before one of the model's shell calls, as shell words. The function may block.
     pub(super) fn before_shell(&self, tag: ProcessTag) -> impl FnOnce() -> Result<String> + Send + use<> {
-        let (confinement, variables) = (self.confinement.clone(), self.for_the_shell.as_words());
+        let confinement = self.confinement.clone();
+        let variables = self.for_the_shell.as_words();
         move || {
             let words = [variables, confinement.words(ConfinedProcess::Shell, &tag)?].concat();
             Ok(shlex::try_join(words.iter().map(String::as_str)).expect("neither a variable nor JSON holds a NUL"))
@@ -272,7 +273,8 @@ impl Workplace {
     }
 
     async fn run(&self, (key, command, purpose): (&str, &str, Purpose<'_>), runner: &Runner<'_>) -> Option<CommandRun> {
-        let (confinement, tag) = (self.confinement.clone(), runner.launcher.tag.clone());
+        let confinement = self.confinement.clone();
+        let tag = runner.launcher.tag.clone();
         let mut run = match blocking(move || confinement.words(ConfinedProcess::Commands, &tag)).await {
             Ok(words) => {
                 self.run_with_sandbox_words(words, (key, command, purpose), runner)

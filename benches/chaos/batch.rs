@@ -59,7 +59,8 @@ pub(crate) struct Batch {
 
 impl Batch {
     pub(crate) fn new(shape: Shape, random: &mut Rng) -> Self {
-        let (project, model) = (Project::new(), Model::default());
+        let project = Project::new();
+        let model = Model::default();
         let ids: Vec<_> = (1..=JOBS).map(|number| format!("j{number}")).collect();
         let mut keys = json!({"concurrency": CONCURRENCY, "throttle": {"enabled": shape.throttle}});
         let mut jobs = Vec::new();
@@ -86,7 +87,8 @@ impl Batch {
             keys["recovery"] = json!({"onCrash": "continue"});
             keys["manager"] = json!({"enabled": false});
         }
-        let (plan, head) = (project.plan(jobs, keys), project.git(&["rev-parse", "HEAD"]));
+        let plan = project.plan(jobs, keys);
+        let head = project.git(&["rev-parse", "HEAD"]);
         Self {
             shape,
             project,
@@ -110,7 +112,8 @@ pub(crate) fn output(id: &str) -> String {
 
 /// It passes only where the work of the job `after` is there too.
 fn acceptance(id: &str, after: &str, shape: Shape) -> Value {
-    let (own, other) = (output(id), output(after));
+    let own = output(id);
+    let other = output(after);
     let check = format!("{BACKGROUND} >/dev/null 2>&1 & sleep 0.2; test -s {other} && ! grep -q wrong {own}");
     let mut acceptance = json!({"requiredPaths": [own], "commands": [check]});
     if shape.elaborate {

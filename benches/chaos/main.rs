@@ -47,9 +47,12 @@ fn main() -> ExitCode {
     }
     let seed = options.seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
     eprintln!("seed {seed}");
-    let (start, mut seeds, mut tally) = (Instant::now(), fastrand::Rng::with_seed(seed), Tally::default());
+    let start = Instant::now();
+    let mut seeds = fastrand::Rng::with_seed(seed);
+    let mut tally = Tally::default();
     while tally.kills < options.kills {
-        let (mut random, shape) = (seeds.fork(), Shape::of(tally.batches.len()));
+        let mut random = seeds.fork();
+        let shape = Shape::of(tally.batches.len());
         let shape = Shape {
             queue: shape.queue && !options.no_queues,
             ..shape

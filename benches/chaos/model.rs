@@ -48,18 +48,21 @@ impl Model {
                 .error
                 .take_if(|(after, _)| *after == steps_done)
                 .map(|(_, error)| error);
-            let (paid, mut served) = (error.is_none(), served.lock().unwrap());
+            let paid = error.is_none();
+            let mut served = served.lock().unwrap();
             let earlier = session_of(call);
             let session = earlier.unwrap_or(served.len());
             let reply = error.unwrap_or_else(|| {
-                let (model, receipt) = (call.model(), receipt(steps_done));
+                let model = call.model();
+                let receipt = receipt(steps_done);
                 let run = |step| bash(&format!("model={model}; {step}; echo {receipt} {SESSION}{session}"));
                 work.steps
                     .get(steps_done)
                     .map_or_else(|| work.ending.clone(), run)
                     .after(work.call_seconds)
             });
-            let (job, answered_at) = (call.script.clone(), call.at + reply.delay);
+            let job = call.script.clone();
+            let answered_at = call.at + reply.delay;
             served.push(Served {
                 job,
                 session,
@@ -75,14 +78,17 @@ impl Model {
     /// The reviewer approves, and a probe is answered.
     pub(crate) fn script_single_calls(&self, provider: &Provider, jobs: &[String]) {
         for (script, reply) in [("reviewer", verdict("approve", &[]).after(0.2)), ("", done())] {
-            let (served, jobs) = (Arc::clone(&self.served), jobs.to_vec());
+            let served = Arc::clone(&self.served);
+            let jobs = jobs.to_vec();
             provider.script(script, move |call| {
                 let job = jobs
                     .iter()
                     .find(|job| call.transcript().contains(&cue(job)))
                     .map(|job| review_of(job));
-                let (mut served, answered_at) = (served.lock().unwrap(), call.at + reply.delay);
-                let (job, session) = (job.unwrap_or_default(), served.len());
+                let mut served = served.lock().unwrap();
+                let answered_at = call.at + reply.delay;
+                let job = job.unwrap_or_default();
+                let session = served.len();
                 served.push(Served {
                     job,
                     session,

@@ -105,7 +105,8 @@ impl<'a> Trial<'a> {
         let Batch {
             project, model, plan, ..
         } = self.batch;
-        let (inherited, earlier_calls) = (project.processes(), model.served().len());
+        let inherited = project.processes();
+        let earlier_calls = model.served().len();
         let setting = self.budget.as_ref().map(Budget::setting);
         let mut arguments = if self.records.exist() {
             vec!["resume"]

@@ -73,7 +73,8 @@ fn run(jobs: usize, is_shared: bool, limit: Option<(f64, f64)>, keys: Option<Val
 }
 
 pub(crate) fn measure(options: &Options) -> Vec<Line> {
-    let (jobs, throttled) = (options.size(24, 3), || Some(json!({"throttle": {"enabled": true}})));
+    let jobs = options.size(24, 3);
+    let throttled = || Some(json!({"throttle": {"enabled": true}}));
     let [peer, plain, queue] =
         [None, Some(json!({})), Some(json!({"queue": {}}))].map(|keys| run(jobs, true, None, keys).bill);
     let [slow, ours] = [None, throttled()].map(|keys| run(jobs, true, Some(LIMIT), keys));

@@ -10,7 +10,9 @@ use crate::{
 };
 
 pub(crate) fn measure(options: &Options) -> Vec<Line> {
-    let (jobs, rounds, project) = (options.size(100_000, 1000), options.rounds(3), Project::new());
+    let jobs = options.size(100_000, 1000);
+    let rounds = options.rounds(3);
+    let project = Project::new();
     let row = |number| json!({"id": format!("j{number}"), "vars": {"file": format!("src/module{number}.rs")}});
     let plan = json!({
         "batchName": "large",

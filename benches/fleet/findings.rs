@@ -16,8 +16,10 @@ struct Sample {
 }
 
 pub(crate) fn measure(options: &Options) -> Vec<Line> {
-    let (few_files, many_files) = (options.size(100, 4), options.size(1000, 12));
-    let (few, many) = (run(few_files), run(many_files));
+    let few_files = options.size(100, 4);
+    let many_files = options.size(1000, 12);
+    let few = run(few_files);
+    let many = run(many_files);
     let findings = many_files * FINDINGS_IN_A_FILE;
     let growth = many.supervisor_ms_per_job / few.supervisor_ms_per_job;
     vec![

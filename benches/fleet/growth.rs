@@ -67,7 +67,8 @@ fn compare(
             / jobs as f64
     });
     let [at_few, at_many] = samples.each_ref().map(|rounds| median(rounds, |ms| *ms));
-    let ([n_few, n_many], growth) = (samples.each_ref().map(Vec::len), at_many / at_few - 1.0);
+    let [n_few, n_many] = samples.each_ref().map(Vec::len);
+    let growth = at_many / at_few - 1.0;
     Line {
         measure: measure.into(),
         ours: format!(
@@ -81,7 +82,8 @@ fn compare(
 }
 
 pub(crate) fn memory(options: &Options) -> Vec<Line> {
-    let (project, jobs) = (Project::new().with_default_sandbox(), options.size(10_000, 40));
+    let project = Project::new().with_default_sandbox();
+    let jobs = options.size(10_000, 40);
     let rows: Vec<_> = (0..1000).map(|line| json!({"line": line, "ok": 1})).collect();
     let report = project.file(
         "report.json",

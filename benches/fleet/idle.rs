@@ -25,14 +25,14 @@ struct Sample {
 }
 
 pub(crate) fn measure(options: &Options) -> Vec<Line> {
-    let (workers, seconds, rounds) = (options.size(32, 3), options.size(20, 2), options.rounds(1));
+    let workers = options.size(32, 3);
+    let seconds = options.size(20, 2);
+    let rounds = options.rounds(1);
     let [samples] = interleave([("waiting", rounds)], |_| {
         run(workers, Duration::from_secs(seconds as u64))
     });
-    let (peak, cpu) = (
-        median(&samples, |round| round.peak_mebibytes),
-        median(&samples, |round| round.percent_of_a_core),
-    );
+    let peak = median(&samples, |round| round.peak_mebibytes);
+    let cpu = median(&samples, |round| round.percent_of_a_core);
     vec![
         Line {
             measure: format!("The supervisor's peak memory, {workers} live workers"),
@@ -60,7 +60,8 @@ fn run(workers: usize, window: Duration) -> Sample {
     });
     sleep(SETTLING);
 
-    let (start, before) = (Instant::now(), meter::cpu_time(&running));
+    let start = Instant::now();
+    let before = meter::cpu_time(&running);
     sleep(window);
     let sample = Sample {
         percent_of_a_core: 100.0 * (meter::cpu_time(&running) - before).div_duration_f64(start.elapsed()),

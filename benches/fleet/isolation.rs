@@ -15,7 +15,8 @@ use crate::{
 };
 
 pub(crate) fn measure(options: &Options) -> Vec<Line> {
-    let (project, rounds) = (Project::new().with_default_sandbox(), options.rounds(10));
+    let project = Project::new().with_default_sandbox();
+    let rounds = options.rounds(10);
     // What a developer's home folder has, since each of these costs a mount.
     for folder in [
         ".ssh",
@@ -68,11 +69,9 @@ pub(crate) fn measure(options: &Options) -> Vec<Line> {
 
 /// curl fetches zeros from this process, in a check: through a tunnel of the proxy, and with the machine's network.
 fn download(options: &Options) -> Line {
-    let (project, rounds, mebibytes) = (
-        Project::new().with_default_sandbox(),
-        options.rounds(5),
-        options.size(2048, 8),
-    );
+    let project = Project::new().with_default_sandbox();
+    let rounds = options.rounds(5);
+    let mebibytes = options.size(2048, 8);
     let server = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = server.local_addr().unwrap();
     std::thread::spawn(move || {

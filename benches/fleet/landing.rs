@@ -24,7 +24,9 @@ struct Sample {
 }
 
 pub(crate) fn measure(options: &Options) -> Vec<Line> {
-    let (jobs, suite_seconds, rounds) = (options.size(40, 5), options.size(5, 1), options.rounds(1));
+    let jobs = options.size(40, 5);
+    let suite_seconds = options.size(5, 1);
+    let rounds = options.rounds(1);
     let samples = interleave(
         [(Checking::Together, rounds), (Checking::OneByOne, rounds)],
         |checking| run(jobs, suite_seconds, checking),
@@ -48,7 +50,8 @@ pub(crate) fn measure(options: &Options) -> Vec<Line> {
 fn run(jobs: usize, suite_seconds: usize, checking: &Checking) -> Sample {
     let project = Project::new();
     let ids: Vec<_> = (1..=jobs).map(|number| format!("j{number:02}")).collect();
-    let (bad, file) = (&ids[jobs / 2], |id: &str| format!("out/{id}.txt"));
+    let bad = &ids[jobs / 2];
+    let file = |id: &str| format!("out/{id}.txt");
     let suite = format!(
         r#"echo >>~/notes/suites; sleep {suite_seconds}; test ! -e {}"#,
         file(bad)

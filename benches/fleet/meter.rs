@@ -29,7 +29,8 @@ pub(crate) struct Run {
 pub(crate) fn run_plan(project: &Project, plan: &str) -> Run {
     let start = Instant::now();
     let mut running = project.start(&["run", plan, "--json"]);
-    let (mut peak, mut cpu_seconds) = (0.0, 0.0);
+    let mut peak = 0.0;
+    let mut cpu_seconds = 0.0;
     let exit = loop {
         peak = peak_mebibytes(&running).unwrap_or(peak);
         cpu_seconds = cpu_time(&running).as_secs_f64().max(cpu_seconds);

@@ -33,7 +33,8 @@ fn draws(jobs: usize) -> Vec<Vec<bool>> {
 
 /// The jobs that passed, and the bill.
 fn run(jobs: usize, keys: Value) -> (u64, f64) {
-    let (project, draws) = (Project::new(), draws(jobs));
+    let project = Project::new();
+    let draws = draws(jobs);
     let job = |number: usize| {
         let (id, mut sessions) = (format!("j{number}"), HashMap::<String, usize>::new());
         let draws: Vec<_> = draws.iter().map(|column| column[number]).collect();

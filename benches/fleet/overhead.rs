@@ -16,7 +16,8 @@ pub(crate) fn measure(options: &Options) -> Vec<Line> {
         call_seconds: 0.0,
         capacity: None,
     };
-    let (rounds, xargs) = (options.rounds(3), Runner::Xargs(SLOTS));
+    let rounds = options.rounds(3);
+    let xargs = Runner::Xargs(SLOTS);
     let runners = [
         Runner::Plain(SLOTS),
         Runner::Again(SLOTS),

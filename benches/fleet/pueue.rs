@@ -32,7 +32,8 @@ enum Status {
 pub(crate) fn run(jobs: usize, slots: usize) -> f64 {
     // Dropping the project ends the daemon too, should anything here panic.
     let project = Project::new();
-    let (folder, socket) = (project.home.join("pueue"), project.home.join("pueue/socket"));
+    let folder = project.home.join("pueue");
+    let socket = project.home.join("pueue/socket");
     let shared = json!({"pueue_directory": folder, "runtime_directory": folder, "unix_socket_path": socket});
     let config = project.file("pueue/pueue.yml", json!({"shared": shared}).to_string());
     let client = |arguments: &[&str]| {

@@ -28,7 +28,9 @@ struct Sample {
 }
 
 pub(crate) fn measure(options: &Options) -> Vec<Line> {
-    let (few, many, theirs) = (options.size(1000, 40), options.size(10_000, 400), options.size(500, 40));
+    let few = options.size(1000, 40);
+    let many = options.size(10_000, 400);
+    let theirs = options.size(500, 40);
     let contenders = [
         (Contender::Ours(few), options.rounds(3)),
         (Contender::Ours(many), options.rounds(1)),

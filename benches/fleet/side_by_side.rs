@@ -13,7 +13,9 @@ const RUNS_AT_ONCE: usize = 8;
 const TARGET_LENGTHS: f64 = 15.0;
 
 pub(crate) fn measure(options: &Options) -> Vec<Line> {
-    let (jobs, bad, seconds) = (options.size(200, 12), options.size(10, 1), options.size(10, 1));
+    let jobs = options.size(200, 12);
+    let bad = options.size(10, 1);
+    let seconds = options.size(10, 1);
     let failures = [
         ("names no file", "! ls out | grep -q bad"),
         (

@@ -10,7 +10,9 @@ use crate::{
 };
 
 pub(crate) fn measure(options: &Options) -> Vec<Line> {
-    let (rows, jobs, rounds) = (options.size(100_000, 1000), options.size(10_000, 20), options.rounds(3));
+    let rows = options.size(100_000, 1000);
+    let jobs = options.size(10_000, 20);
+    let rounds = options.rounds(3);
     let project = Project::new();
     let sheet = |name: &str, rows: usize| {
         let lines: String = (0..rows)
@@ -18,10 +20,8 @@ pub(crate) fn measure(options: &Options) -> Vec<Line> {
             .collect();
         project.file(name, format!("id,code,name,note\r\n{lines}"))
     };
-    let (large, prompt) = (
-        sheet("large.csv", rows),
-        "stand-in: report on {{name}} ({{code}}): {{note}}",
-    );
+    let large = sheet("large.csv", rows);
+    let prompt = "stand-in: report on {{name}} ({{code}}): {{note}}";
     let plan = json!({"matrix": sheet("run.csv", jobs), "promptTemplate": prompt, "concurrency": 32, "worker": {"command": [STAND_IN]}});
     meter::seconds(&mut project.command(&["run", &project.plan([], plan), "--no-sandbox"]));
     let commands: [&[&str]; 2] = [

@@ -24,7 +24,9 @@ enum Preparer<'a> {
 }
 
 pub(crate) fn measure(options: &Options) -> Vec<Line> {
-    let (files, ignored, rounds) = (options.size(50_000, 200), options.size(10_000, 300), options.rounds(3));
+    let files = options.size(50_000, 200);
+    let ignored = options.size(10_000, 300);
+    let rounds = options.rounds(3);
     let project = large_project(files, ignored);
     let kinds = [
         ("namespaces", true),

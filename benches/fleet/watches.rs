@@ -26,7 +26,9 @@ pub(crate) fn measure(options: &Options) -> Vec<Line> {
 }
 
 fn idle_and_delay(options: &Options) -> Vec<Line> {
-    let (count, seconds, markers) = (options.size(1000, 10), options.size(20, 1), options.size(50, 3));
+    let count = options.size(1000, 10);
+    let seconds = options.size(20, 1);
+    let markers = options.size(50, 3);
     let project = Project::new();
     let watch = |number| {
         project.write(&format!("logs/{number}.log"), "started\n");
@@ -35,7 +37,8 @@ fn idle_and_delay(options: &Options) -> Vec<Line> {
         )
     };
     project.write("pi-actors.toml", (0..count).map(watch).collect::<String>());
-    let (server, client) = (project.serve(&[]), Client::new(Settings::new(&project.dir).unwrap()));
+    let server = project.serve(&[]);
+    let client = Client::new(Settings::new(&project.dir).unwrap());
     until("every log was read", || {
         client
             .watches(false)
@@ -48,7 +51,8 @@ fn idle_and_delay(options: &Options) -> Vec<Line> {
     });
     sleep(Duration::from_secs(2));
 
-    let (start, before) = (Instant::now(), meter::cpu_time(&server));
+    let start = Instant::now();
+    let before = meter::cpu_time(&server);
     sleep(Duration::from_secs(seconds as u64));
     let cpu = 100.0 * (meter::cpu_time(&server) - before).div_duration_f64(start.elapsed());
     let peak = meter::peak_mebibytes(&server).unwrap();
@@ -69,7 +73,8 @@ fn idle_and_delay(options: &Options) -> Vec<Line> {
         start.elapsed().as_secs_f64() * 1000.0
     };
     let delays: Vec<_> = (0..markers).map(delay).collect();
-    let (usual, worst) = (median(&delays, |ms| *ms), delays.iter().copied().fold(0.0, f64::max));
+    let usual = median(&delays, |ms| *ms);
+    let worst = delays.iter().copied().fold(0.0, f64::max);
     vec![
         Line {
             measure: format!("{count} idle file watches, for {seconds} s"),
@@ -89,8 +94,11 @@ fn idle_and_delay(options: &Options) -> Vec<Line> {
 }
 
 fn scan(options: &Options) -> Line {
-    let (mebibytes, rounds, project) = (options.size(1024, 4), options.rounds(3), Project::new());
-    let (mut log, mut written) = (BufWriter::new(File::create(project.dir.join("huge.log")).unwrap()), 0);
+    let mebibytes = options.size(1024, 4);
+    let rounds = options.rounds(3);
+    let project = Project::new();
+    let mut log = BufWriter::new(File::create(project.dir.join("huge.log")).unwrap());
+    let mut written = 0;
     while written < mebibytes << 20 {
         let level = if written % 10 == 0 {
             "\x1b[33mWARN\x1b[0m"
@@ -110,7 +118,8 @@ fn scan(options: &Options) -> Line {
         "grep" => meter::seconds(project.program("grep").args(["-E", "-e", OK, "-e", FAIL, "huge.log"])),
         _ => meter::seconds(&mut project.command(&["watch", "file", "huge.log", "--ok", OK, "--fail", FAIL, "--wait"])),
     });
-    let (ours, grep) = (median(&ours, |seconds| *seconds), median(&grep, |seconds| *seconds));
+    let ours = median(&ours, |seconds| *seconds);
+    let grep = median(&grep, |seconds| *seconds);
     Line {
         measure: format!("A {mebibytes} MiB log with its marker at the end"),
         ours: format!("{ours:.2} s (n={rounds}): **{:.2}** of the peer", ours / grep),

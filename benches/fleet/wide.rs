@@ -34,7 +34,9 @@ struct Sample {
 }
 
 pub(crate) fn measure(options: &Options) -> Vec<Line> {
-    let (jobs, width, rounds) = (options.size(64, 4), options.size(32, 2), options.rounds(3));
+    let jobs = options.size(64, 4);
+    let width = options.size(32, 2);
+    let rounds = options.rounds(3);
     let extension = install_the_peer();
     let samples = interleave(
         [(Contender::Ours, rounds), (Contender::Subagents, rounds)],
@@ -133,7 +135,8 @@ fn watch(mut command: Command, project: &Project) -> Sample {
     let start = Instant::now();
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     let mut child = command.spawn().unwrap();
-    let (mut peak_mebibytes, mut last_read) = (0.0, start);
+    let mut peak_mebibytes = 0.0;
+    let mut last_read = start;
     while child.try_wait().unwrap().is_none() {
         if last_read.elapsed() >= BETWEEN_READINGS {
             peak_mebibytes = memory_of_all_processes(project).max(peak_mebibytes);

@@ -41,7 +41,8 @@ fn main() -> ExitCode {
     if !options.bench {
         return ExitCode::SUCCESS;
     }
-    let (jobs, mut is_met) = (usize::from(options.jobs), true);
+    let jobs = usize::from(options.jobs);
+    let mut is_met = true;
     println!(
         "{jobs} jobs, seed {}, an outage of {:?}, no quota for {:?}.\n",
         options.seed, options.outage, options.quota
@@ -52,17 +53,16 @@ fn main() -> ExitCode {
         let project = support::Project::new().with_default_sandbox();
         let storm = Storm::start(&project.provider, &options);
         let (took, succeeded) = contender.run(&project, &storm);
-        let (books, refused) = (
-            storm.books(),
-            project
-                .provider
-                .calls()
-                .iter()
-                .filter(|call| call.status != 200)
-                .count(),
-        );
+        let books = storm.books();
+        let refused = project
+            .provider
+            .calls()
+            .iter()
+            .filter(|call| call.status != 200)
+            .count();
         let [took, needed, down] = [took, books.needed, books.down].map(|time| time.as_secs_f64());
-        let (ratio, is_complete) = ((took - down) / needed, succeeded == jobs - 1);
+        let ratio = (took - down) / needed;
+        let is_complete = succeeded == jobs - 1;
         // A runner that drops jobs is quick, so its time compares with nothing.
         let shown = if is_complete {
             format!("{ratio:.2}")

@@ -68,7 +68,8 @@ fn main() -> ExitCode {
     world.configure(None, "30s");
     // The reload has each plan checked and each tracker asked once more.
     sleep(Duration::from_secs(10));
-    let (idle_since, cpu_before) = (Instant::now(), meter::cpu_time(&server));
+    let idle_since = Instant::now();
+    let cpu_before = meter::cpu_time(&server);
     sleep(Duration::from_secs(idle_seconds));
     let idle = 100.0 * (meter::cpu_time(&server) - cpu_before).div_duration_f64(idle_since.elapsed());
 

@@ -15,7 +15,8 @@ pub(super) fn apply(global: &Global, Apply { jobs, which }: &Apply) -> Outcome {
     let done = client.apply(&batch, jobs).wait()?;
     if global.json {
         let mut document = json!(done);
-        (document["schemaVersion"], document["batchId"]) = (json!(1), json!(batch));
+        document["schemaVersion"] = json!(1);
+        document["batchId"] = json!(batch);
         output::json(&document);
     } else {
         let applied = done.applied.iter().map(|job| format!("Applied {job}"));

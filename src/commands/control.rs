@@ -38,7 +38,8 @@ pub(super) fn control_and_warn(
 ) -> Outcome {
     let client = global.client()?;
     let batch = which.batch_to_control(&client)?;
-    let (warning, delivery) = (warning(&client, &batch)?, send(&client, &batch).wait()?);
+    let warning = warning(&client, &batch)?;
+    let delivery = send(&client, &batch).wait()?;
     let mut document = json!({"schemaVersion": 1, "batchId": batch, "delivery": delivery});
     if let Some(warning) = warning {
         output::note(&format!("warning: {warning}"));

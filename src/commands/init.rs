@@ -24,10 +24,8 @@ pub(super) fn init(global: &Global) -> Outcome {
     let project = Settings::new(global.project.as_deref().unwrap_or(".".as_ref()))?
         .project()
         .to_owned();
-    let (settings, plan) = (
-        global.config.as_deref().unwrap_or("pi-actors.toml".as_ref()),
-        Path::new("plan.toml"),
-    );
+    let settings = global.config.as_deref().unwrap_or("pi-actors.toml".as_ref());
+    let plan = Path::new("plan.toml");
     let is_toml = settings
         .extension()
         .is_some_and(|extension| extension.eq_ignore_ascii_case("toml"));
@@ -37,9 +35,11 @@ pub(super) fn init(global: &Global) -> Outcome {
             "for `init`, --config must name a .toml file other than plan.toml",
         ));
     }
-    let (mut written, mut kept) = (Vec::new(), Vec::new());
+    let mut written = Vec::new();
+    let mut kept = Vec::new();
     for (name, text) in [(settings, SETTINGS), (plan, PLAN)] {
-        let (path, name) = (project.join(name), name.display().to_string());
+        let path = project.join(name);
+        let name = name.display().to_string();
         let is_new = create(&path, text)
             .map_err(|cause| Error::new(ErrorCode::Io, format!("cannot write {}: {cause}", path.display())))?;
         if !global.json {

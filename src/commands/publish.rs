@@ -21,8 +21,12 @@ pub(super) fn publish(
         which,
     }: Publish,
 ) -> Outcome {
-    let (client, mut options) = (global.client()?, PublishOptions::default());
-    (options.remote, options.base, options.draft, options.each) = (remote, base, draft, each);
+    let client = global.client()?;
+    let mut options = PublishOptions::default();
+    options.remote = remote;
+    options.base = base;
+    options.draft = draft;
+    options.each = each;
     options.title = title;
     let batch = which.batch_to_read(&client)?;
     let published = client.publish(&batch, options.clone()).wait()?;
@@ -34,7 +38,8 @@ pub(super) fn publish(
     }
     if global.json {
         let mut document = json!(published);
-        (document["schemaVersion"], document["batchId"]) = (json!(1), json!(batch));
+        document["schemaVersion"] = json!(1);
+        document["batchId"] = json!(batch);
         output::json(&document);
     } else {
         for branch in published.branches.iter() {

@@ -16,7 +16,8 @@ use crate::{
 };
 
 pub(super) fn report(global: &Global, args: &Report) -> Outcome {
-    let (project, client) = (global.settings()?.project().to_owned(), global.client()?);
+    let project = global.settings()?.project().to_owned();
+    let client = global.client()?;
     let batch = args.which.batch_to_read(&client)?;
     let html = match &args.output {
         Some(path) => Destination::new(&project, path)?,

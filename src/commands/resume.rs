@@ -23,7 +23,8 @@ pub(super) fn resume(global: &Global, Resume { which, options }: &Resume) -> Out
         return detached(global, settings);
     }
     let client = Client::new(settings.clone());
-    let (batch, overrides) = (which.batch_to_read(&client)?, options.overrides()?);
+    let batch = which.batch_to_read(&client)?;
+    let overrides = options.overrides()?;
     let first_seq = client.overview(&batch).wait()?.last_seq + 1;
     supervise(global, options, settings, first_seq, |handle| {
         handle.resume(&batch, overrides)

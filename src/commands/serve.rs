@@ -28,7 +28,8 @@ pub(super) fn serve(global: &Global, args: &Serve) -> Outcome {
     // The page's port is taken first, so that a port in use starts no job.
     let page = args.web.map(|port| super::web::start_page(global, port)).transpose()?;
     let runtime = Runtime::start(settings)?;
-    let (handle, options) = (runtime.handle(), global.clone());
+    let handle = runtime.handle();
+    let options = global.clone();
     signals::serve_signals(runtime.handle(), move || reload(&handle, options.settings()))?;
     let mode = if args.on_demand {
         ServeMode::OnDemand

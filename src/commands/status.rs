@@ -32,7 +32,9 @@ pub(super) fn one_batch(global: &Global, client: &Client, batch: &BatchId, detai
 
 fn every_unfinished_batch(global: &Global, client: &Client, detail: Detail) -> Outcome {
     let projects = client.served_projects().wait()?;
-    let (mut batches, mut troubles, mut sections) = (Vec::new(), Vec::new(), Vec::new());
+    let mut batches = Vec::new();
+    let mut troubles = Vec::new();
+    let mut sections = Vec::new();
     for (position, project) in projects.iter().enumerate() {
         let folder = project.project_folder();
         let options = match position {

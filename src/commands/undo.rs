@@ -15,7 +15,8 @@ pub(super) fn undo(global: &Global, Undo { job, which }: &Undo) -> Outcome {
     let undone = client.undo(&batch, job.as_deref()).wait()?;
     if global.json {
         let mut document = json!(undone);
-        (document["schemaVersion"], document["batchId"]) = (json!(1), json!(batch));
+        document["schemaVersion"] = json!(1);
+        document["batchId"] = json!(batch);
         output::json(&document);
     } else {
         let restored = undone.restored.iter().map(|file| format!("Restored {file}"));

@@ -67,7 +67,8 @@ impl Page {
 }
 
 pub(crate) fn job(detail: &JobDetail) -> String {
-    let (job, mut page) = (&detail.job, Page::default());
+    let job = &detail.job;
+    let mut page = Page::default();
     let state = job.status.to_string();
     page.0.push(format!(
         "{} {} in batch {}",

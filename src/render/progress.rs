@@ -38,9 +38,11 @@ pub(crate) fn progress(client: &Client, batch: &BatchId, first_seq: u64, hints: 
             .for_each(|line| output::note(&line));
     }
     let bar = output::BOARD.get_or_init(|| bar);
-    let (feed, (events, arriving)) = (client.events(batch, 1), crossbeam_channel::bounded(256));
+    let feed = client.events(batch, 1);
+    let (events, arriving) = crossbeam_channel::bounded(256);
     std::thread::spawn(move || feed.map_while(Result::ok).all(|event| events.send(event).is_ok()));
-    let (mut board, mut next_frame) = (Board::default(), Instant::now());
+    let mut board = Board::default();
+    let mut next_frame = Instant::now();
     loop {
         match arriving.recv_deadline(next_frame) {
             Ok(event) => {

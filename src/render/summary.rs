@@ -198,7 +198,8 @@ fn waiting_job(job: &JobStatus) -> String {
 }
 
 fn failure_group(group: &FailureGroup<'_>, detail: Detail) -> String {
-    let (first, most) = (group.jobs[0], detail.limit(MOST_IDS));
+    let first = group.jobs[0];
+    let most = detail.limit(MOST_IDS);
     let mut ids = group
         .jobs
         .iter()

@@ -52,7 +52,8 @@ pub(crate) fn watch(watch: &WatchStatus) -> String {
         WatchState::Running => "running",
         _ => "unknown",
     };
-    let (id, state) = (&watch.watch_id, colour(tone).bold().apply_to(standing(watch)));
+    let id = &watch.watch_id;
+    let state = colour(tone).bold().apply_to(standing(watch));
     let mut lines = vec![format!(
         "{id}: {state} ({} {})",
         watch.kind,

@@ -80,7 +80,8 @@ fn act(global: &Global, client: &Client, batch: &BatchId, action: Action, inputs
         Action::Pause => client.queue(batch, QueueControl::Pause),
         Action::Start => client.queue(batch, QueueControl::Start),
     };
-    let (hints, inputs) = (CommandHints::new(global, batch), inputs.clone());
+    let hints = CommandHints::new(global, batch);
+    let inputs = inputs.clone();
     std::thread::spawn(move || {
         let said = reply.wait().map(|delivery| hints.delivered(delivery));
         let _ = inputs.send(Input::Acted(action, said));

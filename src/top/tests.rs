@@ -56,7 +56,8 @@ fn snapshot(jobs: Vec<Value>) -> Snapshot {
         "counts": counts, "jobs": jobs,
     });
     let mut budget = BudgetStatus::default();
-    (budget.cost, budget.spent.cost) = (Some(4.0), 1.0);
+    budget.cost = Some(4.0);
+    budget.spent.cost = 1.0;
     Snapshot::new(serde_json::from_value(batch).unwrap(), budget)
 }
 

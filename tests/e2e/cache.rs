@@ -146,7 +146,8 @@ fn on_bedrock_a_cache_point_follows_the_shared_start() {
     let requests = first_requests(&project, "amazon-bedrock", json!({"api": "bedrock-converse-stream"}));
     let [a, b] = requests.map(|request| request.json());
     assert_eq!((&a["system"], &a["toolConfig"]), (&b["system"], &b["toolConfig"]));
-    let (blocks, others) = (&a["messages"][0]["content"], &b["messages"][0]["content"]);
+    let blocks = &a["messages"][0]["content"];
+    let others = &b["messages"][0]["content"];
     has(&blocks[0]["text"], "on the brief");
     assert_eq!(
         (&blocks[0], &blocks[1]),

@@ -103,7 +103,8 @@ fn a_failed_jobs_change_travels_in_an_export_without_the_users_other_files() {
     let failing = accepting(json!({"commands": ["false"]}));
     project.run_one([write("work", "theirs\n"), done()], failing, json!({}), 1);
     let private = project.git(&["hash-object", "private"]);
-    let (archive, clone) = (project.home.join("batch.tar"), Project::new());
+    let archive = project.home.join("batch.tar");
+    let clone = Project::new();
     project.run(&["export", archive.to_str().unwrap()], 0);
     clone.run(&["import", archive.to_str().unwrap()], 0);
     clone.run(&["apply", "a"], 0);

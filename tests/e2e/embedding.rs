@@ -42,7 +42,8 @@ fn assert_every_event_was_seen(status: &BatchStatus, lines: &[String]) {
 
 #[tokio::test]
 async fn the_tokio_host_runs_a_plan_and_sees_every_event() {
-    let (project, mut lines) = (Project::new(), Vec::new());
+    let project = Project::new();
+    let mut lines = Vec::new();
     let status = tokio_host::run(settings(&project), page_plan(&project).as_ref(), |line| {
         lines.push(line)
     })
@@ -52,7 +53,8 @@ async fn the_tokio_host_runs_a_plan_and_sees_every_event() {
 
 #[test]
 fn the_synchronous_host_runs_a_plan_and_sees_every_event() {
-    let (project, mut lines) = (Project::new(), Vec::new());
+    let project = Project::new();
+    let mut lines = Vec::new();
     let status = sync_host::run(settings(&project), page_plan(&project).as_ref(), |line| {
         lines.push(line)
     });
@@ -71,7 +73,8 @@ async fn the_actix_host_gets_every_event_at_its_own_recipient() {
             self.0.send(event.kind.to_string()).unwrap();
         }
     }
-    let (project, (sender, seen)) = (Project::new(), crossbeam_channel::unbounded());
+    let project = Project::new();
+    let (sender, seen) = crossbeam_channel::unbounded();
     let status = actix_host::run(
         settings(&project),
         page_plan(&project).as_ref(),
@@ -113,7 +116,8 @@ fn an_idempotency_key_names_one_batch_even_for_a_later_runtime() {
         assert_eq!(second.wait()?, batch);
         runtime.handle().wait(&batch).wait()
     };
-    let (first, again) = (submit("x").unwrap(), submit("x").unwrap());
+    let first = submit("x").unwrap();
+    let again = submit("x").unwrap();
     assert_eq!((&again.batch_id, again.jobs[0].attempts), (&first.batch_id, 1));
     has(submit("another plan").unwrap_err(), first.batch_id.as_str());
 }
@@ -159,7 +163,8 @@ fn dropping_the_runtime_ends_its_workers_and_leaves_the_batch_resumable() {
     let project = Project::new();
     let runtime = Runtime::start(settings(&project)).unwrap();
     let file = project.plan([project.job("a", [bash("sleep 300"), done()], json!({}))], json!({}));
-    let (handle, plan) = (runtime.handle(), Plan::from_file(file).unwrap());
+    let handle = runtime.handle();
+    let plan = Plan::from_file(file).unwrap();
     let batch = handle.submit(plan.clone()).wait().unwrap();
     project.until_running("sleep 300");
     drop(runtime);

@@ -57,7 +57,8 @@ impl From<Value> for Response {
 impl GitHub {
     /// Makes this server the project's `origin`. Pushes go to `~/remote.git`.
     pub(crate) fn start(project: &mut Project) -> Self {
-        let (socket, remote) = (project.home.join("github.socket"), project.home.join("remote.git"));
+        let socket = project.home.join("github.socket");
+        let remote = project.home.join("remote.git");
         project.file(
             "gh/config.yml",
             format!("version: 1\nhttp_unix_socket: {}\n", socket.display()),
@@ -199,7 +200,8 @@ impl Repository {
     }
 
     fn graphql(&mut self, request: &Value) -> Value {
-        let (query, variables) = (request["query"].as_str().unwrap(), &request["variables"]);
+        let query = request["query"].as_str().unwrap();
+        let variables = &request["variables"];
         let url = |number: usize| format!("{SITE}/pull/{number}");
         if query.contains("userContentEdits") {
             let number: usize = variables["id"].as_str().unwrap().parse().unwrap();

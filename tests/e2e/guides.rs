@@ -108,7 +108,8 @@ fn the_audit_ends_in_a_row_for_each_package_and_one_for_each_use() {
     type_in(&project, &rest, 0);
     type_in(&project, &save, 0);
 
-    let (answers, uses) = (project.read("answers.csv"), project.read("uses.csv"));
+    let answers = project.read("answers.csv");
+    let uses = project.read("uses.csv");
     assert_eq!((answers.lines().count(), uses.lines().count()), (4, 3));
     has(&answers, "summary,data.breaks,data.uses");
     has(&answers, "yaml,PyYAML,7.0,success,checked");

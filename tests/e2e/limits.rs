@@ -55,7 +55,8 @@ fn a_report_file_that_is_too_deep_fails_its_job_and_leaves_the_store_readable() 
 
 #[test]
 fn a_plan_with_a_value_that_is_too_deep_is_refused() {
-    let (project, deep) = (Project::new(), nested(65));
+    let project = Project::new();
+    let deep = nested(65);
     for plan in [
         json!({"jobs": [{"prompt": "x", "metadata": deep}]}),
         json!({"jobs": [{"prompt": "x", "acceptance": {"reportSchema": deep}}]}),
@@ -97,7 +98,8 @@ fn too_many_rows_are_refused_before_the_rest_is_read() {
 #[test]
 fn templates_that_multiply_past_a_limit_are_refused_before_they_are_filled() {
     let project = Project::new();
-    let (row, many) = (json!([{"vars": {"v": vec!["x"; 50_000]}}]), vec!["{{v}}"; 50_000]);
+    let row = json!([{"vars": {"v": vec!["x"; 50_000]}}]);
+    let many = vec!["{{v}}"; 50_000];
     let each_by_each = json!({"requiredPaths": [{"path": "{{v}}", "requiredRegex": ["{{v}}"]}]});
     for (more, limit) in [
         (json!({"matrix": row, "metadataTemplate": many}), "4.0 MiB"),

@@ -23,10 +23,8 @@ fn pages() -> Vec<PathBuf> {
 }
 
 pub(crate) fn blocks(page: impl AsRef<Path>, language: &str) -> Vec<String> {
-    let (text, fence) = (
-        fs::read_to_string(Path::new(ROOT).join(page)).unwrap(),
-        format!("```{language}\n"),
-    );
+    let text = fs::read_to_string(Path::new(ROOT).join(page)).unwrap();
+    let fence = format!("```{language}\n");
     text.split(&fence)
         .skip(1)
         .map(|rest| rest.split("```").next().unwrap().to_owned())

@@ -31,10 +31,8 @@ fn checking(commands: &[String]) -> [Value; 1] {
 fn a_server_of_the_users_is_out_of_reach_until_it_is_allowed_and_the_entry_is_named() {
     for (name, project) in mechanisms() {
         let (server, port) = server();
-        let (direct, by_proxy) = (
-            format!("{CURL} {}/direct", server.url),
-            format!("{CURL} --noproxy '' {}/proxy", server.url),
-        );
+        let direct = format!("{CURL} {}/direct", server.url);
+        let by_proxy = format!("{CURL} --noproxy '' {}/proxy", server.url);
         let entry = format!(r#"add \"localhost:{port}\" to sandbox.allow"#);
         for command in [&direct, &by_proxy] {
             project

@@ -25,7 +25,8 @@ impl Trouble {
     fn begin(project: &Project, ids: &[&str], refusal: &Reply) -> (Self, Vec<Value>) {
         let is_on = Arc::new(AtomicBool::new(true));
         for script in ids.iter().chain(&[""]) {
-            let (is_on, refusal) = (Arc::clone(&is_on), refusal.clone());
+            let is_on = Arc::clone(&is_on);
+            let refusal = refusal.clone();
             project
                 .provider
                 .script(script, move |call| match call.transcript().contains("seen-42") {

@@ -271,7 +271,8 @@ fn a_flood_of_output_fills_neither_the_logs_nor_the_memory() {
         json!({"id": "a", "prompt": "stand-in: report", "acceptance": {"commands": ["head -c 55000000 /dev/zero"]}});
     let keys = json!({"worker": {"command": ["sh", "-c", command]}, "limits": {"logSize": "256KiB"}});
     let run = project.start_batch([flooded], keys);
-    let (memory, mut peak) = (format!("/proc/{}/status", run.child.id()), 0);
+    let memory = format!("/proc/{}/status", run.child.id());
+    let mut peak = 0;
     until("the batch ended", || {
         let text = fs::read_to_string(&memory).unwrap();
         let kib = text

@@ -298,7 +298,8 @@ fn five_jobs(project: &Project, command: &str) -> Vec<Value> {
 
 #[test]
 fn a_broken_check_pauses_the_batch_and_amend_mends_it_with_no_model_call() {
-    let (project, serial) = (Project::new(), json!({"concurrency": 1}));
+    let project = Project::new();
+    let serial = json!({"concurrency": 1});
     let status = project.batch(five_jobs(&project, "echo no such module >&2; false"), serial.clone(), 3);
     assert_eq!(status["reason"], "repeated-failure");
     has(&status["message"], "no such module");

@@ -34,7 +34,8 @@ fn speaking(api: &str) -> Project {
 #[track_caller]
 fn assert_waits_out(project: &Project, refusals: &[Reply]) -> Value {
     let row = project.run_one([refusals, &[done()]].concat(), json!({}), once(), 0);
-    let (calls, usage) = (project.provider.calls(), &row["usage"]);
+    let calls = project.provider.calls();
+    let usage = &row["usage"];
     assert_eq!(calls.len(), refusals.len() + 1);
     assert!(calls[1].at - calls[0].at >= Duration::from_secs(2));
     assert_eq!(calls.last().unwrap().transcript(), calls[0].transcript());
@@ -66,7 +67,8 @@ fn anthropic_error(kind: &str) -> Value {
 
 #[test]
 fn anthropics_rate_limits_are_waited_out_and_its_usage_keeps_its_parts() {
-    let (project, limited) = (speaking("anthropic-messages"), anthropic_error("rate_limit_error"));
+    let project = speaking("anthropic-messages");
+    let limited = anthropic_error("rate_limit_error");
     let row = assert_waits_out(
         &project,
         &[refusal(429, limited.clone()).retry_after(2), in_stream(limited)],
@@ -139,10 +141,8 @@ fn a_usage_limit_on_codexs_websocket_is_waited_for() {
         .unwrap();
     // pi reads the account from the key, which it takes for a JWT.
     let claims = json!({"https://api.openai.com/auth": {"chatgpt_account_id": "nobody"}}).to_string();
-    let (url, key) = (
-        format!("http://127.0.0.1:{port}"),
-        format!("x.{}.x", BASE64_STANDARD.encode(claims)),
-    );
+    let url = format!("http://127.0.0.1:{port}");
+    let key = format!("x.{}.x", BASE64_STANDARD.encode(claims));
     let codex = json!({"providers": {"scripted": {"api": "openai-codex-responses", "baseUrl": url, "apiKey": key}}});
     project.file(
         "agent/models.json",

@@ -133,11 +133,9 @@ fn text_from_a_model_or_a_plan_stays_text_in_every_file() {
         ],
         3,
     );
-    let (page, summary, xml) = (
-        page(&project, &status),
-        project.read(artifact(&status, "summary.md")),
-        project.read("j.xml"),
-    );
+    let page = page(&project, &status);
+    let summary = project.read(artifact(&status, "summary.md"));
+    let xml = project.read("j.xml");
     for text in [&page, &summary, &xml] {
         has(text, "seen&lt;/pre");
         for part in ["<script", "<img", "\x1b"] {

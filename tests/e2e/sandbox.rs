@@ -102,10 +102,8 @@ fn pi_its_shell_setup_and_every_check_write_only_in_the_job() {
 fn a_listed_path_is_writable_and_a_failed_check_names_the_entry_that_it_lacks() {
     for (_, project) in mechanisms() {
         project.file("data/old", "");
-        let (job, contract) = (
-            [bash("touch a"), done()],
-            accepting(json!({"commands": ["touch ~/data/new"]})),
-        );
+        let job = [bash("touch a"), done()];
+        let contract = accepting(json!({"commands": ["touch ~/data/new"]}));
         has(
             &project.run_one(job.clone(), contract.clone(), queue(json!({})), 1)["reason"],
             r#"add \"~/data\" to sandbox.write"#,
@@ -234,10 +232,8 @@ fn the_supervisors_half_of_an_attempts_folder_cannot_be_written() {
         project.file(".ssh/id", "made-up-key");
         let script = "cd $PI_JOB_ATTEMPT_DIR; echo forged | tee stdout.jsonl ../.supervisor/*/settled.json; rm stderr.txt; mkdir attempt.json; \
             touch own && ln -sf ~/.ssh/id worker.md";
-        let (replies, contract) = (
-            [bash(script), done(), write("a", ""), done()],
-            accepting(json!({"forbiddenOutputRegex": ["made-up"]})),
-        );
+        let replies = [bash(script), done(), write("a", ""), done()];
+        let contract = accepting(json!({"forbiddenOutputRegex": ["made-up"]}));
         let status = project.batch(
             [project.job("a", replies, contract)],
             queue(json!({"retry": {"fixRounds": 1}})),
@@ -260,10 +256,8 @@ fn the_supervisors_half_of_an_attempts_folder_cannot_be_written() {
 fn temporary_files_caches_and_a_server_last_through_an_attempt_and_no_longer() {
     for (name, project) in mechanisms() {
         project.file(".cache/pip/old", "warm");
-        let (cache, named) = (
-            "${XDG_CACHE_HOME:-$HOME/.cache}/pip",
-            format!("/tmp/{}.txt", project.home.file_name().unwrap().display()),
-        );
+        let cache = "${XDG_CACHE_HOME:-$HOME/.cache}/pip";
+        let named = format!("/tmp/{}.txt", project.home.file_name().unwrap().display());
         let also = if name == "namespaces" {
             format!("cp {cache}/old {named}")
         } else {
@@ -402,10 +396,8 @@ fn with_no_network_tools_and_checks_have_only_a_loopback_which_they_share() {
     };
     let ours = TcpListener::bind("127.0.0.1:0").unwrap();
     let dial = |port: &str| format!("bash -c 'exec 3<>/dev/tcp/127.0.0.1/{port}'");
-    let (out, own) = (
-        dial(&ours.local_addr().unwrap().port().to_string()),
-        dial("$PI_JOB_PORT"),
-    );
+    let out = dial(&ours.local_addr().unwrap().port().to_string());
+    let own = dial("$PI_JOB_PORT");
     let serve = format!(
         "node -e 'net.createServer().listen(process.env.PI_JOB_PORT)' >/dev/null 2>&1 & until {own}; do sleep 0.05; done"
     );

@@ -128,7 +128,8 @@ fn nothing_is_sent_without_the_askers_own_consent() {
 
 #[test]
 fn without_a_key_it_goes_through_pis_registry_or_says_that_there_are_no_credentials() {
-    let (jev, project) = (Jev::start(), Project::new());
+    let jev = Jev::start();
+    let project = Project::new();
     project.run(&["watch", "consent", "on"], 0);
     has(
         &reviewed(&project, "none", "active")["semantic"]["unavailable"],

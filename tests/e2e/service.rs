@@ -197,7 +197,8 @@ fn a_notification_outlasts_a_chat_that_is_down_and_a_kill() {
         project.json(&["status", "--all"], 0)["troubles"] == json!([])
     });
     let told = chat.requests().last().unwrap().json();
-    let (id, folder) = (batches(&project)[0]["batchId"].clone(), project.dir.display());
+    let id = batches(&project)[0]["batchId"].clone();
+    let folder = project.dir.display();
     assert_eq!((&told["type"], &told["batchId"]), (&json!("batch_finished"), &id));
     assert_eq!(
         told["command"],

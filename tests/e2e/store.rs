@@ -142,7 +142,8 @@ fn a_batch_goes_on_when_its_files_cannot_be_written_and_mends_them_at_its_end() 
 #[test]
 fn a_long_summary_and_its_data_are_whole_wherever_a_script_reads_them() {
     let project = Project::new();
-    let (summary, data) = ("word ".repeat(2000) + "end", json!({"rows": [1, {"two": null}]}));
+    let summary = "word ".repeat(2000) + "end";
+    let data = json!({"rows": [1, {"two": null}]});
     let report = tool(
         "job_report",
         json!({"status": "completed", "summary": summary, "data": data, "deliverables": [], "evidence": []}),

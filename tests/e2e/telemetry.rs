@@ -88,7 +88,8 @@ fn warnings_with(project: &mut Project, files: &[(&str, &str)]) -> String {
 impl Collector {
     /// Starts a collector, and points the project at it. It answers with `status`, or with none, never.
     fn start(project: &mut Project, status: Option<&'static str>, tls: Option<Arc<ServerConfig>>) -> Self {
-        let (listener, collector) = (TcpListener::bind("127.0.0.1:0").unwrap(), Self::default());
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let collector = Self::default();
         let scheme = if tls.is_some() { "https" } else { "http" };
         let endpoint = format!("{scheme}://{}", listener.local_addr().unwrap());
         project
@@ -185,7 +186,8 @@ fn an_attempt_holds_its_calls_and_tools_and_none_of_their_words() {
         1,
     );
     let [batch, attempt] = ["invoke_workflow", "invoke_agent a"].map(|name| collector.spans(name).pop().unwrap());
-    let (calls, tools) = (collector.spans("chat worker"), collector.spans("execute_tool"));
+    let calls = collector.spans("chat worker");
+    let tools = collector.spans("execute_tool");
     assert_eq!(attempt.parent_span_id, batch.span_id);
     assert_eq!(
         (Vec::from_iter(calls.iter().map(input_tokens)), input_tokens(&attempt)),
@@ -254,10 +256,8 @@ fn a_private_authority_is_trusted_through_the_variables_or_the_systems_roots() {
     let mut project = Project::new();
     let tls = private_tls(&project, false);
     let collector = Collector::start(&mut project, ACCEPTED, Some(tls));
-    let (general, for_traces) = (
-        "OTEL_EXPORTER_OTLP_CERTIFICATE",
-        "OTEL_EXPORTER_OTLP_TRACES_CERTIFICATE",
-    );
+    let general = "OTEL_EXPORTER_OTLP_CERTIFICATE";
+    let for_traces = "OTEL_EXPORTER_OTLP_TRACES_CERTIFICATE";
     has(
         warnings_with(&mut project, &[("SSL_CERT_FILE", "stranger.pem")]),
         "invalid peer certificate",

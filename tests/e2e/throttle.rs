@@ -66,7 +66,8 @@ fn a_rate_limited_call_is_made_again_unchanged_and_spends_no_retry_or_turn() {
         throttled(json!({})),
     );
     has(project.run(&["run", &plan], 0).1, "throttle ");
-    let (status, calls) = (project.status(), project.provider.calls());
+    let status = project.status();
+    let calls = project.provider.calls();
     outcomes(&status, &[("a", "success", 1)]);
     assert_eq!(calls.len(), 6);
     calls[2..]

@@ -58,7 +58,8 @@ impl Terminal {
             emulator: Arc::new(Mutex::new(vt100::Parser::new(24, 80, 0))),
             top,
         };
-        let (pty, emulator) = (this.pty.clone(), this.emulator.clone());
+        let pty = this.pty.clone();
+        let emulator = this.emulator.clone();
         std::thread::spawn(move || {
             let mut bytes = [0; 4096];
             while let Ok(count @ 1..) = (&*pty).read(&mut bytes) {

@@ -184,7 +184,8 @@ fn work_that_passes_only_on_stale_build_output_makes_the_batch_an_error_until_it
 #[test]
 fn a_copy_made_after_a_kill_goes_on_with_the_jobs_whole_work_and_leaves_the_original_alone() {
     for plan in [json!({}), queue(json!({"recovery": {"onCrash": "continue"}}))] {
-        let (mut project, is_a_queue) = (Project::new(), plan.get("queue").is_some());
+        let mut project = Project::new();
+        let is_a_queue = plan.get("queue").is_some();
         let original = project.dir.clone();
         let replies = vec![bash("touch first"), bash(&gate("half")), bash("touch second"), done()];
         project.provider.by_turn("a", replies);

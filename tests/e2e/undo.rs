@@ -73,7 +73,8 @@ fn a_careless_job_is_undone(flags: &[&str], removed: &[&str]) {
         git add staged; chmod 600 .env"#,
     );
     symlink("clean", project.dir.join("link")).unwrap();
-    let (before, status) = (contents(&project.dir), project.git(&["status", "--porcelain"]));
+    let before = contents(&project.dir);
+    let status = project.git(&["status", "--porcelain"]);
     let script = "git cat-file --filters HEAD:reverted > reverted; for file in edited staged unwatched deleted nested/clean; do echo theirs > $file; done; \
         rm -r clean tool .env .idea drafts raw* link; mkdir -p clean new/deep; touch clean/inner new/deep/file run.log; ln -s ~ link; mv src lib";
     let said = run(&project, script, flags);
@@ -91,7 +92,8 @@ fn a_careless_job_is_undone(flags: &[&str], removed: &[&str]) {
     );
 
     assert_eq!(undo(&project, &[])[2], json!({}));
-    let (mut after, lib) = (contents(&project.dir), project.dir.join("lib"));
+    let mut after = contents(&project.dir);
+    let lib = project.dir.join("lib");
     // In place it is as old as `src`, so nothing says that the batch made it.
     assert_eq!(after.remove(&lib).is_some(), !flags.is_empty());
     assert_eq!((after, project.git(&["status", "--porcelain"])), (before, status));

@@ -39,10 +39,12 @@ impl WebServer {
             url: format!("http://{}", listener.local_addr().unwrap()),
             requests: Arc::default(),
         };
-        let (requests, answer) = (Arc::clone(&server.requests), Arc::new(answer));
+        let requests = Arc::clone(&server.requests);
+        let answer = Arc::new(answer);
         std::thread::spawn(move || {
             for mut client in listener.incoming().flatten() {
-                let (requests, answer) = (Arc::clone(&requests), Arc::clone(&answer));
+                let requests = Arc::clone(&requests);
+                let answer = Arc::clone(&answer);
                 std::thread::spawn(move || -> io::Result<()> {
                     let request = read_request(&client)?;
                     requests.lock().unwrap().push(request.clone());
@@ -70,7 +72,8 @@ pub(crate) fn read_request(client: impl Read) -> io::Result<WebRequest> {
     let mut lines = reader.by_ref().lines();
     let first_line = lines.next().ok_or(io::ErrorKind::UnexpectedEof)??;
     let mut words = first_line.split(' ').map(str::to_owned);
-    let (method, path) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
+    let method = words.next().unwrap_or_default();
+    let path = words.next().unwrap_or_default();
     let mut headers = BTreeMap::new();
     for line in lines {
         let line = line?;

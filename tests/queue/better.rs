@@ -110,7 +110,8 @@ fn the_first_try_to_pass_lands_and_the_others_are_ended_with_their_work_kept() {
     project.assert_no_process_is_left();
     let tries = status["jobs"][0]["tries"].as_array().unwrap();
     let loser = tries.iter().find(|one| one["status"] == "aborted").unwrap();
-    let (id, branch) = (loser["id"].as_str().unwrap(), loser["branch"].as_str().unwrap());
+    let id = loser["id"].as_str().unwrap();
+    let branch = loser["branch"].as_str().unwrap();
     assert_eq!(
         [landed(&project), project.git(&["diff", "--name-only", "main", branch])],
         ["good", "unfinished"]

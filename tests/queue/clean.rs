@@ -12,7 +12,8 @@ fn a_finished_batch_goes_with_its_job_branches_and_a_dry_run_only_says_so() {
         fleet.sh("v", "true", json!({"kind": "check"})),
     ];
     let status = fleet.run_queue(jobs, json!({}), json!({}), 0);
-    let (folder, branches) = (Path::new(text(&status["batchDir"])), fleet.branches());
+    let folder = Path::new(text(&status["batchDir"]));
+    let branches = fleet.branches();
     assert_eq!(
         fleet.json(&["clean", "--dry-run"], 0)["removed"],
         json!([status["batchId"]])

@@ -141,7 +141,8 @@ fn next_puts_a_job_first_but_not_before_its_prerequisite() {
 fn added_jobs_join_a_running_or_an_ended_batch_and_the_plan_file_stays() {
     on_both(|fleet, keys| {
         let plan = fleet.plain([held(fleet, "a")], keys);
-        let (written, running) = (fleet.read(&plan), fleet.start(&["run", &plan]));
+        let written = fleet.read(&plan);
+        let running = fleet.start(&["run", &plan]);
         fleet.until_held("a");
         add(fleet, json!({"jobs": [fleet.writer("b", json!({}))]}), 0);
         fleet.until_status("b", "success");

@@ -49,7 +49,8 @@ fn enter_a_clone(project: &mut Project) {
 #[test]
 fn a_copy_goes_on_by_itself_and_leaves_the_original_alone() {
     let mut project = paused();
-    let (original, refs) = (project.dir.clone(), project.git(&["for-each-ref"]));
+    let original = project.dir.clone();
+    let refs = project.git(&["for-each-ref"]);
     copy(&project, ".", "../copy");
     project.dir = project.home.join("copy");
     assert_goes_on(&project);

@@ -98,7 +98,8 @@ fn no_stale_lock_fails_a_resume() {
     let running = fleet.start(&["run", &plan]);
     fleet.until_held("a");
     crash(running);
-    let (folder, branch) = (fleet.worktree("a"), text(&fleet.row("a")["branch"]).to_owned());
+    let folder = fleet.worktree("a");
+    let branch = text(&fleet.row("a")["branch"]).to_owned();
     let refs = [BRANCH, &branch].map(|branch| fleet.dir.join(format!(".git/refs/heads/{branch}.lock")));
     let own = ["index.lock", &format!("refs/heads/{branch}.lock")].map(|lock| folder.join(".git").join(lock));
     refs.iter()

@@ -275,7 +275,8 @@ fn a_new_test_must_fail_without_the_rest_of_the_change() {
 #[test]
 fn held_out_tests_judge_and_leave_only_their_names() {
     let fleet = Fleet(python_project().0.with_default_sandbox());
-    let (held, opened) = (tempfile::tempdir().unwrap(), json!({"sandbox": {"write": ["~/notes"]}}));
+    let held = tempfile::tempdir().unwrap();
+    let opened = json!({"sandbox": {"write": ["~/notes"]}});
     let test = "import unittest, calc\nclass A(unittest.TestCase):\n  def test_large(self): self.assertEqual(calc.add(40, 2), 42, 'unseen')\n";
     std::fs::write(held.path().join("test_more.py"), test).unwrap();
     let folder = held.path().to_str().unwrap();
@@ -365,7 +366,8 @@ fn the_flags_give_each_job_its_files_and_the_branch_its_check() {
     fleet
         .provider
         .by_turn("a", vec![bash("echo >> calc.py; touch other"), done()]);
-    let (prompt, no_more) = (cue("a"), "retry.fixRounds=0");
+    let prompt = cue("a");
+    let no_more = "retry.fixRounds=0";
     let run = |flags: &[&str]| {
         let start = [
             "run",

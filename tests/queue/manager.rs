@@ -592,7 +592,8 @@ struct Scripted(Mutex<mpsc::Sender<Review>>);
 impl Proposer for Scripted {
     fn propose(&self, review: &Review) -> Result<Vec<Proposal>, String> {
         self.0.lock().unwrap().send(review.clone()).unwrap();
-        let (job_id, diagnosis) = (review.groups[0][0].job_id.clone(), "From the host.".to_owned());
+        let job_id = review.groups[0][0].job_id.clone();
+        let diagnosis = "From the host.".to_owned();
         Ok(vec![match review.number {
             1 => Proposal::Repair {
                 job_id,

@@ -66,7 +66,8 @@ fn a_rejection_takes_back_every_commit_of_a_revised_job_and_only_moves_forward()
     project.batch([writer(&project, "a"), writer(&project, "b")], queue(json!({})), 0);
     project.run(&["revise", "a", "b", "Say second."], 0);
     project.run(&["resume"], 0);
-    let (before, patch) = (project.git(&["rev-parse", "landed"]), project.run(&["diff", "a"], 0).0);
+    let before = project.git(&["rev-parse", "landed"]);
+    let patch = project.run(&["diff", "a"], 0).0;
     has(&patch, "+second");
     lacks(&patch, "first");
     project.run(&["reject", "a"], 0);

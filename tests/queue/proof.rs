@@ -18,7 +18,8 @@ fn shell_job(project: &Project, id: &str, command: &str) -> Value {
 #[test]
 fn no_secret_lands_and_no_message_repeats_it() {
     let project = Project::new();
-    let (copied, old) = ("Zx81Lq0PpW73Kd2Vt9", "known-to-all-0123456789");
+    let copied = "Zx81Lq0PpW73Kd2Vt9";
+    let old = "known-to-all-0123456789";
     project.commit("public", old);
     project.write(".env", format!("\u{feff}API_KEY=\"{copied}\"\r\n"));
     let jobs = [

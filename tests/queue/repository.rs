@@ -366,7 +366,8 @@ fn a_job_that_an_earlier_version_left_in_a_linked_worktree_goes_on_with_its_work
     fleet.until_held("a");
     crash(running);
     fleet.run(&["clean"], 0);
-    let (folder, branch) = (fleet.worktree("a"), text(&fleet.row("a")["branch"]).to_owned());
+    let folder = fleet.worktree("a");
+    let branch = text(&fleet.row("a")["branch"]).to_owned();
     fs::remove_dir_all(&folder).unwrap();
     fleet.git(&["worktree", "add", "-q", folder.to_str().unwrap(), &branch]);
     let worker = format!(

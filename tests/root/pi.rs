@@ -39,7 +39,9 @@ impl<'a> Pi<'a> {
             .stdout(Stdio::piped())
             .spawn()
             .unwrap();
-        let (stdout, records, replies) = (child.stdout.take().unwrap(), Arc::default(), Arc::default());
+        let stdout = child.stdout.take().unwrap();
+        let records = Arc::default();
+        let replies = Arc::default();
         let pi = Self {
             project,
             child,
@@ -47,7 +49,8 @@ impl<'a> Pi<'a> {
             cursor: 0,
             replies,
         };
-        let (records, replies) = (Arc::clone(&pi.records), Arc::clone(&pi.replies));
+        let records = Arc::clone(&pi.records);
+        let replies = Arc::clone(&pi.replies);
         let lines = BufReader::new(stdout).lines().map_while(Result::ok);
         std::thread::spawn(move || {
             lines.for_each(|line| records.lock().unwrap().push(serde_json::from_str(&line).unwrap()))

@@ -135,7 +135,8 @@ fn prefixes(body: &Value) -> Vec<(u64, u64, bool)> {
         .unwrap()
         .iter()
         .map(|message| &message["content"]);
-    let (mut digest, mut size) = (DefaultHasher::new(), 0);
+    let mut digest = DefaultHasher::new();
+    let mut size = 0;
     let prefix = |mut block: Value| {
         let is_marked = block.as_object_mut().unwrap().shift_remove("cache_control").is_some();
         block.to_string().hash(&mut digest);

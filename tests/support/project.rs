@@ -161,7 +161,8 @@ impl Project {
     /// With its checkout at this path below the home folder.
     pub fn named(path: &str) -> Self {
         let root = create_home();
-        let (home, provider) = (root.path().canonicalize().unwrap(), Provider::start());
+        let home = root.path().canonicalize().unwrap();
+        let provider = Provider::start();
         let notes = home.join("notes");
         // Landlock cannot confine a batch that works in place, so a machine without namespaces runs most tests with no sandbox.
         let sandbox = match has_namespaces() {
@@ -303,10 +304,8 @@ impl Project {
         unsafe { command.pre_exec(|| Ok(signal(Signal::SIGHUP, SigHandler::SigDfl).map(drop)?)) };
         if !self.refused.is_empty() {
             let calls = self.refused.iter().map(|call| (*call, Vec::new())).collect();
-            let (refusal, machine) = (
-                SeccompAction::Errno(nix::libc::EPERM as u32),
-                env::consts::ARCH.try_into().unwrap(),
-            );
+            let refusal = SeccompAction::Errno(nix::libc::EPERM as u32);
+            let machine = env::consts::ARCH.try_into().unwrap();
             let filter =
                 BpfProgram::try_from(SeccompFilter::new(calls, SeccompAction::Allow, refusal, machine).unwrap())
                     .unwrap();
@@ -324,7 +323,8 @@ impl Project {
     /// Starts any command as [`Self::start`] does.
     pub fn start_program(&self, mut command: Command) -> Running {
         let file = || tempfile::NamedTempFile::new_in(&self.home).unwrap();
-        let (stdout, stderr) = (file(), file());
+        let stdout = file();
+        let stderr = file();
         let child = command
             .stdout(stdout.reopen().unwrap())
             .stderr(stderr.reopen().unwrap())

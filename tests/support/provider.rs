@@ -151,7 +151,8 @@ impl Provider {
 
     pub fn forget_calls(&self) {
         let mut state = self.state();
-        (state.calls, state.peak) = (Vec::new(), 0);
+        state.calls = Vec::new();
+        state.peak = 0;
     }
 }
 

@@ -32,7 +32,8 @@ impl Cluster {
         let remote = project.home.join("remote.git").display().to_string();
         project.git(&["init", "-q", "--bare", "-b", "main", &remote]);
         project.git(&["remote", "add", "origin", &remote]);
-        let (address, queue) = (&server.address, fastrand::u64(..));
+        let address = &server.address;
+        let queue = fastrand::u64(..);
         project.configure(&format!(
             "[limits]\ngrace = '2s'\n\
              [temporal]\naddress = '{address}'\ntaskQueue = 'test-{queue}'\ngitRemote = 'origin'\ncheckpoint = '500ms'"

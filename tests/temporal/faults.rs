@@ -7,7 +7,8 @@ const SOON_LOST: [&str; 2] = ["--set", "temporal.hostTimeout=10s"];
 #[test]
 fn every_job_lands_once_while_a_worker_the_supervisor_and_the_server_are_killed_in_turn() {
     let mut cluster = Cluster::on(Server::own());
-    let (one, two) = (cluster.worker("one", 1), cluster.worker("two", 1));
+    let one = cluster.worker("one", 1);
+    let two = cluster.worker("two", 1);
     let ids = ["a", "b", "c", "d", "e", "f"];
     // Under a budget, a host makes no call while its supervisor is away.
     let plan = json!({"concurrency": 2, "budget": {"cost": "none"}});
@@ -160,7 +161,8 @@ fn a_result_waits_for_a_git_remote_that_is_away() {
     let _one = cluster.worker("one", 1);
     let run = cluster.start_queue([cluster.gated("a")], json!({}), &[]);
     cluster.until_checkpointed("a");
-    let (remote, away) = (cluster.home.join("remote.git"), cluster.home.join("away.git"));
+    let remote = cluster.home.join("remote.git");
+    let away = cluster.home.join("away.git");
     std::fs::rename(&remote, &away).unwrap();
     cluster.open("a");
     cluster.until_said("a", "activity", "temporal.gitRemote (origin)");

@@ -20,7 +20,8 @@ fn with_no_worker_a_batch_says_so_and_waits_and_can_still_be_cancelled() {
 #[test]
 fn a_batch_and_a_worker_are_refused_by_what_is_at_fault() {
     let mut cluster = Cluster::new();
-    let (plan, clone) = (cluster.queue([cluster.gated("a")], json!({})), cluster.clone_of("one"));
+    let plan = cluster.queue([cluster.gated("a")], json!({}));
+    let clone = cluster.clone_of("one");
     let nowhere = free_address();
     for (key, value, said) in [
         (

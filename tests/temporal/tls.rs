@@ -21,7 +21,8 @@ fn a_job_lands_through_mutual_tls_with_an_api_key_that_it_never_sees() {
         .output()
         .unwrap();
     assert!(made.status.success(), "{made:?}");
-    let (address, mut gateway) = (free_address(), cluster.program("node"));
+    let address = free_address();
+    let mut gateway = cluster.program("node");
     let gateway = gateway.args([GATEWAY, &address, &cluster.server.address, "open-sesame"]);
     let mut gateway = gateway.current_dir(&cluster.home).spawn().unwrap();
     cluster.until_at("listening");

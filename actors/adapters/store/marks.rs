@@ -23,7 +23,8 @@ impl Store {
     }
 
     pub fn remove_mark(&self, batch: &BatchId, job: &JobId) -> Result<()> {
-        let (batch, job) = (batch.clone(), job.clone());
+        let batch = batch.clone();
+        let job = job.clone();
         self.write_now(move |db| {
             let sql = "DELETE FROM marks WHERE batch = ? AND job = ?";
             db.execute(sql, [batch.as_str(), job.as_str()]).map(drop)

@@ -73,7 +73,8 @@ impl Store {
     }
 
     pub fn put_service_record<T: ServiceRecord>(&self, key: &str, record: &T) -> Result<()> {
-        let (key, record) = (key.to_owned(), record.clone());
+        let key = key.to_owned();
+        let record = record.clone();
         self.write_now(move |db| {
             db.prepare_cached("REPLACE INTO service_records VALUES (?, ?, ?)")?
                 .execute(params![T::KIND, key, Doc(&record)])

@@ -33,7 +33,8 @@ impl Client {
             let Self { settings, store, .. } = client;
             refuse_another_kind(batch, &store.setup(batch)?)?;
             let _owner = client.take_over(batch)?;
-            let (setup, checkout) = (store.setup(batch)?, SavedCheckout::of(settings, batch));
+            let setup = store.setup(batch)?;
+            let checkout = SavedCheckout::of(settings, batch);
             let confined = MachineSurvey::of_batch(settings, &setup)?.confining_git(settings);
             let git = confined.git_for(&setup.settings, &store.dir().batch(batch).0, &CancellationToken::new());
             let mut changes = Vec::new();
@@ -49,7 +50,8 @@ impl Client {
             }
             let mut done = Applied::default();
             for (job, work) in changes {
-                let (cwd, commit) = (store.spec(batch, &job)?.cwd, work.head.clone());
+                let cwd = store.spec(batch, &job)?.cwd;
+                let commit = work.head.clone();
                 let root = setup.checkout_for(&cwd).unwrap_or(&cwd);
                 match checkout.deliver(
                     &WorkToDeliver {

@@ -51,7 +51,8 @@ impl Client {
         let client = self.clone();
         Reply::from_thread(move |_| {
             client.settings.refuse_inside_a_worker()?;
-            let (mut cleaned, mut needed) = (Cleaned::default(), HashSet::new());
+            let mut cleaned = Cleaned::default();
+            let mut needed = HashSet::new();
             // A request that is never closed must not keep its batch past the age that was asked for.
             let needed_by_serve = crate::serve::batches_still_needed(&client.store, options.older_than.is_none())?;
             // Batches come newest first, so a rerun is met before the parent whose results it reads.
@@ -112,7 +113,8 @@ impl Client {
         if lock.is_some() {
             follow_the_project(&self.store, &self.settings, id)?;
         }
-        let ((batch, jobs), setup) = (self.store.batch_and_jobs(id)?, self.store.setup(id)?);
+        let (batch, jobs) = self.store.batch_and_jobs(id)?;
+        let setup = self.store.setup(id)?;
         let has_ended = batch.status.status.has_ended();
         if lock.is_some() {
             *processes += actix::System::new().block_on(sweep_leftovers(

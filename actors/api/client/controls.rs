@@ -113,10 +113,8 @@ impl Client {
     pub fn steer(&self, batch: &BatchId, job: &str, text: &str) -> Reply<Delivery> {
         let text = text.to_owned();
         self.on_job(batch, job, move |client, batch, job| {
-            let (text, running) = (
-                filled(text)?,
-                job.tries.iter().filter(|one| one.status == JobState::Running),
-            );
+            let text = filled(text)?;
+            let running = job.tries.iter().filter(|one| one.status == JobState::Running);
             let steer = |job: &JobStatus| {
                 client.tell(
                     batch,
@@ -300,7 +298,8 @@ impl Client {
         // A deployment resumes its own batch for a control, so that nobody else need.
         let is_deployed = serve::find(self.store.dir()).is_some_and(|found| !found.on_demand);
         if is_deployed && self.store.open_batches_keyed(serve::SERVED_KEY_PREFIX)?.contains(batch) {
-            let (start, mut seen) = (Instant::now(), 0);
+            let start = Instant::now();
+            let mut seen = 0;
             while is_waiting()? && start.elapsed() < PICK_UP {
                 self.store.wait_for_change(&mut seen);
             }

@@ -53,10 +53,8 @@ impl Client {
         self.on(batch, move |client, batch| {
             let job = client.job_named(batch, &name)?;
             let job = client.store.result(batch, &job.id)?.complete(job);
-            let (spec, record) = (
-                client.store.spec(batch, &job.id.of_job())?,
-                client.store.job(batch, &job.id)?,
-            );
+            let spec = client.store.spec(batch, &job.id.of_job())?;
+            let record = client.store.job(batch, &job.id)?;
             let attempts = record
                 .as_ref()
                 .map_or(Ok(Vec::new()), |record| client.store.all_attempts(batch, record))?;
@@ -74,7 +72,8 @@ impl Client {
                 Some((_, path)) => recent_entries(&path).cannot("read", &path)?,
                 None => Vec::new(),
             };
-            let (acceptance, batch_id) = (json!(spec.acceptance), batch.clone());
+            let acceptance = json!(spec.acceptance);
+            let batch_id = batch.clone();
             Ok(JobDetail {
                 schema_version: SCHEMA_VERSION,
                 batch_id,
@@ -104,12 +103,15 @@ impl Client {
     }
 
     fn read_on(&self, batch: &BatchId, job: &str, follow: bool) -> Feed<TranscriptEntry> {
-        let (client, batch, name) = (self.clone(), batch.clone(), job.to_owned());
+        let client = self.clone();
+        let batch = batch.clone();
+        let name = job.to_owned();
         Feed::from_thread(move |tap| {
             let mut reader = client.transcript_reader(&batch, &name);
             let mut seen = 0;
             loop {
-                let (owned, job) = (client.store.is_owned(&batch), client.job_named(&batch, &name)?);
+                let owned = client.store.is_owned(&batch);
+                let job = client.job_named(&batch, &name)?;
                 reader.read_new(|entry| tap.send(entry))?;
                 let asks = job.status == JobState::Blocked && job.waiting_for == Some(WaitingFor::Question);
                 if !follow || !owned || job.status.has_ended() || asks || !tap.is_wanted() {
@@ -124,7 +126,8 @@ impl Client {
     pub(crate) fn sessions(&self, batch: &BatchId, job: &JobId) -> Result<Vec<(AttemptId, PathBuf)>> {
         let shown = self.store.job(batch, job)?.filter(|record| record.best_of.tries() > 0);
         let shown = shown.map(|record| record.shown_try.unwrap_or_else(|| job.of_try(1)));
-        let (mut sessions, mut firsts) = (Vec::new(), HashMap::new());
+        let mut sessions = Vec::new();
+        let mut firsts = HashMap::new();
         for id in shown.iter().chain([job]) {
             for Attempt {
                 attempt_id,

@@ -59,7 +59,8 @@ impl Client {
 
     /// Checks git's version, and that the project's repository can be opened.
     fn git(&self) -> Finding {
-        let (project, git_context) = (&self.settings.project, &self.settings.git());
+        let project = &self.settings.project;
+        let git_context = &self.settings.git();
         let [major, minor] = git::OLDEST;
         let install = format!("install git {major}.{minor} or later");
         let tree = Git::around(project, git_context);

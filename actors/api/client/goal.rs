@@ -12,7 +12,9 @@ use crate::{
 impl Client {
     /// The batch that is to remove this command's findings on this branch, if there is one that has not ended.
     pub fn unfinished_goal(&self, branch: &str, command: &str) -> Reply<Option<BatchId>> {
-        let (store, branch, command) = (self.store.clone(), branch.to_owned(), command.trim().to_owned());
+        let store = self.store.clone();
+        let branch = branch.to_owned();
+        let command = command.trim().to_owned();
         Reply::from_thread(move |_| {
             for batch in store.batches()? {
                 let batch = batch.status;

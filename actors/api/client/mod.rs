@@ -110,7 +110,8 @@ impl Client {
 
     /// The batch that has this id, an id that starts so, or this folder; or the newest with this name.
     pub fn find(&self, name: &str) -> Reply<BatchId> {
-        let (store, name) = (self.store.clone(), name.to_owned());
+        let store = self.store.clone();
+        let name = name.to_owned();
         Reply::from_thread(move |_| {
             let batches: Vec<_> = store.batches()?.into_iter().map(|batch| batch.status).collect();
             let is_an_id = batches.iter().any(|batch| batch.batch_id.as_str() == name);
@@ -156,7 +157,8 @@ impl Client {
     /// Waits until no supervisor runs the batch, and then reads it. If this process's supervisor let go of it after a
     /// fault, that is the error.
     fn wait_and(&self, batch: &BatchId, read: fn(&Store, &BatchId) -> Result<BatchStatus>) -> Reply<BatchStatus> {
-        let (client, batch) = (self.clone(), batch.clone());
+        let client = self.clone();
+        let batch = batch.clone();
         Reply::from_thread(move |is_wanted| {
             let mut seen = 0;
             while client.store.is_owned(&batch) && is_wanted() {
@@ -169,12 +171,14 @@ impl Client {
 
     /// The batch's events, starting with `seq` (the first is 1), until no supervisor is running it.
     pub fn events(&self, batch: &BatchId, mut seq: u64) -> Feed<Event> {
-        let (store, batch) = (self.store.clone(), batch.clone());
+        let store = self.store.clone();
+        let batch = batch.clone();
         Feed::from_thread(move |tap| {
             store.batch(&batch)?;
             let mut seen = 0;
             while tap.is_wanted() {
-                let (owned, page) = (store.is_owned(&batch), store.events(&batch, seq)?);
+                let owned = store.is_owned(&batch);
+                let page = store.events(&batch, seq)?;
                 match page.last() {
                     Some(last) => seq = last.seq + 1,
                     None if owned => store.wait_for_change(&mut seen),
@@ -209,7 +213,8 @@ impl Client {
         batch: &BatchId,
         work: impl FnOnce(&Self, &BatchId) -> Result<T> + Send + 'static,
     ) -> Reply<T> {
-        let (client, batch) = (self.clone(), batch.clone());
+        let client = self.clone();
+        let batch = batch.clone();
         Reply::from_thread(move |_| work(&client, &batch))
     }
 

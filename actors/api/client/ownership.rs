@@ -17,7 +17,8 @@ impl Client {
     /// Takes the batch's lock, ends what its last owner left running, and recovers the checkout. It is an error if the
     /// batch is running.
     pub(super) fn take_over(&self, batch: &BatchId) -> Result<Lock> {
-        let (Self { settings, store, .. }, folder) = (self, self.store.dir().batch(batch));
+        let Self { settings, store, .. } = self;
+        let folder = self.store.dir().batch(batch);
         settings.refuse_inside_a_worker()?;
         store.batch(batch)?;
         std::fs::create_dir_all(&folder.0).cannot("create", &folder.0)?;

@@ -136,7 +136,8 @@ impl Client {
     /// Refuses to publish while a rejection, a sync or another change to the branch is waiting. What a person has
     /// rejected or asked to have changed must not go out as it is.
     fn refuse_while_the_branch_is_to_change(&self, batch: &BatchId) -> Result<()> {
-        let (branch, mut batches) = (self.store.batch(batch)?.status.branch, family(&self.store, batch)?);
+        let branch = self.store.batch(batch)?.status.branch;
+        let mut batches = family(&self.store, batch)?;
         // A later batch may have gone on with the same branch.
         for other in self.store.batches()? {
             if branch.is_some() && other.status.branch == branch && !batches.contains(&other.status.batch_id) {
@@ -177,7 +178,8 @@ impl Client {
 
 impl Publisher<'_> {
     fn run(mut self) -> Result<Published> {
-        let (store, queue) = (&self.client.store, self.queue);
+        let store = &self.client.store;
+        let queue = self.queue;
         let (jobs, usage) = self.client.jobs_on_the_branch(self.batch)?;
         if jobs
             .iter()
@@ -188,10 +190,8 @@ impl Publisher<'_> {
                 queue.branch
             )));
         }
-        let (status, tip) = (
-            report::overview(store, self.batch)?,
-            self.repository.tip(&queue.branch)?,
-        );
+        let status = report::overview(store, self.batch)?;
+        let tip = self.repository.tip(&queue.branch)?;
         let behind = self
             .repository
             .behind_warning(&queue.branch, queue.base(&self.setup.settings.queue))?;
@@ -215,7 +215,8 @@ impl Publisher<'_> {
     /// Publishes one job's change alone, on a branch of its own. That branch only moves forward: a later change to the
     /// job is one more commit.
     fn publish_apart(&mut self, batch: &BatchId, job: &JobRecord, tip: &str) -> Result<()> {
-        let (repository, queue) = (&self.repository, self.queue);
+        let repository = &self.repository;
+        let queue = self.queue;
         let [stored, written] = queue.base(&self.setup.settings.queue);
         let base = repository.first_known([self.options.base.as_deref().unwrap_or(stored), written])?;
         let base = base
@@ -224,7 +225,8 @@ impl Publisher<'_> {
             .flatten();
         let base =
             base.ok_or_else(|| ErrorCode::Usage.because("the queue's base is not known here; name it with --base"))?;
-        let (mut tree, mut landed) = (base.clone(), job.clone());
+        let mut tree = base.clone();
+        let mut landed = job.clone();
         landed.latest_mut().branch = None;
         for (from, to) in changes::of_job(repository, queue, &landed)? {
             tree = repository.replay(&from, &to, &tree)?.map_err(|files| {
@@ -235,10 +237,8 @@ impl Publisher<'_> {
             })?;
         }
         let name = QueueSetup::job_branch(batch, &job.id, 0).replacen(&QueueSetup::job_branches(batch), "", 1);
-        let (kept, last) = (
-            Repository::published_refs(batch) + &name,
-            job.commit.as_deref().unwrap_or_default(),
-        );
+        let kept = Repository::published_refs(batch) + &name;
+        let last = job.commit.as_deref().unwrap_or_default();
         let commit = match repository.commit_named(&kept)? {
             Some(earlier) if repository.difference(&earlier, &tree)?.0.is_empty() => earlier,
             Some(earlier) if repository.is_ancestor(&base, &earlier)? => {
@@ -250,10 +250,8 @@ impl Publisher<'_> {
             }
         };
         repository.set_ref(&kept, &commit)?;
-        let (title, body) = (
-            defuse_mentions(&repository.subject(job.commits().next().map_or(last, String::as_str))?),
-            self.body(&[(batch.clone(), job.clone())], job.usage)?,
-        );
+        let title = defuse_mentions(&repository.subject(job.commits().next().map_or(last, String::as_str))?);
+        let body = self.body(&[(batch.clone(), job.clone())], job.usage)?;
         self.publish(&format!("{}-{name}", queue.branch), &commit, &title, body)
     }
 

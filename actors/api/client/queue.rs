@@ -130,7 +130,8 @@ impl Client {
 
     /// The control that makes this move with the jobs that the names cover. It is an error if a name covers none.
     fn moved(&self, batch: &BatchId, how: Move, names: &[String]) -> Result<Control> {
-        let (jobs, waiting) = (report::overview(&self.store, batch)?.jobs, self.store.controls(batch)?);
+        let jobs = report::overview(&self.store, batch)?.jobs;
+        let waiting = self.store.controls(batch)?;
         let added = waiting
             .iter()
             .filter_map(|(_, control)| {

@@ -12,7 +12,9 @@ impl Client {
     /// A table with a row for each job, or with `explode`, for each item of that list in its data. A rerun's jobs stand
     /// in place of its parent's. The pieces, one after another, are the file.
     pub fn results(&self, batch: &BatchId, format: ResultsFormat, explode: Option<&str>) -> Feed<String> {
-        let (store, batch, explode) = (self.store.clone(), batch.clone(), explode.map(str::to_owned));
+        let store = self.store.clone();
+        let batch = batch.clone();
+        let explode = explode.map(str::to_owned);
         Feed::from_thread(move |tap| {
             cells::write(&Results::of(&store, &batch, explode.as_deref())?, format, |row| {
                 tap.send(row)
@@ -25,7 +27,8 @@ impl Client {
     pub fn diff(&self, batch: &BatchId, job: Option<&str>, stat: bool) -> Reply<Patch> {
         let job = job.map(str::to_owned);
         self.on(batch, move |client, id| {
-            let (Self { settings, store, .. }, setup) = (client, client.setup_here(id)?);
+            let Self { settings, store, .. } = client;
+            let setup = client.setup_here(id)?;
             let job = job.map(|job| client.job_named(id, &job)).transpose()?.map(|job| job.id);
             let job = job.map(|job| store.job(id, &job)).transpose()?.flatten();
             let Some(queue) = setup.queue else {
@@ -50,7 +53,8 @@ impl Client {
     }
 
     fn diff_of_a_plain_batch(&self, id: &BatchId, job: Option<&JobRecord>, stat: bool) -> Result<Patch, Error> {
-        let (saved, git) = (SavedCheckout::of(&self.settings, id), self.settings.git());
+        let saved = SavedCheckout::of(&self.settings, id);
+        let git = self.settings.git();
         if !saved.exists() {
             return Err(ErrorCode::NotFound.because(format!("batch {id} did not save the checkout, so it has no diff")));
         }

@@ -36,7 +36,8 @@ pub(super) async fn examine(settings: &Settings) -> Result<Vec<Finding>> {
     let config = &settings.config;
     let workers = Trial::new(&settings, config)?;
     Prompts::read(workers.host.prompts_dir.as_deref())?;
-    let (mut node, pi) = (workers.node().await, workers.pi().await);
+    let mut node = workers.node().await;
+    let pi = workers.pi().await;
     let mut models = Vec::new();
     if pi.severity != Severity::Problem {
         models.push(workers.model(Subject::Model, "worker.model").await);
@@ -63,10 +64,8 @@ pub(super) async fn examine(settings: &Settings) -> Result<Vec<Finding>> {
 /// A copy of the settings with a temporary state folder. The worker extension has to be written somewhere, and the real
 /// state folder may be what is broken.
 pub(super) fn with_scratch_state(settings: &Settings) -> Result<(Settings, tempfile::TempDir)> {
-    let (mut settings, scratch) = (
-        settings.clone(),
-        tempfile::tempdir().cannot("write in", &std::env::temp_dir())?,
-    );
+    let mut settings = settings.clone();
+    let scratch = tempfile::tempdir().cannot("write in", &std::env::temp_dir())?;
     settings.config.state_dir = scratch.path().to_owned();
     Ok((settings, scratch))
 }

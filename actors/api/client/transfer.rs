@@ -94,10 +94,12 @@ impl Client {
         let file = file.into();
         self.on(batch, move |client, id| {
             refuse_to_replace_another_file(&file)?;
-            let (Self { store, settings, .. }, _owner) = (client, client.take_over(id)?);
+            let Self { store, settings, .. } = client;
+            let _owner = client.take_over(id)?;
             let survey = MachineSurvey::of_batch(settings, &store.setup(id)?)?;
             let mut large_files = Vec::new();
-            let (scratch, git) = (Scratch::take(store)?, survey.confining_git(settings).git());
+            let scratch = Scratch::take(store)?;
+            let git = survey.confining_git(settings).git();
             let copy = Store::at(StateDir(scratch.path().join("records")));
             let mut manifest = Manifest {
                 batches: family(store, id)?,
@@ -110,10 +112,12 @@ impl Client {
                 .try_for_each(|id| copy.copy_batch_from(store, id))?;
             let database = StateDir(PathBuf::new()).database();
             copy.write_copy(&scratch.path().join(&database))?;
-            let ((batch, jobs), setup) = (store.batch_and_jobs(id)?, store.setup(id)?);
+            let (batch, jobs) = store.batch_and_jobs(id)?;
+            let setup = store.setup(id)?;
             if let Some(leftovers) = BatchFolders::of(settings, &setup, &git, (&batch, &jobs))? {
                 leftovers.save_folders()?;
-                let (repository, own) = (leftovers.repository(), QueueSetup::job_branches(id));
+                let repository = leftovers.repository();
+                let own = QueueSetup::job_branches(id);
                 match &setup.queue {
                     Some(queue) => manifest.add_branches(repository, queue, &own)?,
                     None => manifest.add_undelivered_work(&SavedCheckout::of(settings, id), &jobs, &git)?,
@@ -132,7 +136,8 @@ impl Client {
             }
             if setup.queue.is_none() {
                 // What the batch had changed before an earlier export is not in the checkout that was saved here.
-                let (earlier, saved) = (store.dir().batch(id).0.join(PATCH), SavedCheckout::of(settings, id));
+                let earlier = store.dir().batch(id).0.join(PATCH);
+                let saved = SavedCheckout::of(settings, id);
                 let mut patch = files::if_present(fs::read(&earlier))
                     .cannot("read", &earlier)?
                     .unwrap_or_default();
@@ -172,7 +177,8 @@ impl Client {
     /// Takes in what [`export`](Self::export) wrote, with its branches. A batch that is here already is replaced, if
     /// the file has all that has happened to it here.
     pub fn import(&self, file: impl Into<PathBuf>) -> Reply<Imported> {
-        let (client, file) = (self.clone(), file.into());
+        let client = self.clone();
+        let file = file.into();
         Reply::from_thread(move |_| {
             client.settings.refuse_inside_a_worker()?;
             let scratch = Scratch::take(&client.store)?;
@@ -184,7 +190,8 @@ impl Client {
 
     /// Imports the archive that has been unpacked into this folder.
     fn take_in(&self, folder: &Path) -> Result<Imported> {
-        let (Self { store, settings, .. }, source) = (self, Store::at(StateDir(folder.to_owned())));
+        let Self { store, settings, .. } = self;
+        let source = Store::at(StateDir(folder.to_owned()));
         let manifest = fs::read(folder.join(MANIFEST))
             .ok()
             .and_then(|text| serde_json::from_slice::<Manifest>(&text).ok());
@@ -213,7 +220,8 @@ impl Client {
             }
             source.add_unknown_controls_from(store, id)?;
         }
-        let (setup, git) = (source.setup(id)?, settings.git());
+        let setup = source.setup(id)?;
+        let git = settings.git();
         let repository = match (&setup.queue, &setup.plain) {
             (Some(queue), _) => Some(Repository::open(&queue.root, &git)?),
             (None, Some(plain)) => Some(SavedCheckout::of(settings, id).create_repository(&plain.root, &git)?),
@@ -246,7 +254,8 @@ impl Client {
             repository.set_branches(&moved, &bases)?;
         }
         for id in new {
-            let (from, to) = (source.dir().batch(id), store.dir().batch(id));
+            let from = source.dir().batch(id);
+            let to = store.dir().batch(id);
             files::remove(&from.owner_lock())?;
             for file in files::below(&from.0).collect::<Vec<_>>() {
                 let place = to.0.join(file.strip_prefix(&from.0).unwrap_or(Path::new("")));
@@ -286,7 +295,9 @@ impl Client {
     /// Checks an imported batch's records, and rewrites their paths. Whatever they said, every folder that we write or
     /// remove for the batch is then this project's.
     fn fit_to_this_project(&self, source: &Store, id: &BatchId) -> Result<()> {
-        let (settings, (batch, jobs), setup) = (&*self.settings, source.batch_and_jobs(id)?, source.setup(id)?);
+        let settings = &*self.settings;
+        let (batch, jobs) = source.batch_and_jobs(id)?;
+        let setup = source.setup(id)?;
         let is_sound = |job: &JobRecord| {
             let is_its_branch = |branch: &String| branch.starts_with(&QueueSetup::job_branches(id));
             let is_an_id = |it: &JobId| JobId::is_valid(it.of_job().as_str()) && (it.of_job() == *it || it.is_a_try());
@@ -346,7 +357,8 @@ fn branches_to_move(
             "this clone lacks commits that its work builds on; fetch the whole history of its base",
         ));
     }
-    let (checkouts, mut moved) = (repository.checkouts()?, Vec::new());
+    let checkouts = repository.checkouts()?;
+    let mut moved = Vec::new();
     let heads: std::collections::HashMap<_, _> = repository.refs_under("refs/heads")?.into_iter().collect();
     let queue_tip = branches
         .iter()

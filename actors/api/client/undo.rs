@@ -17,7 +17,8 @@ impl Client {
         self.on(batch, move |client, batch| {
             let Self { settings, store, .. } = client;
 
-            let (setup, folder) = (store.setup(batch)?, store.dir().batch(batch));
+            let setup = store.setup(batch)?;
+            let folder = store.dir().batch(batch);
             if let Some(queue) = setup.queue {
                 return Err(ErrorCode::Usage.because(format!(
                     "batch {batch} is a queue, which changes nothing in your checkout; its work is on the branch {}",

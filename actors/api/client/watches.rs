@@ -57,7 +57,8 @@ impl Client {
 
     /// Responds to an episode. `until` is a time or a duration, and goes with [`Response::Defer`].
     pub fn acknowledge(&self, episode: &str, response: Response, until: Option<&str>) -> Reply<WatchStatus> {
-        let (episode, until) = (episode.to_owned(), until.map(str::to_owned));
+        let episode = episode.to_owned();
+        let until = until.map(str::to_owned);
         self.on_watches(move |client, registry| {
             client.settings.refuse_inside_a_worker()?;
             Ok(registry.view(registry.respond(&episode, response, until.as_deref())?))
@@ -111,7 +112,8 @@ impl Client {
         let client = self.clone();
         Reply::from_thread(move |is_wanted| {
             client.settings.refuse_inside_a_worker()?;
-            let (lock, mut told) = (client.store.dir().serve_lock(), None);
+            let lock = client.store.dir().serve_lock();
+            let mut told = None;
             let was_there = Lock::is_held(&lock);
             while Lock::is_held(&lock) && is_wanted() {
                 match (serve::find(client.store.dir()), &told) {

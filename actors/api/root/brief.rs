@@ -88,7 +88,8 @@ pub(super) fn progress(batch: &BatchStatus) -> String {
 
 /// What the model is told once the batch has ended or halted: its jobs' results, and where the files are.
 pub(super) fn result(batch: &BatchStatus) -> String {
-    let (mut lines, jobs) = (opening(batch), by_urgency(batch));
+    let mut lines = opening(batch);
+    let jobs = by_urgency(batch);
     let room = ROOM / jobs.len().clamp(2, JOBS_SHOWN);
     for job in jobs.iter().take(JOBS_SHOWN) {
         lines.push(format!("- {}", row(job, room)));
@@ -116,7 +117,8 @@ pub(super) fn result(batch: &BatchStatus) -> String {
          attempts/ID/attempt-N/ (worker.md, job-report.json, session.jsonl)"
     ));
     if let Some(synthesis) = &batch.synthesis {
-        let (mode, instructions) = (synthesis["mode"].as_str(), synthesis["instructions"].as_str());
+        let mode = synthesis["mode"].as_str();
+        let instructions = synthesis["instructions"].as_str();
         lines.push(format!(
             "Synthesis ({}): {}",
             mode.unwrap_or("parent"),
@@ -128,7 +130,8 @@ pub(super) fn result(batch: &BatchStatus) -> String {
 
 /// How the batch stands: its failures by cause, its open jobs, and the manager's latest decisions.
 pub(super) fn overview(batch: &BatchStatus) -> String {
-    let (mut lines, jobs) = (opening(batch), by_urgency(batch));
+    let mut lines = opening(batch);
+    let jobs = by_urgency(batch);
     let failed = batch.jobs.iter().filter(|job| job.status == JobState::Error);
     let causes = group_by_cause(failed, |job| FailureCause::of(job));
     lines.extend(causes.iter().take(CAUSES_SHOWN).map(|alike| {

@@ -110,7 +110,8 @@ fn job(
         ..
     }: &JobDetail,
 ) -> Page {
-    let (batch, id) = (batch_id.as_str(), job.id.as_str());
+    let batch = batch_id.as_str();
+    let id = job.id.as_str();
     let lines = [format!("Prompt: {prompt}"), format!("{}; {}", job.model, job.usage)];
     let attempts = attempts.iter().rev().map(|attempt| {
         let status = attempt.status.map_or("running".into(), |status| status.to_string());

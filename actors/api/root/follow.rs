@@ -27,9 +27,11 @@ pub(super) fn follow(
     texts: &Texts,
     say: &mut impl FnMut(Value) -> bool,
 ) -> Result<Value> {
-    let (mut asked, mut told) = (HashSet::new(), None::<(u64, Instant)>);
+    let mut asked = HashSet::new();
+    let mut told = None::<(u64, Instant)>;
     loop {
-        let (is_owned, start) = (client.store.is_owned(batch), Instant::now());
+        let is_owned = client.store.is_owned(batch);
+        let start = Instant::now();
         let seq = client.store.batch(batch)?.status.last_seq;
         if is_owned && told.is_some_and(|(was, at)| was == seq && at.elapsed() < HEARTBEAT) {
             std::thread::sleep(REST);

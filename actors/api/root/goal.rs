@@ -39,7 +39,8 @@ enum GoalKind {
 pub(super) fn start(arguments: Map<String, Value>, settings: &Settings) -> Result<Invocation> {
     let arguments: GoalArguments = arguments_of(arguments.into())?;
     let refusal = |why: &str| Err(ErrorCode::Usage.because(why));
-    let (command, is_fix) = (&arguments.command, matches!(arguments.goal, GoalKind::Fix));
+    let command = &arguments.command;
+    let is_fix = matches!(arguments.goal, GoalKind::Fix);
     if is_fix && !arguments.each.is_empty() {
         return refusal("`fix` makes its jobs from the command's findings, so it takes no `each`");
     }

@@ -65,7 +65,8 @@ pub(super) fn start(arguments: Map<String, Value>, settings: &Settings) -> Resul
         _ => return Err(ErrorCode::Usage.because("`plan` is a path, or the plan as an object")),
     };
     let expanded = plan.expand(settings)?;
-    let (setup, config) = (&expanded.setup, &expanded.setup.settings);
+    let setup = &expanded.setup;
+    let config = &expanded.setup.settings;
     let of_the_plan = setup
         .plan_tables
         .as_object()
@@ -130,7 +131,8 @@ pub(super) fn start(arguments: Map<String, Value>, settings: &Settings) -> Resul
     } else {
         String::new()
     };
-    let (pilot, path) = (pilot.map(|jobs| format!("--pilot={jobs}")), path.unwrap_or("-".into()));
+    let pilot = pilot.map(|jobs| format!("--pilot={jobs}"));
+    let path = path.unwrap_or("-".into());
     let words = ["run", "--detach"].into_iter().chain(pilot.as_deref());
     Ok(Invocation {
         confirm,
@@ -154,7 +156,8 @@ pub(super) fn control(arguments: Map<String, Value>, client: &Client) -> Result<
     } = arguments_of(arguments.into())?;
     let needs = |what: &str| ErrorCode::Usage.because(format!("`{action}` needs {what}"));
     let batch_name = batch.clone();
-    let (batch, ids) = (format!("--batch={batch}"), ids.iter().map(String::as_str));
+    let batch = format!("--batch={batch}");
+    let ids = ids.iter().map(String::as_str);
     let one = || {
         ids.clone()
             .next()

@@ -42,10 +42,8 @@ const MATRIX: &[&str] = &[
 static FAN_OUT: LazyLock<Regex> = LazyLock::new(|| {
     let sentence = r"(?:^|[^\w\s]|\n|\b(?:please|then|and|now|you should|you must|i)\b)\s*";
     let several = r"\b(?:[2-9]|[1-9]\d+|two|three|four|five|six|seven|eight|nine|ten|several|multiple|many)\s+";
-    let (kind, agents) = (
-        "(?:parallel|concurrent|separate|independent|pi)",
-        r"(?:workers|(?:sub-?)?agents)\b",
-    );
+    let kind = "(?:parallel|concurrent|separate|independent|pi)";
+    let agents = r"(?:workers|(?:sub-?)?agents)\b";
     let some = format!(r"(?:{several}|\b{kind}\s+)(?:(?:{kind}|different|new)\s+)*{agents}");
     let orders = [
         format!(

@@ -44,7 +44,8 @@ pub(super) fn check_settings<'a>(
     configured: &Config,
     tables: impl IntoIterator<Item = (&'a str, &'a Value)>,
 ) -> Result<()> {
-    let (budget, configured) = (configured.budget, json!(configured));
+    let budget = configured.budget;
+    let configured = json!(configured);
     for (table, keys) in tables {
         if table == "budget" && keys.is_object() {
             let asked = layered([&json!({"budget": budget}), &json!({"budget": keys})])?.budget;

@@ -62,7 +62,8 @@ impl Extension {
         let request = serde_json::from_reader(std::io::BufReader::new(request))
             .map_err(|cause| ErrorCode::Usage.because(format!("the extension's request is unreadable: {cause}")))?;
         settings.refuse_inside_a_worker()?;
-        let (texts, client) = (Texts::of(&settings)?, Client::new(settings.clone()));
+        let texts = Texts::of(&settings)?;
+        let client = Client::new(settings.clone());
         let answer = match request {
             Request::Manifest => {
                 json!({"tools": texts::tools(&settings, &texts, &Preferences::read(&settings)?)?, "texts": texts})

@@ -58,8 +58,11 @@ impl Runtime {
 
     fn launch(settings: Settings, proposer: Option<Arc<dyn Proposer>>) -> Result<Self, Error> {
         settings.refuse_untrusted()?;
-        let (client, force_stop) = (Client::new(settings.clone()), CancellationToken::new());
-        let (store, faults, hurried) = (client.store.clone(), client.faults.clone(), force_stop.clone());
+        let client = Client::new(settings.clone());
+        let force_stop = CancellationToken::new();
+        let store = client.store.clone();
+        let faults = client.faults.clone();
+        let hurried = force_stop.clone();
         let refusal = |cause: String| ErrorCode::Io.because(format!("cannot start the supervisor: {cause}"));
         let mut tokio = tokio::runtime::Builder::new_current_thread();
         tokio.enable_all().max_blocking_threads(BLOCKING_THREADS);

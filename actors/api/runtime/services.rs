@@ -31,7 +31,8 @@ pub struct Serving {
 impl Handle {
     /// Makes this runtime the project's `serve`. When that ends, the runtime shuts down.
     pub fn serve(&self, mode: ServeMode) -> Reply<Serving> {
-        let (store, supervisor) = (self.store.clone(), self.supervisor.clone());
+        let store = self.store.clone();
+        let supervisor = self.supervisor.clone();
         let wiring = Wiring {
             mode,
             store,
@@ -69,9 +70,13 @@ impl Handle {
         Reply::from_thread(move |is_wanted| {
             let registry = handle.registry();
             let (start, mut lock) = registry.add_for_foreground(registry.draft(spec)?)?;
-            let (key, enough, is_over) = (&start.status.key, CancellationToken::new(), CancellationToken::new());
+            let key = &start.status.key;
+            let enough = CancellationToken::new();
+            let is_over = CancellationToken::new();
             let ends = enough.clone().drop_guard();
-            let (own, its_key, running) = (registry.clone(), key.clone(), is_over.clone().drop_guard());
+            let own = registry.clone();
+            let its_key = key.clone();
+            let running = is_over.clone().drop_guard();
             let followed = handle.adopt(Box::new(move |stop| {
                 // The supervisor drops this closure when it will call it no more.
                 let _ = &running;
@@ -85,7 +90,8 @@ impl Handle {
             }));
             let mut seen = 0;
             let watch = loop {
-                let (was_over, watch) = (is_over.is_cancelled(), registry.find(key)?);
+                let was_over = is_over.is_cancelled();
+                let watch = registry.find(key)?;
                 let last = |status: &WatchStatus| status.episodes.last().map(|episode| episode.episode_id.clone());
                 let is_unanswered = watch
                     .status

@@ -25,7 +25,8 @@ impl Core {
 
     /// Moves the job to `Working` with a new attempt, and asks the actor to start it.
     pub(super) fn begin_attempt(&mut self, job: usize, now: Now) {
-        let (model, owner) = (self.usable_model(job).cloned().unwrap_or_default(), self.owner(job));
+        let model = self.usable_model(job).cloned().unwrap_or_default();
+        let owner = self.owner(job);
         self.join_pilot(job);
         self.assign_worktree(job);
         let others = self.schedule.jobs(PhaseKind::Working).filter(|other| *other != job);
@@ -40,8 +41,11 @@ impl Core {
         let record = self.ledger.job_mut(job);
         record.attempts += 1;
         record.started_at.get_or_insert(now.at);
-        let (attempt, latest) = (record.attempts, record.latest_mut());
-        (latest.host, latest.failed_checks, latest.is_verdict_outdated) = (None, Vec::new(), false);
+        let attempt = record.attempts;
+        let latest = record.latest_mut();
+        latest.host = None;
+        latest.failed_checks = Vec::new();
+        latest.is_verdict_outdated = false;
         let continues = if latest.role() == Role::Review {
             let reviewed = *latest.reviewed_attempt.get_or_insert(attempt - 1);
             Some(attempt - 1).filter(|before| *before > reviewed)
@@ -78,7 +82,8 @@ impl Core {
 
     /// Makes the record of the job's attempt that is under way, if it has one.
     fn open_attempt(&self, job: usize) -> Option<Attempt> {
-        let (batch, record) = (&self.batch().status, self.job(job));
+        let batch = &self.batch().status;
+        let record = self.job(job);
         let folder = BatchDir(batch.batch_dir.clone()).attempt(&record.id, record.attempts).0;
         record
             .work()
@@ -128,10 +133,8 @@ impl Core {
     fn spend(&mut self, job: usize, usage: Usage, is_a_turn: bool) {
         self.change_work(job, |work| work.usage += usage);
         self.record_attempt(job);
-        let (owner, model) = (
-            self.owner(job),
-            self.job(job).work().map(|work| work.model.clone()).unwrap_or_default(),
-        );
+        let owner = self.owner(job);
+        let model = self.job(job).work().map(|work| work.model.clone()).unwrap_or_default();
         for job in [job].into_iter().chain((owner != job).then_some(owner)) {
             let record = self.ledger.job_mut(job);
             record.usage += usage;
@@ -165,7 +168,9 @@ impl Core {
         let was_slow = record.work().is_some_and(|work| work.slow);
         let asked = record.waiting().map(|(_, question)| question.text.clone());
         self.change_work(job, |work| {
-            (work.activity, work.slow, work.waiting) = (Some(activity.clone()), slow, waiting.clone());
+            work.activity = Some(activity.clone());
+            work.slow = slow;
+            work.waiting = waiting.clone();
         });
         match waiting {
             Some((_, question)) if asked.as_ref() == Some(&question.text) => {}
@@ -200,7 +205,8 @@ impl Core {
         self.ledger
             .put_attempt(job, with_outcome(attempt, &Outcome::default(), now));
         let latest = self.ledger.try_mut(job);
-        (latest.next.resumed, latest.setback) = (true, Some(why.into()));
+        latest.next.resumed = true;
+        latest.setback = Some(why.into());
         self.transition(job, TryPhase::Quarantined);
         self.ledger.event(Fact::JobQuarantined {}, Some(job), why, now.at);
     }
@@ -216,7 +222,8 @@ impl Core {
         if attempt.role == Role::Work && has_model_worked(&outcome) {
             self.ledger.job_mut(job).instructions_heard = instructions_given;
         }
-        let (is_a_review, model) = (attempt.role == Role::Review, attempt.model.clone().unwrap_or_default());
+        let is_a_review = attempt.role == Role::Review;
+        let model = attempt.model.clone().unwrap_or_default();
         if matches!(outcome.conclusion, Conclusion::Judged(_)) && !is_a_review {
             self.keep_result(job, &outcome);
         }
@@ -233,7 +240,9 @@ impl Core {
             .clone()
             .or(attempt.status.map(|status| status.to_string()))
             .unwrap_or_default();
-        let (number, verdict, failure_kind) = (attempt.number, attempt.status, attempt.failure_kind);
+        let number = attempt.number;
+        let verdict = attempt.status;
+        let failure_kind = attempt.failure_kind;
         self.ledger.put_attempt(job, attempt);
         self.change_work(job, |work| work.waiting = None);
         let fact = Fact::AttemptFinished {

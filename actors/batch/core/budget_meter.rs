@@ -110,7 +110,8 @@ impl BudgetMeter {
 /// Suggests a new value for each limit that is spent. That is twice what was spent, or more if the estimate says that
 /// the rest takes more.
 pub(super) fn suggested_budget(batch: &BatchRecord, budget: &Budget) -> Vec<String> {
-    let (Usage { cost, tokens, .. }, estimate) = (batch.status.usage, batch.status.estimate);
+    let Usage { cost, tokens, .. } = batch.status.usage;
+    let estimate = batch.status.estimate;
     let mut factor = 2.0;
     if let Some(left) = estimate
         && cost > 0.0

@@ -95,7 +95,8 @@ impl Core {
             }
             Control::Start => {
                 let batch = self.ledger.batch_mut();
-                (batch.held_by_user, batch.streak) = (None, None);
+                batch.held_by_user = None;
+                batch.streak = None;
                 batch.commands.clear_broken();
                 batch
                     .pilot
@@ -260,13 +261,11 @@ impl Core {
     fn start_anew(&mut self, job: usize, next: Next, why: &str, now: Now) {
         if self.job(job).has_ended() {
             let latest = self.ledger.try_mut(job);
-            (
-                latest.retries,
-                latest.provider_retries,
-                latest.outages,
-                latest.fixes,
-                latest.conflicts,
-            ) = (0, 0, 0, 0, 0);
+            latest.retries = 0;
+            latest.provider_retries = 0;
+            latest.outages = 0;
+            latest.fixes = 0;
+            latest.conflicts = 0;
             for work in latest.passed.iter_mut() {
                 work.was_unreadable = false;
             }

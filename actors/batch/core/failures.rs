@@ -25,7 +25,8 @@ impl Core {
                 .any(|check| !check.passed && is_on_files(&check.key));
             latest.tests_before_fixes.get_or_insert_with(|| latest.tests.clone());
         }
-        let (jitter, config) = (self.random.f64(), &self.setup.settings.retry);
+        let jitter = self.random.f64();
+        let config = &self.setup.settings.retry;
         let again = retry::after_failure(self.job(job).latest(), &failure, &outcome.checks, config, jitter);
         let longest_wait = config.quota_wait.0;
         if self.handle_possible_provider_fault(job, &failure, outcome, again.is_some(), now) {
@@ -35,7 +36,9 @@ impl Core {
             return self.out_of_retries(job, failure, (&outcome.checks, outcome.http_status), now);
         };
         let wait = backoff.max(outcome.retry_after.unwrap_or_default().min(longest_wait));
-        let (Failure { kind, reason, .. }, latest, cause) = (failure, self.ledger.try_mut(job), next.cause);
+        let Failure { kind, reason, .. } = failure;
+        let latest = self.ledger.try_mut(job);
+        let cause = next.cause;
         *(if cause == Cause::Fix {
             &mut latest.fixes
         } else {
@@ -87,7 +90,8 @@ impl Core {
 
     /// Starts afresh on the next model, if there is one and the fault was the work's.
     fn escalate(&mut self, job: usize, kind: FailureKind, reason: &str, now: Now) -> bool {
-        let (record, facts) = (self.job(job), &self.facts[job]);
+        let record = self.job(job);
+        let facts = &self.facts[job];
         let is_due = kind.is_caused_by_the_work() && record.latest().passed.is_none() && self.owner(job) == job;
         let Some(model) = facts
             .models

@@ -13,13 +13,11 @@ use crate::{
 impl Core {
     pub(super) fn set_status(&mut self, state: BatchState, reason: Option<PauseReason>, message: Option<String>) {
         let status = &mut self.ledger.batch_mut().status;
-        (
-            status.status,
-            status.reason,
-            status.message,
-            status.resume_at,
-            status.finished_at,
-        ) = (state, reason, message, None, None);
+        status.status = state;
+        status.reason = reason;
+        status.message = message;
+        status.resume_at = None;
+        status.finished_at = None;
         status.suggested_budget.clear();
     }
 
@@ -87,10 +85,8 @@ impl Core {
         self.note_large_changes();
         let [succeeded, failed, cancelled] =
             [JobState::Success, JobState::Error, JobState::Aborted].map(|state| self.ledger.count(state));
-        let (failed, total) = (
-            failed - self.schedule.count(PhaseKind::UnderReview),
-            self.ledger.count_all(),
-        );
+        let failed = failed - self.schedule.count(PhaseKind::UnderReview);
+        let total = self.ledger.count_all();
         let (fact, message): (fn(HaltDetails) -> Fact, _) =
             if self.are_all_jobs_settled() && self.batch().operations.is_empty() {
                 let last_check = self.batch().last_check_failure.clone();
@@ -138,7 +134,8 @@ impl Core {
     }
 
     fn why_paused(&self) -> (PauseReason, String) {
-        let (total, blocked) = (self.ledger.count_all(), self.ledger.count(JobState::Blocked));
+        let total = self.ledger.count_all();
+        let blocked = self.ledger.count(JobState::Blocked);
         let is_held_back =
             self.has_other_work() || self.schedule.count(PhaseKind::Parked) > 0 || !self.batch().operations.is_empty();
         match (

@@ -149,7 +149,8 @@ impl Core {
         self.transition(job, TryPhase::Parked(question));
         self.ledger.event(Fact::JobParked {}, Some(job), &why, now.at);
         let latest = self.ledger.try_mut(job);
-        (latest.next, latest.setback) = (next, Some(why));
+        latest.next = next;
+        latest.setback = Some(why);
     }
 
     /// Brings back one parked job, once there is no other work. They go one at a time, so that they cannot conflict
@@ -199,7 +200,8 @@ impl Core {
         for job in jobs {
             // The lander checks only what it has not found on the branch.
             let check = |landing: &mut Landing, activity: &mut String| {
-                (landing.intents, *activity) = (Vec::new(), doing.clone());
+                landing.intents = Vec::new();
+                *activity = doing.clone();
             };
             if let Some(job) = self.change_landing(job, check) {
                 self.ledger
@@ -276,10 +278,8 @@ impl Core {
             LandingResult::Conflict(paths) => {
                 let paths = some_of(paths.iter().map(|path| path.display()));
 
-                let (next, reason) = (
-                    Next::new(Cause::Conflict, ""),
-                    format!("its work conflicts with {target} in {paths}"),
-                );
+                let next = Next::new(Cause::Conflict, "");
+                let reason = format!("its work conflicts with {target} in {paths}");
                 let conflicts = &mut self.ledger.try_mut(job).conflicts;
                 *conflicts += 1;
                 match *conflicts {

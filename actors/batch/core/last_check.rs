@@ -9,7 +9,8 @@ impl Core {
     pub(super) fn outdate_the_last_check(&mut self) {
         let has_checks = self.setup.queue.is_some() && !self.setup.settings.queue.checks.is_empty();
         let batch = self.ledger.batch_mut();
-        (batch.needs_last_check, batch.last_check_failure) = (has_checks, None);
+        batch.needs_last_check = has_checks;
+        batch.last_check_failure = None;
     }
 
     /// Whether every job has ended for good.
@@ -33,6 +34,7 @@ impl Core {
             format!("the branch fails its checks in a tree with no build output, and its base does not: {checks}")
         });
         let batch = self.ledger.batch_mut();
-        (batch.needs_last_check, batch.last_check_failure) = (false, failure);
+        batch.needs_last_check = false;
+        batch.last_check_failure = failure;
     }
 }

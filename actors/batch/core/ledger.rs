@@ -114,7 +114,8 @@ impl Ledger {
     /// Adds a job to the batch's counts and its estimate if `by` is 1, or takes it out if `by` is -1. A job's tries do
     /// not count.
     fn count_in(&mut self, job: usize, by: isize) {
-        let (status, job) = (&mut self.batch.status, &self.jobs[job]);
+        let status = &mut self.batch.status;
+        let job = &self.jobs[job];
         if !job.id.is_a_try() {
             let count = status.counts.entry(job.state()).or_default();
             *count = count.saturating_add_signed(by);
@@ -135,7 +136,8 @@ impl Ledger {
     }
 
     pub(in crate::batch) fn put_setup(&mut self, setup: BatchSetup) {
-        (self.changes.any, self.changes.setup) = (true, Some(Box::new(setup)));
+        self.changes.any = true;
+        self.changes.setup = Some(Box::new(setup));
     }
 
     pub(super) fn put_spec(&mut self, job: usize, spec: JobSpec) {

@@ -122,7 +122,8 @@ impl Core {
             let batch = self.ledger.batch_mut();
             // The counts that paused the batch start afresh when it is resumed. A crash does not reset them.
             if batch.status.status == BatchState::Paused {
-                (batch.streak, batch.waited_for_quota) = (None, Duration::ZERO);
+                batch.streak = None;
+                batch.waited_for_quota = Duration::ZERO;
                 batch.commands.clear_broken();
                 batch.pilot.take_if(|_| batch.status.reason == Some(PauseReason::Pilot));
             }
@@ -210,7 +211,8 @@ impl Core {
         match notice {
             Notice::Decided { model, decision } => {
                 let message = format!("{model}: up to {} calls at once; {}", decision.window, decision.reason);
-                let (window, reason) = (decision.window, decision.reason.clone());
+                let window = decision.window;
+                let reason = decision.reason.clone();
                 self.ledger.batch_mut().status.throttle.insert(model.clone(), decision);
                 self.ledger
                     .event(Fact::ThrottleDecision { model, window, reason }, None, &message, now.at);

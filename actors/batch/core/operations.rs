@@ -171,7 +171,9 @@ impl Core {
             record.rejected = record.commits_to_reject();
             record.inherited_commits.clear();
             record.rejected_because = why.as_deref().map(|why| one_line(why, 400));
-            (record.commit, record.earlier_commits, record.may_pass_unchanged) = (None, Vec::new(), false);
+            record.commit = None;
+            record.earlier_commits = Vec::new();
+            record.may_pass_unchanged = false;
             if let Some(why) = why {
                 self.add_instruction(job, InstructionKind::Steering, &why);
             }

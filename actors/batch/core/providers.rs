@@ -32,7 +32,8 @@ impl Core {
 
     /// The models that the job's next attempt may run on, in order. A reviewer has no fallback.
     fn choices(&self, job: usize) -> impl Iterator<Item = &String> {
-        let (models, latest) = (&self.facts[job].models, self.job(job).latest());
+        let models = &self.facts[job].models;
+        let latest = self.job(job).latest();
         let is_a_review = latest.role() == Role::Review;
         let first = if is_a_review {
             models.reviewer.as_ref()
@@ -101,7 +102,8 @@ impl Core {
         else {
             return false;
         };
-        let (model, waits) = (work.model.clone(), !self.setup.settings.retry.outage_wait.0.is_zero());
+        let model = work.model.clone();
+        let waits = !self.setup.settings.retry.outage_wait.0.is_zero();
         let was_down = self.providers.has_recovered_since(&model, work.started_at);
         if was_down || self.trouble(&model).is_some() && (waits || self.usable_model(job).is_some()) {
             self.requeue_after_outage(job, now);
@@ -129,7 +131,8 @@ impl Core {
     fn requeue_after_outage(&mut self, job: usize, now: Now) {
         let latest = self.ledger.try_mut(job);
         latest.refill_retries();
-        (latest.outages, latest.setback) = (latest.outages + 1, None);
+        latest.outages += 1;
+        latest.setback = None;
         let next = Next {
             resumed: true,
             ..latest.next.clone()
@@ -156,7 +159,8 @@ impl Core {
         let Some(probe) = self.providers.end_probe(&mut self.ledger, &outcome, now) else {
             return;
         };
-        let (model, suspects) = (probe.model, probe.suspects);
+        let model = probe.model;
+        let suspects = probe.suspects;
         let trouble = self.trouble(&model).map(|trouble| trouble.reason);
         let waits = matches!(trouble, Some(PauseReason::Quota | PauseReason::Login))
             || !self.setup.settings.retry.outage_wait.0.is_zero();
@@ -199,7 +203,8 @@ impl Core {
 
     /// Has the batch wait for one of the job's models, or pauses it if none is worth the wait.
     fn wait_for_a_model(&mut self, job: usize, now: Now) {
-        let (retry, waited) = (self.setup.settings.retry.clone(), self.batch().waited_for_quota);
+        let retry = self.setup.settings.retry.clone();
+        let waited = self.batch().waited_for_quota;
         let mut troubles: Vec<_> = self
             .choices(job)
             .filter_map(|model| self.trouble(model))

@@ -80,7 +80,8 @@ impl Core {
     }
 
     pub(super) fn announce_question(&mut self, job: usize, waiting_for: WaitingFor, question: Question, now: Now) {
-        let (Question { text, choices, .. }, changed_tests) = (&question, question.changed_tests());
+        let Question { text, choices, .. } = &question;
+        let changed_tests = question.changed_tests();
         let fact = Fact::JobBlocked {
             waiting_for,
             question: text.clone(),

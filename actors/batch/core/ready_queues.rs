@@ -105,10 +105,8 @@ mod tests {
             chain: Reverse(0),
             job,
         };
-        let (area, mut lines) = (
-            Obstacle::Area(PathPattern::new("src/", "/p".as_ref())),
-            ReadyQueues::default(),
-        );
+        let area = Obstacle::Area(PathPattern::new("src/", "/p".as_ref()));
+        let mut lines = ReadyQueues::default();
         let head = |lines: &ReadyQueues| lines.heads().next().map(|(_, job)| job);
         for job in 0..1000 {
             lines.join(&None, rank(job));

@@ -39,7 +39,8 @@ impl OpenReview {
 impl Core {
     /// What the manager may still do for a job after a failure of this kind.
     pub(in crate::batch) fn recovery_left_after(&self, job: usize, failure: FailureKind) -> RecoveryLeft {
-        let (budgets, spent) = (self.setup.settings.recovery, self.batch().status.recovery);
+        let budgets = self.setup.settings.recovery;
+        let spent = self.batch().status.recovery;
         RecoveryLeft::of(
             failure,
             self.job(job).recoveries,
@@ -325,7 +326,8 @@ impl Core {
                 let ids: Vec<_> = repairs.into_iter().map(|repair| self.add_repair(repair, now)).collect();
                 let done = format!("it runs again after {}", some_of(&ids));
                 let record = self.ledger.job_mut(job);
-                (record.awaits, record.may_pass_unchanged) = (ids, true);
+                record.awaits = ids;
+                record.may_pass_unchanged = true;
                 (done, job)
             }
         };

@@ -24,7 +24,8 @@ impl Core {
         fails: bool,
         now: Now,
     ) -> bool {
-        let (id, mut is_put_off) = (self.job(job).id.of_job(), false);
+        let id = self.job(job).id.of_job();
+        let mut is_put_off = false;
         for result in results.iter().filter(|result| fails || result.check.passed) {
             match self.ledger.batch_mut().commands.take(&id, result) {
                 Diagnosis::Doubtful if !is_put_off && self.has_work_besides(job) => {
@@ -77,7 +78,8 @@ impl Core {
     /// Queues the job for an attempt that only judges its saved work.
     pub(super) fn rejudge(&mut self, job: usize, why: &str, now: Now) {
         let latest = self.ledger.try_mut(job);
-        (latest.is_verdict_outdated, latest.passed) = (false, None);
+        latest.is_verdict_outdated = false;
+        latest.passed = None;
         if PhaseKind::of(self.job(job)) == PhaseKind::UnderReview {
             self.withdraw_from_review(job);
         }
@@ -88,7 +90,8 @@ impl Core {
     /// made of the work no longer counts.
     pub(super) fn rejudge_afresh(&mut self, job: usize, now: Now) {
         let latest = self.ledger.try_mut(job);
-        (latest.fixes, latest.has_failed_a_check) = (0, false);
+        latest.fixes = 0;
+        latest.has_failed_a_check = false;
         self.rejudge(job, "`queue amend`", now);
     }
 
@@ -139,7 +142,8 @@ impl Core {
         }
         self.act(Effect::Amended);
         for job in 0..self.facts.len() {
-            let (is_changed, record) = (changed.binary_search(&job).is_ok(), self.job(job));
+            let is_changed = changed.binary_search(&job).is_ok();
+            let record = self.job(job);
             let is_held = record.best_of_progress().is_none()
                 && record.waiting().is_some_and(|(_, question)| question.held.is_some());
             let awaits_review = record.latest().passed.is_some() && record.work().is_none() && !self.is_retired(job);

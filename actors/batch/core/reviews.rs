@@ -42,7 +42,8 @@ impl Core {
 
     /// Takes the reviewer's verdict. A reply that cannot be read is asked for once more.
     pub(super) fn reviewed(&mut self, job: usize, verdict: Verdict, outcome: &Outcome, now: Now) {
-        let (is_audit_only, latest) = (self.facts[job].is_audit_only, self.ledger.try_mut(job));
+        let is_audit_only = self.facts[job].is_audit_only;
+        let latest = self.ledger.try_mut(job);
         let Some(work) = latest.passed.as_mut() else { return };
         let claim = match verdict {
             Verdict::Failed {

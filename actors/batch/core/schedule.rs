@@ -164,7 +164,8 @@ impl Schedule {
 
     /// Brings every index up to date after a job's phase has changed.
     pub(super) fn moved(&mut self, job: usize, record: &JobRecord) {
-        let (entry, to) = (&mut self.entries[job], PhaseKind::of(record));
+        let entry = &mut self.entries[job];
+        let to = PhaseKind::of(record);
         let from = std::mem::replace(&mut entry.kind, to);
         if from == to {
             return;
@@ -272,7 +273,8 @@ impl Schedule {
 
     /// The jobs that failed for a prerequisite, and whose prerequisites no longer hold a failure.
     pub(super) fn revivable(&self, jobs: &[JobRecord]) -> Vec<usize> {
-        let (mut holds_a_failure, mut revivable) = (vec![false; self.groups.len()], Vec::new());
+        let mut holds_a_failure = vec![false; self.groups.len()];
+        let mut revivable = Vec::new();
         for job in self.graph.order() {
             let kind = jobs[job].failure_kind();
             if kind == FailureKind::DependencyFailed
@@ -290,7 +292,9 @@ impl Schedule {
 
     /// The jobs that come after this one, directly or through others.
     pub(super) fn followers(&self, job: usize) -> BTreeSet<usize> {
-        let (mut followers, mut seen, mut open) = (BTreeSet::new(), BTreeSet::new(), vec![job]);
+        let mut followers = BTreeSet::new();
+        let mut seen = BTreeSet::new();
+        let mut open = vec![job];
         while let Some(job) = open.pop() {
             let groups = self.graph.feeds[job].iter().filter(|group| seen.insert(**group));
             open.extend(

@@ -52,7 +52,8 @@ impl Core {
             self.ledger.job_mut(job).begin_try_after_rejection(next.clone());
         }
         let latest = self.ledger.try_mut(job);
-        (latest.setback, latest.evidence) = (None, String::new());
+        latest.setback = None;
+        latest.evidence = String::new();
         self.requeue(job, next, why, now);
     }
 

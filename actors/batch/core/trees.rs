@@ -7,12 +7,14 @@ impl Core {
     /// Gives a starting job its tree and its branch. A job keeps its tree until it lands, and the next job gets it with
     /// its build caches warm. A job that failed keeps it until no other is free.
     pub(super) fn assign_worktree(&mut self, job: usize) {
-        let (setup, cwd) = (self.setup(), self.facts[job].cwd.clone());
+        let setup = self.setup();
+        let cwd = self.facts[job].cwd.clone();
         let Some(checkout) = setup.checkout_for(&cwd) else {
             return;
         };
         let goes_on_from_a_failed_try = self.take_over_failed_try(job);
-        let (id, own) = (self.job(job).id.clone(), self.job(job).latest().worktree);
+        let id = self.job(job).id.clone();
+        let own = self.job(job).latest().worktree;
         self.ledger.batch_mut().spare_worktrees.retain(|holder| *holder != id);
         let number = own
             .or_else(|| self.ledger.batch_mut().free_worktrees.pop())
@@ -30,7 +32,8 @@ impl Core {
         // A person or the manager who has the job run again knows how its last attempt ended.
         let is_asked_for = !latest.next.resumed && (latest.next.afresh || latest.next.cause == Cause::Recovery);
         latest.needs_its_folder = own.is_some() && !latest.is_saved && !is_asked_for;
-        (latest.worktree, latest.is_saved) = (Some(number), false);
+        latest.worktree = Some(number);
+        latest.is_saved = false;
         latest.cwd = folder
             .join(cwd.strip_prefix(checkout).unwrap_or(&cwd))
             .components()
@@ -83,7 +86,8 @@ impl Core {
     /// Hands on the tree of a job that has ended. A success frees it, and any other job makes it a spare if its work is
     /// saved.
     pub(super) fn hand_worktree_on(&mut self, job: usize) {
-        let (record, latest) = (self.job(job), self.job(job).latest());
+        let record = self.job(job);
+        let latest = self.job(job).latest();
         let is_kept = record
             .warnings
             .iter()

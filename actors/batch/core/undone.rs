@@ -36,10 +36,8 @@ impl Core {
                 continue;
             }
             let by: BTreeSet<_> = files.iter().flat_map(|(_, by)| by).map(JobId::as_str).collect();
-            let (by, names) = (
-                Vec::from_iter(by).join(" or "),
-                some_of(files.iter().map(|(file, _)| file)),
-            );
+            let by = Vec::from_iter(by).join(" or ");
+            let names = some_of(files.iter().map(|(file, _)| file));
             let is_whole = files.len() == changed;
             let reason = format!(
                 "job {by} put back {} of its work: {names}",

@@ -133,7 +133,8 @@ impl Survey<'_> {
     fn look_at_variables(&mut self, config: &Config) {
         let worker = &config.worker;
         for (name, value) in self.settings.environment.iter() {
-            let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
+            let name = name.to_string_lossy();
+            let value = value.to_string_lossy();
             self.secrets.extend(Secret::in_value(&name, &name, &value));
             if worker
                 .secrets

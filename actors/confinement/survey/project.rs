@@ -43,7 +43,8 @@ impl Survey<'_> {
     pub(super) fn look_at_projects(&mut self, checkouts: &[PathBuf], config: &Config) {
         let ours = [self.settings.state_dir().0, folder_for_jobs(self.settings, config)];
         let mut unwalked: VecDeque<_> = checkouts.iter().cloned().collect();
-        let (mut walked, mut entries_left) = (BTreeSet::new(), MOST_ENTRIES);
+        let mut walked = BTreeSet::new();
+        let mut entries_left = MOST_ENTRIES;
         while let Some(root) = unwalked.pop_front() {
             let is_a_checkout = checkouts.contains(&root);
             if self.found.home.starts_with(&root) || files::is_within(&root, &walked) && !is_a_checkout {
@@ -108,7 +109,8 @@ impl Survey<'_> {
         let settings = settings_of(&git).unwrap_or_default();
         self.filters.add(&settings);
         for setting in &settings {
-            let (key, value) = (&setting.key, String::from_utf8_lossy(&setting.value));
+            let key = &setting.key;
+            let value = String::from_utf8_lossy(&setting.value);
             self.secrets
                 .extend(Secret::in_value("git's settings", "", &format!("{key} {value}")));
             if key.ends_with(".extraheader") {
@@ -178,7 +180,8 @@ impl Survey<'_> {
         for environment in &found.environments {
             self.found.shown.add_programs(&environment.join("bin"));
         }
-        let (home, mut projects) = (self.found.home.clone(), Vec::new());
+        let home = self.found.home.clone();
+        let mut projects = Vec::new();
         let named = found.named.iter().map(|path| (path, false));
         for (path, is_a_link) in named.chain(found.links.iter().map(|path| (path, true))) {
             let Ok(real) = path.canonicalize() else { continue };
@@ -239,7 +242,8 @@ fn names_dependencies(file: &Path) -> bool {
 /// Walks one project, shallowest entries first. It goes through the folders that people write, and looks only at the
 /// top of those that hold installed dependencies.
 fn walk(root: &Path, skipped: &[PathBuf], entries_left: &mut usize) -> Found {
-    let (mut found, mut folders) = (Found::default(), VecDeque::from([root.to_owned()]));
+    let mut found = Found::default();
+    let mut folders = VecDeque::from([root.to_owned()]);
     while let Some(folder) = folders.pop_front() {
         for entry in folder.read_dir().into_iter().flatten().flatten() {
             let Some(left) = entries_left.checked_sub(1) else {

@@ -63,7 +63,8 @@ impl Survey<'_> {
     /// Collects the secrets, the proxy, the mirrors and the needed files that one file names. Returns the files that it
     /// includes.
     fn look_at_one_file(&mut self, file: &std::path::Path, text: &str) -> Vec<PathBuf> {
-        let (source, mut included) = (file.to_string_lossy(), Vec::new());
+        let source = file.to_string_lossy();
+        let mut included = Vec::new();
         self.secrets.extend(Secret::in_text(text, &source));
         for secret in secrets_in_elements(text) {
             self.secrets.extend(Secret::whole(&source, &text[secret]));
@@ -71,7 +72,8 @@ impl Survey<'_> {
         let in_force = without_comments(text);
         for assignment in assignments(&in_force) {
             let text_before = &in_force[..assignment.value.start];
-            let (name, value) = (assignment.name, &in_force[assignment.value]);
+            let name = assignment.name;
+            let value = &in_force[assignment.value];
             let path = self.settings.path_from(file.parent().unwrap_or(file), value);
             if is_a_credential(name) {
                 self.secrets
@@ -151,7 +153,8 @@ pub(in crate::confinement) fn without_credentials(text: &str, is_proxied: bool) 
     let mut kept = String::new();
     for line in text.split_inclusive('\n') {
         let must_go = assignments(line).into_iter().any(|assignment| {
-            let (name, value) = (assignment.name, &line[assignment.value]);
+            let name = assignment.name;
+            let value = &line[assignment.value];
             let is_about_a_proxy = names_a_proxy(name) || name.ends_with("proxyHost") || name.ends_with("proxyPort");
             is_a_credential(name) || !secret_parts(name, value).is_empty() || is_proxied && is_about_a_proxy
         });

@@ -17,7 +17,8 @@ pub fn assignments(text: &str) -> Vec<Assignment<'_>> {
         LazyLock::new(|| Regex::new(r#"([A-Za-z_][A-Za-z0-9_.-]*)["']?[ \t]*[=:][ \t]*"#).expect("a valid regex"));
     static QUOTED: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#"(?s)\A(?:"(?:[^"\\]|\\.)*"|'[^']*')"#).expect("a valid regex"));
-    let (mut found, mut position) = (Vec::new(), 0);
+    let mut found = Vec::new();
+    let mut position = 0;
     while let Some(captures) = NAME.captures_at(text, position) {
         let (_, [name]) = captures.extract();
         let start = captures.get_match().end();

@@ -94,7 +94,8 @@ mod tests {
         let mask = Mask::new(["s3\"cret", "other-1"]);
         let output = br#"a s3"cret {"k":"s3\"cret"} other-1other-1 other"#;
         for size in 1..output.len() {
-            let (mut shown, mut held) = (Vec::new(), Vec::new());
+            let mut shown = Vec::new();
+            let mut held = Vec::new();
             for piece in output.chunks(size) {
                 shown.extend(mask.apply_next(&mut held, piece));
             }

@@ -89,7 +89,8 @@ fn could_be_a_secret(value: &str) -> bool {
 fn credentials_in_urls(value: &str) -> Vec<Range<usize>> {
     let mut parts = Vec::new();
     for url in URL_WITH_USER.captures_iter(value) {
-        let (scheme, host) = (&url[1], &url[4]);
+        let scheme = &url[1];
+        let host = &url[4];
         let user = url.get(2).expect("the group is not optional");
         let password = url.get(3).filter(|password| could_be_a_secret(password.as_str()));
         let is_local = !host.contains('.') || host == "127.0.0.1";
@@ -140,7 +141,8 @@ fn random_segments_of_a_url(value: &str) -> Vec<Range<usize>> {
     let Some(scheme_end) = value.find("://") else {
         return Vec::new();
     };
-    let (mut start, mut parts) = (scheme_end + 3, Vec::new());
+    let mut start = scheme_end + 3;
+    let mut parts = Vec::new();
     for (position, segment) in value[start..].split(['/', '?', '&', '=']).enumerate() {
         if position > 0 && looks_random(segment) {
             parts.push(start..start + segment.len());

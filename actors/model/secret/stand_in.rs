@@ -29,9 +29,11 @@ struct Replacement<'a> {
 }
 
 fn replacements(text: &str) -> Vec<Replacement<'_>> {
-    let (mut found, mut seen) = (Vec::new(), HashMap::new());
+    let mut found = Vec::new();
+    let mut seen = HashMap::new();
     for assignment in assignments(text) {
-        let (name, start) = (assignment.name, assignment.value.start);
+        let name = assignment.name;
+        let start = assignment.value.start;
         let occurrence = seen.entry(name).or_insert(0);
         *occurrence += 1;
         for (number, part) in secret_parts(name, &text[assignment.value]).into_iter().enumerate() {
@@ -56,7 +58,9 @@ fn stand_in(secret: &str, seed: &str) -> String {
         ..SHORTEST_UNIQUE => "s",
         _ => "standin",
     };
-    let (mut label, mut text, mut is_escaped) = (label.chars(), String::new(), false);
+    let mut label = label.chars();
+    let mut text = String::new();
+    let mut is_escaped = false;
     for character in secret.chars() {
         if is_escaped || character.is_ascii_whitespace() || "\\=-_.:".contains(character) {
             text.push(character);

@@ -74,8 +74,10 @@ pub(super) fn read(markdown: &str) -> Result<Table, LineFault> {
             .notes
             .push("its tasks run in order, and only neighbours that are marked [P] run side by side".into());
     }
-    let (mut line, mut counted) = (1, 0);
-    let (mut earlier_step, mut step) = (Vec::new(), Vec::new());
+    let mut line = 1;
+    let mut counted = 0;
+    let mut earlier_step = Vec::new();
+    let mut step = Vec::new();
     for (place, task) in tasks.iter().enumerate() {
         line += markdown[counted..task.start].matches('\n').count();
         counted = task.start;
@@ -209,7 +211,8 @@ fn leading_id(task: &Task) -> Option<&str> {
 
 /// The id that each task begins with, such as `T001` or `WEB-12`, if all of them have one of their own.
 fn leading_ids(tasks: &[Task]) -> Option<Vec<&str>> {
-    let (mut ids, mut seen) = (Vec::new(), HashSet::new());
+    let mut ids = Vec::new();
+    let mut seen = HashSet::new();
     for task in tasks {
         let id = leading_id(task)?;
         if !seen.insert(id) {

@@ -51,7 +51,9 @@ fn split(
         .flexible(true)
         .delimiter(separator)
         .quoting(has_quoting);
-    let (mut line, mut counted, mut tally) = (1, 0, Tally::default());
+    let mut line = 1;
+    let mut counted = 0;
+    let mut tally = Tally::default();
     for record in reader.from_reader(text.as_bytes()).into_records() {
         let record = record.map_err(|cause| LineFault::new(line, cause.to_string()))?;
         // The reader's own position is that of the empty lines before the record.
@@ -92,7 +94,8 @@ struct Fit {
 /// Tries the common separators on the start of the text, and returns the one that fits best. A file's name is not
 /// enough: where a comma is the decimal mark, spreadsheets put semicolons in a `.csv`.
 fn likeliest_separator(text: &str, usual: u8, wanted: &Wanted<'_>) -> u8 {
-    let (mut best, mut best_fit) = (usual, Fit::default());
+    let mut best = usual;
+    let mut best_fit = Fit::default();
     let others: &[u8] = if usual == b'\t' { b";," } else { b";\t|" };
     for separator in std::iter::once(usual).chain(others.iter().copied()) {
         let mut records = Vec::new();
@@ -116,7 +119,8 @@ fn likeliest_separator(text: &str, usual: u8, wanted: &Wanted<'_>) -> u8 {
             rows_fit_the_header: rows.iter().all(|row| row.cells.len() == header.cells.len()),
         };
         if fit > best_fit {
-            (best, best_fit) = (separator, fit);
+            best = separator;
+            best_fit = fit;
         }
     }
     best
@@ -126,7 +130,9 @@ fn likeliest_separator(text: &str, usual: u8, wanted: &Wanted<'_>) -> u8 {
 /// databases write no quoting, and a quote is then part of its cell.
 fn tabs_have_quoting(text: &str) -> bool {
     const CELL_ENDS: [char; 3] = ['\t', '\n', '\r'];
-    let (mut rest, mut is_needed, mut joins_lines) = (text, text.starts_with('"'), false);
+    let mut rest = text;
+    let mut is_needed = text.starts_with('"');
+    let mut joins_lines = false;
     while let Some(open) = rest.find('"') {
         if open > 0 && !rest[..open].ends_with(CELL_ENDS) {
             return false;

@@ -61,12 +61,14 @@ pub(super) enum Shape {
 
 /// Finds which record is the header. What is above a header is narrower than it, or set off by a blank line.
 pub(super) fn find_header(records: &[Record], wanted: &Wanted<'_>) -> usize {
-    let (mut header, mut widest_above) = (0, 0);
+    let mut header = 0;
+    let mut widest_above = 0;
     for (place, record) in records.iter().enumerate().take(HEADER_WITHIN) {
         let width = record.filled().count();
         let follows_a_gap = place > 0 && record.line > records[place - 1].line + 1;
         if place > 0 && (width > widest_above || follows_a_gap) {
-            let (own, best) = (record.names_in_use(wanted), records[header].names_in_use(wanted));
+            let own = record.names_in_use(wanted);
+            let best = records[header].names_in_use(wanted);
             let is_under_a_title = records[header].is_a_lone_text() && width > 1 && place + 1 < records.len();
             if own > best || own == best && is_under_a_title {
                 header = place;

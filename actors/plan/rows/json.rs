@@ -163,7 +163,9 @@ pub(super) fn read(text: &str, chosen: Option<&str>) -> Result<Table, LineFault>
         }
     }
     let has_plan_rows = objects.iter().all(|object| is_a_plans_row(object));
-    let (mut table, mut line, mut counted) = (Table::default(), 1, 0);
+    let mut table = Table::default();
+    let mut line = 1;
+    let mut counted = 0;
     for object in objects {
         let start = object.as_ptr().addr() - text.as_ptr().addr();
         line += text[counted..start].matches('\n').count();
@@ -197,7 +199,8 @@ fn list_inside<'a>(document: &'a str, chosen: Option<&str>) -> Result<&'a str, S
     let is_flat = level.iter().all(|member| !member.json.starts_with(['[', '{']));
     let mut passed_over = Vec::new();
     for _ in 0..DEEPEST {
-        let (mut lists, mut deeper) = (Vec::new(), Vec::new());
+        let mut lists = Vec::new();
+        let mut deeper = Vec::new();
         for member in level {
             if member.json.starts_with('[') && member.json[1..].trim_start().starts_with('{') {
                 if chosen.is_none_or(|chosen| names_the_list(chosen, &member.key)) {
@@ -248,7 +251,9 @@ fn is_a_plans_row(object: &str) -> bool {
 
 /// Adds a row that is written as in a plan: its `name` and `cwd` are the job's, and its variables are in `vars`.
 fn add_plans_row(table: &mut Table, line: usize, written: Vec<Member<'_>>) -> Result<(), LineFault> {
-    let (mut cells, mut name, mut cwd) = (Vec::new(), None, None);
+    let mut cells = Vec::new();
+    let mut name = None;
+    let mut cwd = None;
     for member in written {
         match member.key.as_str() {
             "vars" => cells.extend(members(member.json).into_iter().flatten()),

@@ -21,7 +21,11 @@ pub(super) fn check_size(content: &[u8]) -> Result<(), String> {
     static VALUE: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"office:[a-z-]*value|table:formula").expect("a valid regex"));
     let mut tally = Tally::default();
-    let (mut rows, mut row_repeats, mut column, mut width, mut counted) = (0_usize, 1, 0_usize, 0, 0);
+    let mut rows = 0_usize;
+    let mut row_repeats = 1;
+    let mut column = 0_usize;
+    let mut width = 0;
+    let mut counted = 0;
     let mut tags = TAG.captures_iter(content).peekable();
     while let Some(tag) = tags.next() {
         let attributes = tag.get(2).map_or(&[][..], |found| found.as_bytes());

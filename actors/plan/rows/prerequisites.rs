@@ -88,9 +88,12 @@ pub(in crate::plan) fn read_prerequisites(
         .into_iter()
         .chain(OTHER_NAMES)
         .find(|name| first.var(name).is_some())?;
-    let (mut lists, mut has_known, mut unknown) = (Vec::new(), false, None);
+    let mut lists = Vec::new();
+    let mut has_known = false;
+    let mut unknown = None;
     for row in rows.iter() {
-        let (cell, mut list) = (row.var(column)?, Vec::new());
+        let cell = row.var(column)?;
+        let mut list = Vec::new();
         if cell.texts().iter().any(|text| text.starts_with('{')) {
             let blockers = cell.texts().iter().filter_map(|link| blocker(link));
             list.extend(blockers.filter_map(|id| ids.find(&id)).map(Name));

@@ -63,15 +63,18 @@ pub(super) fn remove(rows: &mut Vec<Record>) -> Vec<String> {
     let Some(last_line) = rows.last().map(|row| row.line) else {
         return Vec::new();
     };
-    let (mut all, mut group) = (Sums::default(), Sums::default());
-    let (mut removed, mut notes) = (Vec::new(), Vec::new());
+    let mut all = Sums::default();
+    let mut group = Sums::default();
+    let mut removed = Vec::new();
+    let mut notes = Vec::new();
     let mut cells_above = Vec::new();
     rows.retain(|row| {
         let is_last = row.line == last_line;
         let mut texts = row
             .filled()
             .filter(|cell| number(cell).is_none() && !is_a_sum_formula(cell));
-        let (label, has_more_text) = (texts.next(), texts.any(|text| text != "-"));
+        let label = texts.next();
+        let has_more_text = texts.any(|text| text != "-");
         let is_labelled = label.is_some_and(|label| names_a_sum(label, &cells_above)) && !has_more_text;
         let is_unlabelled = label.is_none() && is_last && row.cells[0].trim().is_empty() && all.rows > 1;
         let adds_up = || all.are_in(row) || group.are_in(row) || row.filled().any(is_a_sum_formula);
@@ -152,6 +155,7 @@ fn number(cell: &str) -> Option<[f64; 2]> {
         let digits: String = kept.map(|c| if c == decimal_mark { '.' } else { c }).collect();
         digits.parse::<f64>().ok()
     };
-    let (with_point, with_comma) = (read('.'), read(','));
+    let with_point = read('.');
+    let with_comma = read(',');
     Some([with_point.or(with_comma)?, with_comma.or(with_point)?])
 }

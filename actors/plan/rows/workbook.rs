@@ -132,14 +132,16 @@ fn read_xlsb(mut book: Xlsb<Bytes<'_>>, wanted: Option<&str>) -> Result<Sheet, S
 /// Reads an `.xlsx` sheet one cell at a time, so that two cells far apart cost no more than two side by side.
 fn read_xlsx(mut book: Xlsx<Bytes<'_>>, wanted: Option<&str>) -> Result<Sheet, String> {
     let name = choose_sheet(book.sheets_metadata(), wanted)?;
-    let (mut cells, mut has_empty_cells) = (Cells::default(), false);
+    let mut cells = Cells::default();
+    let mut has_empty_cells = false;
     let mut reader = book.worksheet_cells_reader(&name).map_err(unreadable)?;
     while let Some((cell, style)) = reader.next_cell_with_style_id().map_err(unreadable)? {
         let format = reader
             .styles()
             .get(style)
             .and_then(|style| style.number_format.as_ref());
-        let (value, (row, column)) = (Data::from(cell.get_value().clone()), cell.get_position());
+        let value = Data::from(cell.get_value().clone());
+        let (row, column) = cell.get_position();
         has_empty_cells |= value == Data::Empty;
         cells.set(
             row,
@@ -175,7 +177,8 @@ impl Cells {
         if text.trim().is_empty() {
             return Ok(());
         }
-        let (record, column) = (self.rows.entry(row).or_default(), column as usize);
+        let record = self.rows.entry(row).or_default();
+        let column = column as usize;
         let added = (column + 1).saturating_sub(record.cells.len());
         self.tally.add(added, text.len())?;
         record.line = row as usize + 1;
@@ -254,7 +257,8 @@ fn number_text(number: f64, format: &str) -> String {
     let has_only_zeros = pattern.len() <= 40 && pattern.chars().all(|c| c == '0' || c == '.');
     let zeros = if has_only_zeros { pattern } else { "" };
     let (whole_zeros, fraction_zeros) = zeros.split_once('.').unwrap_or((zeros, ""));
-    let (width, decimals) = (whole_zeros.len(), fraction_zeros.len());
+    let width = whole_zeros.len();
+    let decimals = fraction_zeros.len();
     let mut text = format!("{}{whole:0>width$}", if number < 0.0 { "-" } else { "" });
     if !fraction.is_empty() || decimals > 0 {
         text += &format!(".{fraction:0<decimals$}");

@@ -110,8 +110,10 @@ async fn run_in_a_slot(context: &Rc<HostContext>, offer: &Offer) -> Result<&'sta
     };
     let (orders, inbox) = mpsc::unbounded_channel();
     let stop = context.worker.interrupted.child_token();
-    let (lease, newest) = (RefCell::new(input.parcel.clone()), RefCell::new(input.parcel.clone()));
-    let (asked, fenced) = (Notify::new(), context.worker.force_stop.child_token());
+    let lease = RefCell::new(input.parcel.clone());
+    let newest = RefCell::new(input.parcel.clone());
+    let asked = Notify::new();
+    let fenced = context.worker.force_stop.child_token();
     let hosted = HostedAttempt {
         context,
         offer,
@@ -139,7 +141,8 @@ async fn run_in_a_slot(context: &Rc<HostContext>, offer: &Offer) -> Result<&'sta
         ended = hosted.run_to_end(&caught_up, inbox) => ended,
         _ = beside => unreachable!("they go on until the attempt ends"),
     };
-    let (slot, repository) = (hosted.slot, context.remote.repository.clone());
+    let slot = hosted.slot;
+    let repository = context.remote.repository.clone();
     git::call(move || slot.vacate(&repository))
         .await
         .unwrap_or_else(|error| context.note(&error.message));
@@ -177,8 +180,10 @@ impl HostedAttempt<'_> {
             return Ok("stopped before it began");
         };
         fetched?;
-        let (slot, repository) = (Arc::clone(&self.slot), self.context.remote.repository.clone());
-        let (setup, parcel) = (self.context.setup.clone(), self.input.parcel.clone());
+        let slot = Arc::clone(&self.slot);
+        let repository = self.context.remote.repository.clone();
+        let setup = self.context.setup.clone();
+        let parcel = self.input.parcel.clone();
         let attempt = git::call(move || slot.unpack(&repository, &setup, &parcel)).await?;
         let spec = &attempt.spec;
         self.change(|beat| {
@@ -192,11 +197,13 @@ impl HostedAttempt<'_> {
 
     async fn fetch(&self) -> Result<()> {
         self.context.remote.fetch(&self.input.refs.0, &self.slot.refs()).await?;
-        let (repository, parcel) = (self.context.remote.repository.clone(), self.input.parcel.clone());
+        let repository = self.context.remote.repository.clone();
+        let parcel = self.input.parcel.clone();
         if git::call(move || repository.commit_named(&parcel)).await?.is_some() {
             return Ok(());
         }
-        let (remote, name) = (&self.context.server.endpoint.git_remote, self.input.refs.attempt());
+        let remote = &self.context.server.endpoint.git_remote;
+        let name = self.input.refs.attempt();
         Err(ErrorCode::NotFound.because(format!(
             "temporal.gitRemote ({remote}) does not have {name}; it must be the repository that the supervisor pushes to"
         )))
@@ -205,7 +212,8 @@ impl HostedAttempt<'_> {
     /// Runs the attempt's worker, and sends checkpoints meanwhile. Returns `None` if it was stopped while it waited for
     /// its start.
     async fn run(&self, attempt: &UnpackedAttempt, orders: mpsc::UnboundedReceiver<Order>) -> Option<Outcome> {
-        let (UnpackedAttempt { spec, folder, .. }, context) = (attempt.clone(), self.context);
+        let UnpackedAttempt { spec, folder, .. } = attempt.clone();
+        let context = self.context;
         let (updates, mut heard) = mpsc::unbounded_channel();
         let inbox = Inbox {
             context: Rc::clone(context),
@@ -224,7 +232,8 @@ impl HostedAttempt<'_> {
         self.show("starting");
         let (permit, granted) = Permit::ask(&context.shared_services.throttle, request);
         let _ = self.stop.run_until_cancelled(granted).await?;
-        let (settings, wanted) = (context.worker.settings.clone(), spec.clone());
+        let settings = context.worker.settings.clone();
+        let wanted = spec.clone();
         let (host, unset) = match blocking(move || executor_for(&settings, &wanted)).await {
             Ok(found) => found,
             Err(error) => {
@@ -285,7 +294,8 @@ impl HostedAttempt<'_> {
 
     /// Sends the session and the work so far whenever the session has grown, so that a lost host costs little.
     async fn checkpoints(&self, attempt: &UnpackedAttempt, over: &CancellationToken) {
-        let (mut sent, name) = (0, self.input.refs.attempt());
+        let mut sent = 0;
+        let name = self.input.refs.attempt();
         while over.run_until_cancelled(sleep(self.input.checkpoint)).await.is_some() {
             let session = attempt.folder.session();
             let length = blocking(move || session.metadata().map_or(0, |session| session.len())).await;
@@ -359,7 +369,8 @@ impl HostedAttempt<'_> {
 
     /// Makes a parcel to send back. One with no outcome is a checkpoint.
     async fn pack(&self, work: Option<BranchWork>, outcome: Option<Outcome>, files: Vec<PathBuf>) -> Result<String> {
-        let (repository, before) = (self.context.remote.repository.clone(), self.newest.borrow().clone());
+        let repository = self.context.remote.repository.clone();
+        let before = self.newest.borrow().clone();
         let returned = ReturnManifest {
             beat: self.beat.borrow().clone(),
             work,
@@ -379,7 +390,8 @@ impl HostedAttempt<'_> {
 
     /// Moves the attempt's ref on the remote to this parcel, provided that it is where we left it.
     async fn push(&self, parcel: &str) -> Result<()> {
-        let (name, from) = (self.input.refs.attempt(), self.lease.borrow().clone());
+        let name = self.input.refs.attempt();
+        let from = self.lease.borrow().clone();
         self.context.remote.send_large_files(parcel).await?;
         match self.context.remote.advance(&name, &from, parcel).await {
             Ok(()) => parcel.clone_into(&mut self.lease.borrow_mut()),
@@ -403,7 +415,8 @@ impl HostedAttempt<'_> {
             .await?
             .into_iter()
             .find(|(listed, _)| listed == name);
-        let (repository, newest) = (self.context.remote.repository.clone(), self.newest.borrow().clone());
+        let repository = self.context.remote.repository.clone();
+        let newest = self.newest.borrow().clone();
         let is_ours = move |commit: &str| repository.leads_to(commit, &newest);
         let ours = move || found.map_or(Ok(None), |found| Ok(is_ours(&found.1)?.then_some(found)));
         match git::call(ours).await? {
@@ -415,7 +428,8 @@ impl HostedAttempt<'_> {
 
     /// Reads the supervisor's orders from the workflow's history.
     async fn listen(&self, caught_up: &CancellationToken) {
-        let (mut history, mut out_since) = (History::default(), None);
+        let mut history = History::default();
+        let mut out_since = None;
         loop {
             let Ok(entries) = history.read(&self.context.server, &self.offer.id).await else {
                 // After `hostTimeout` the server has given the attempt up, and a retry elsewhere would pay for the same
@@ -472,7 +486,8 @@ impl HostedAttempt<'_> {
 
     /// Sends the beat as a signal, and tries until the server has it.
     async fn send_beat(&self) {
-        let (signal, request) = (Signal::Beat(self.beat.borrow().clone()), request_id());
+        let signal = Signal::Beat(self.beat.borrow().clone());
+        let request = request_id();
         while self
             .context
             .server
@@ -498,7 +513,8 @@ impl HostedAttempt<'_> {
 
     /// Tries a transfer until it works or the time is up, and meanwhile says what is wrong.
     async fn persist(&self, limit: Duration, transfer: impl AsyncFn() -> Result<()>) -> Result<()> {
-        let (began, mut pause) = (Instant::now(), PULSE / 4);
+        let began = Instant::now();
+        let mut pause = PULSE / 4;
         loop {
             match transfer().await {
                 Err(error) if error.code != ErrorCode::NotFound && began.elapsed() < limit => {

@@ -43,7 +43,8 @@ impl HostContext {
     }
 
     pub(super) async fn open(worker: &Worker) -> Result<Self> {
-        let (settings, config) = (&worker.settings, &worker.settings.config);
+        let settings = &worker.settings;
+        let config = &worker.settings.config;
         let name = worker.name.clone().unwrap_or_else(machine_name);
         let server = Server::new(Endpoint::new(settings, &config.temporal, &name)?);
         let outside_git = || {
@@ -66,7 +67,8 @@ impl HostContext {
             .iter()
             .filter_map(|(name, value)| Some((name.clone(), value.clone()?)))
             .collect();
-        let (host, clock) = (Executor::new(settings, &survey, config, variables)?, Clock::start());
+        let host = Executor::new(settings, &survey, config, variables)?;
+        let clock = Clock::start();
         let throttle = Throttle::new(config, clock.clone()).start();
         let shared_services = SharedServices {
             throttle,
@@ -93,10 +95,8 @@ impl HostContext {
         self.server.check().await?;
         self.remote.list("HEAD").await?;
         Prompts::read(self.host.prompts_dir.as_deref())?;
-        let (config, mark) = (
-            &settings.config,
-            settings.state_dir().0.join(format!("preflight-{}", std::process::id())),
-        );
+        let config = &settings.config;
+        let mark = settings.state_dir().0.join(format!("preflight-{}", std::process::id()));
         self.host
             .sandbox
             .iter()

@@ -22,7 +22,8 @@ const EXIT_WAIT: Duration = Duration::from_secs(10);
 pub(super) async fn serve(worker: &Worker) -> Result<()> {
     let context = Rc::new(HostContext::open(worker).await?);
     sweep(&worker.settings).await?;
-    let (endpoint, (offer, mut offers)) = (&context.server.endpoint, mpsc::unbounded_channel());
+    let endpoint = &context.server.endpoint;
+    let (offer, mut offers) = mpsc::unbounded_channel();
     let connecting = async {
         context.check().await?;
         Poller::connect(endpoint, worker.slots, offer).await
@@ -30,19 +31,15 @@ pub(super) async fn serve(worker: &Worker) -> Result<()> {
     let Some(poller) = worker.draining.run_until_cancelled(connecting).await.transpose()? else {
         return Ok(());
     };
-    let (name, slots, queue, address) = (
-        &context.name,
-        worker.slots,
-        &endpoint.config.task_queue,
-        &endpoint.address,
-    );
+    let name = &context.name;
+    let slots = worker.slots;
+    let queue = &endpoint.config.task_queue;
+    let address = &endpoint.address;
     context.note(&format!(
         "{name} takes attempts from `{queue}` at {address}, up to {slots} at once"
     ));
-    let (mut polling, mut watching) = (
-        std::pin::pin!(poller.run(&worker.draining)),
-        std::pin::pin!(context.watch_server()),
-    );
+    let mut polling = std::pin::pin!(poller.run(&worker.draining));
+    let mut watching = std::pin::pin!(context.watch_server());
     let attempts = TaskTracker::new();
     // A closed tracker still takes tasks, and its `wait` ends whenever it has none.
     attempts.close();

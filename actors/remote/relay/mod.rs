@@ -65,7 +65,9 @@ impl Hosts {
     /// Tells the relays that the supervisor is stopping. From now on an attempt that cannot be reached is left behind,
     /// and after `force_stop` so is any that has not ended.
     pub(crate) fn stopping(&self, force_stop: &CancellationToken) {
-        let (force_stop, leaving, dropped) = (force_stop.clone(), self.0.leaving.clone(), self.0.dropped.clone());
+        let force_stop = force_stop.clone();
+        let leaving = self.0.leaving.clone();
+        let dropped = self.0.dropped.clone();
         self.0.stopping.cancel();
         actix::spawn(dropped.run_until_cancelled_owned(async move {
             force_stop.cancelled().await;
@@ -117,7 +119,8 @@ pub(crate) async fn check(settings: &Settings, setup: &BatchSetup) -> Result<Vec
 /// Fails if the server or the git remote cannot be used. Says whether any host takes work.
 pub(crate) async fn examine(settings: &Settings) -> Result<bool> {
     let endpoint = Endpoint::new(settings, &settings.config.temporal, &machine_name())?;
-    let (project, git_context) = (settings.project.clone(), settings.git());
+    let project = settings.project.clone();
+    let git_context = settings.git();
     let remote = Remote::new(
         git::call(move || Repository::open(&project, &git_context)).await?,
         &endpoint.git_remote,
@@ -134,9 +137,12 @@ pub(crate) async fn remove_refs(setup: &BatchSetup, batch: &BatchId, git: &GitCo
     let Some((queue, name)) = named.filter(|_| setup.runs_on_hosts()) else {
         return Ok(());
     };
-    let (root, git_context, folder) = (queue.root.clone(), git.clone(), Refs::of_batch(batch));
+    let root = queue.root.clone();
+    let git_context = git.clone();
+    let folder = Refs::of_batch(batch);
     let repository = git::call(move || Repository::open(&root, &git_context)).await?;
-    let (remote, pattern) = (Remote::new(repository.clone(), name), format!("{folder}*"));
+    let remote = Remote::new(repository.clone(), name);
+    let pattern = format!("{folder}*");
     let removing = async {
         let listed = remote.list(&pattern).await?.into_iter();
         let ours = listed.filter(|(name, _)| name.starts_with(&folder));

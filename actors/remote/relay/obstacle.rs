@@ -82,7 +82,8 @@ mod tests {
 
     #[test]
     fn trouble_is_told_once_from_its_second_failure_and_taken_back_once() {
-        let (mut obstacle, error) = (Obstacle::default(), ErrorCode::Io.because("no route"));
+        let mut obstacle = Obstacle::default();
+        let error = ErrorCode::Io.because("no route");
         let told = [1, 2, 3].map(|failures| obstacle.on_failure(&error, failures, false, Instant::now()).update);
         assert_eq!(
             told,

@@ -101,7 +101,8 @@ impl Parcels {
 
     /// Puts the host's files in the attempt's folder and its work on the job's branch, if it has sent any.
     pub(super) fn unpack(&self) -> Result<Option<ReturnManifest>> {
-        let (_alone, repository) = (self.unpacking.lock(), &self.repository);
+        let _alone = self.unpacking.lock();
+        let repository = &self.repository;
         let (Some(parcel), None) = (self.newest()?, self.start_parcel()?) else {
             return Ok(None);
         };

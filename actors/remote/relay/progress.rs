@@ -85,7 +85,8 @@ impl RemoteProgress {
     /// one. Of several beats only the newest matters.
     #[must_use]
     pub(super) fn on_history(&mut self, entries: Vec<Entry>) -> (Vec<Update>, Option<Ending>) {
-        let (mut beats, mut ended) = (Vec::new(), None);
+        let mut beats = Vec::new();
+        let mut ended = None;
         for entry in entries {
             match entry {
                 Entry::Offered => self.is_offered = true,
@@ -111,7 +112,8 @@ impl RemoteProgress {
         if self.beat.as_ref().is_some_and(|known| known.seq >= beat.seq) {
             return Vec::new();
         }
-        let (before, mut updates) = (self.beat.take().unwrap_or_default(), Vec::new());
+        let before = self.beat.take().unwrap_or_default();
+        let mut updates = Vec::new();
         if (&before.host, &before.cwd) != (&beat.host, &beat.cwd) {
             updates.extend(self.obstacle.clear(Some(&beat)));
             updates.push(Update::Placed {
@@ -222,7 +224,9 @@ mod tests {
     proptest! {
         #[test]
         fn beats_in_any_order_and_across_restarts_are_charged_once(heard in prop::collection::vec((0..30u32, any::<bool>()), 1..40)) {
-            let (mut progress, mut spent, mut turns) = (RemoteProgress::default(), Usage::default(), 0);
+            let mut progress = RemoteProgress::default();
+            let mut spent = Usage::default();
+            let mut turns = 0;
             for (calls, restart) in &heard {
                 if *restart {
                     progress = RemoteProgress::new(spent, turns);
@@ -295,7 +299,8 @@ mod tests {
 
     #[test]
     fn a_result_is_waited_for_only_from_a_host_that_is_likely_alive() {
-        let (minute, now) = (Span(Duration::from_secs(60)), Instant::now());
+        let minute = Span(Duration::from_secs(60));
+        let now = Instant::now();
         let wait = |progress: &RemoteProgress, ending| {
             progress
                 .result_deadline(&ending, true, (minute, minute), now)

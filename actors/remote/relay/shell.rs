@@ -119,7 +119,8 @@ impl Relay<'_> {
         };
         let returned = self.fetch_result(&ending).await;
         self.fence(&ending).await;
-        let (returned, config) = (returned?, &self.connections.server.endpoint.config);
+        let returned = returned?;
+        let config = &self.connections.server.endpoint.config;
         let has_checkpoint = returned.is_some();
         let mut outcome = returned.and_then(|returned| returned.outcome).unwrap_or_else(|| {
             self.progress
@@ -155,7 +156,8 @@ impl Relay<'_> {
                 parcel
             }
         };
-        let (refs, config) = (self.parcels.refs.clone(), &server.endpoint.config);
+        let refs = self.parcels.refs.clone();
+        let config = &server.endpoint.config;
         let sent = [(refs.attempt(), parcel.clone())];
         let sending = async || {
             remote.send_large_files(&parcel).await?;
@@ -164,7 +166,8 @@ impl Relay<'_> {
         if self.recall.run_until_cancelled(self.persist(sending)).await.is_none() {
             return Ok(Some(Ending::Returned));
         }
-        let (host_timeout, checkpoint) = (config.host_timeout.0, config.checkpoint.0);
+        let host_timeout = config.host_timeout.0;
+        let checkpoint = config.checkpoint.0;
         let input = WorkflowInput {
             refs,
             parcel,
@@ -177,7 +180,8 @@ impl Relay<'_> {
 
     /// Reads the workflow's history until the attempt ends.
     async fn follow(&self) -> Ending {
-        let (server, mut history) = (&self.connections.server, History::default());
+        let server = &self.connections.server;
+        let mut history = History::default();
         loop {
             let Ok(entries) = history.read(server, &self.id).await else {
                 // A short call finds out when the server is back, since a long poll that works says so only when it
@@ -196,8 +200,10 @@ impl Relay<'_> {
 
     /// Says why no host has the attempt; once one has, reads its heartbeats and fetches its checkpoints.
     async fn watch(&self) {
-        let (Connections { server, remote, .. }, sent) = (self.connections, Instant::now());
-        let (queue, refs) = (&server.endpoint.config.task_queue, &self.parcels.refs.0);
+        let Connections { server, remote, .. } = self.connections;
+        let sent = Instant::now();
+        let queue = &server.endpoint.config.task_queue;
+        let refs = &self.parcels.refs.0;
         let unpolled = format!("no worker is polling the task queue `{queue}`; start `pi-actors worker` in a clone");
         self.tell([waiting_for_a_host()]);
         while !self.progress.borrow().has_begun() {

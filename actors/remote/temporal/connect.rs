@@ -82,7 +82,8 @@ impl Endpoint {
             (None, None) => None,
             _ => return Err(wrong("temporal.tlsCert and temporal.tlsKey go together")),
         };
-        let (ca, domain) = (read("tlsCa", &config.tls_ca)?, config.tls_server_name.clone());
+        let ca = read("tlsCa", &config.tls_ca)?;
+        let domain = config.tls_server_name.clone();
         let is_implied = api_key.is_some() || client.is_some() || ca.is_some() || domain.is_some();
         let tls = config.tls.unwrap_or(is_implied).then(|| {
             TlsOptions::builder()
@@ -120,7 +121,8 @@ impl Endpoint {
 
     /// The error to report for a call that failed with this status.
     pub(super) fn refusal(&self, status: &Status) -> Error {
-        let (address, said) = (&self.address, one_line(status.message(), 300));
+        let address = &self.address;
+        let said = one_line(status.message(), 300);
         match (status.code(), std::error::Error::source(status)) {
             (_, Some(cause)) => self.unreachable(&root_cause(cause)),
             (Code::Unavailable, _) => self.unreachable(&said),

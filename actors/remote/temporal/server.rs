@@ -207,7 +207,8 @@ impl Server {
     }
 
     fn no_namespace(&self) -> Error {
-        let (address, namespace) = (&self.endpoint.address, self.namespace());
+        let address = &self.endpoint.address;
+        let namespace = self.namespace();
         ErrorCode::Preflight.because(format!(
             "Temporal at {address} has no namespace `{namespace}`; create it, or mend temporal.namespace"
         ))

@@ -40,7 +40,8 @@ pub(super) fn questions(batch: &BatchStatus) -> Markup {
 }
 
 fn question(batch: &BatchStatus, job: &JobStatus, is_open: bool) -> Markup {
-    let (id, state) = (&job.id, job.status);
+    let id = &job.id;
+    let state = job.status;
     let why = job.question.as_deref().or(job.reason.as_deref()).unwrap_or_default();
     let why = head(why, LONGEST_DETAIL);
     let words = if job.question.is_some() {

@@ -195,7 +195,8 @@ fn row(input: &ReportInput, axis: &Axis<'_>, job: &JobStatus, y: usize) -> Marku
         .collect();
     let mut paths = BTreeMap::<_, String>::new();
     for Bar { activity, from, to } in bars(input, job) {
-        let (from, to) = (axis.x_of_offset(from), axis.x_of_offset(to));
+        let from = axis.x_of_offset(from);
+        let to = axis.x_of_offset(to);
         if from < to {
             paths.entry(activity).or_default().push_str(&stroke(from, to));
         }

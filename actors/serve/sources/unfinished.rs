@@ -106,7 +106,8 @@ impl Watched {
 
     /// Notices the death of a detached run, tells a person, and says whether `serve` now runs the batch.
     fn is_adopted(&mut self, project: &Project, batch: &BatchStatus) -> Result<bool> {
-        let (store, id) = (&project.store, &batch.batch_id);
+        let store = &project.store;
+        let id = &batch.batch_id;
         let record = store.service_record::<DeadRun>(id.as_str())?;
         // A supervisor that stops in order stores another state.
         let is_dead = matches!(batch.status, BatchState::Running | BatchState::Waiting);

@@ -185,7 +185,8 @@ impl FollowedTracker {
 
     /// Deals with an issue that the listing lacks: its batch is cancelled, or it is forgotten if it has none.
     fn withdraw(&mut self, project: &Project, key: &str) -> Result<()> {
-        let (store, record) = (&project.store, &self.records[key]);
+        let store = &project.store;
+        let record = &self.records[key];
         match (store.batch_with_key(key)?, &record.stage) {
             (Some((batch, _)), Stage::Waiting) => self.settle(project, key, Ok(batch))?,
             (Some((batch, _)), _) => {
@@ -215,7 +216,8 @@ impl FollowedTracker {
     }
 
     fn pass_on_a_reply(&mut self, project: &Project, key: &str) -> Result<()> {
-        let (store, record) = (&project.store, &self.records[key]);
+        let store = &project.store;
+        let record = &self.records[key];
         let (Stage::Started(batch), Some(reported)) = (&record.stage, &record.reported) else {
             return Ok(());
         };
@@ -236,7 +238,9 @@ impl FollowedTracker {
 
     /// How the issue stands. There is nothing to say while it waits, or once its batch has been removed.
     fn outcome(&self, project: &Project, key: &str) -> Result<Option<Outcome>> {
-        let (store, settings, record) = (&project.store, project.settings(), &self.records[key]);
+        let store = &project.store;
+        let settings = project.settings();
+        let record = &self.records[key];
         let mut outcome = match &record.stage {
             Stage::Waiting => return Ok(None),
             Stage::Refused(why) => Outcome::of_a_refusal(why),
@@ -345,7 +349,8 @@ impl FollowedTracker {
     }
 
     pub(super) fn plan_for(&mut self, project: &Project, key: &str) -> Result<Plan> {
-        let (settings, issue) = (project.settings(), &self.records[key].issue);
+        let settings = project.settings();
+        let issue = &self.records[key].issue;
         let plan = self.file.last_good().ok_or_else(no_longer_due)?;
         let mut plan = with_issue(&self.config, plan, issue, &settings)?;
         plan.refuse_paths_from_the_issue(&settings)?;

@@ -115,7 +115,8 @@ impl Diff {
 
     /// Where two lines differ, word by word.
     pub(super) fn word_edits(&self, removed: usize, added: usize) -> Vec<WordEdit> {
-        let (old, new) = (self.text(removed), self.text(added));
+        let old = self.text(removed);
+        let new = self.text(added);
         if old.len().max(new.len()) > LONGEST_COMPARED_LINE {
             return vec![WordEdit {
                 old: 0..old.len(),

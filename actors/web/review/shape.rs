@@ -43,7 +43,8 @@ fn edits_of(diff: &Diff, replacement: &Replacement, file: &FileSummary) -> Vec<(
     let mut edits = Vec::new();
     if let Some(pairs) = replacement.line_pairs() {
         for (removed, added) in pairs {
-            let (old, new) = (diff.text(removed), diff.text(added));
+            let old = diff.text(removed);
+            let new = diff.text(added);
             for edit in diff.word_edits(removed, added) {
                 edits.push((without_own_name(&old[edit.old]), without_own_name(&new[edit.new])));
             }

@@ -37,7 +37,8 @@ impl Shapes {
         if changes.is_empty() || self.is_searching.swap(true, Ordering::SeqCst) {
             return;
         }
-        let (client, batch) = (batch.client().clone(), batch.id().clone());
+        let client = batch.client().clone();
+        let batch = batch.id().clone();
         let shapes = Arc::downgrade(self);
         std::thread::spawn(move || {
             let total = changes.len();

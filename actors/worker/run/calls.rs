@@ -113,7 +113,8 @@ impl Run {
             _ => failure.as_ref().map_or(CallOutcome::Answered, outcome_of),
         };
         self.charge(turn.usage, outcome, answered);
-        (self.failure, self.last_turn) = (failure, Some(turn));
+        self.failure = failure;
+        self.last_turn = Some(turn);
     }
 
     /// Takes the end of the call with which pi has tried to compact its context.

@@ -90,7 +90,8 @@ impl Run {
     /// Ends the run and has pi stopped, unless the run has ended already.
     pub(super) fn finish(&mut self, end: End) {
         if self.end.is_none() {
-            (self.end, self.call) = (Some(end), Call::None);
+            self.end = Some(end);
+            self.call = Call::None;
             for dialog in self.dialogs.take_overdue(None) {
                 self.decline(dialog);
             }

@@ -166,7 +166,8 @@ impl Run {
     /// Starts the attempt's clocks as pi starts. They do not run before, since a queue's `setup` has a limit of its
     /// own.
     pub(super) fn launched(&mut self, now: Moment) {
-        (self.launched, self.stall) = (true, StallClock::new(self.limits, now));
+        self.launched = true;
+        self.stall = StallClock::new(self.limits, now);
     }
 
     pub(super) fn on_record(&mut self, record: Record, now: Now) {

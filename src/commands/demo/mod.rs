@@ -163,7 +163,8 @@ fn scratch_project() -> io::Result<(PathBuf, PathBuf)> {
         .tempdir()?
         .keep()
         .canonicalize()?;
-    let (project, home) = (scratch.join("project"), scratch.join("home"));
+    let project = scratch.join("project");
+    let home = scratch.join("home");
     fs::create_dir_all(project.join("tests"))?;
     fs::create_dir_all(home.join("agent"))?;
     for (name, text) in FILES {

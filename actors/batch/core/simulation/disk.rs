@@ -45,7 +45,8 @@ impl Disk {
             (self.batch.status.last_seq + 1..=commit.batch.status.last_seq).collect::<Vec<_>>(),
             "events have a gap"
         );
-        let (before, after) = (&self.batch.status, &commit.batch.status);
+        let before = &self.batch.status;
+        let after = &commit.batch.status;
         let counters = |status: &BatchStatus| {
             [
                 status.usage.tokens as u32,

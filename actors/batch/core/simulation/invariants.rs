@@ -13,7 +13,8 @@ use crate::{
 
 /// As the core sees things now.
 pub(super) fn may_start(world: &World, job: usize) -> bool {
-    let (facts, records) = (&world.core.facts, world.core.ledger.jobs());
+    let facts = &world.core.facts;
+    let records = world.core.ledger.jobs();
     let standing = |id: &str| PhaseKind::of(records.iter().find(|job| job.id.as_str() == id).unwrap());
     let needs_success = facts[job].after_mode == AfterMode::Succeeded;
     let is_met = |entry: &String| match entry.starts_with("watch:") {
@@ -59,8 +60,12 @@ pub(super) fn nothing_is_left_parked(world: &World) {
 
 pub(super) fn at_the_end(world: &World) {
     world.words.assert_that_successes_heard_theirs(&world.disk);
-    let (disk, config) = (&world.disk, &world.setup.settings);
-    let (batch, jobs, specs, attempts) = (&disk.batch, &disk.jobs, &disk.specs, &disk.attempts);
+    let disk = &world.disk;
+    let config = &world.setup.settings;
+    let batch = &disk.batch;
+    let jobs = &disk.jobs;
+    let specs = &disk.specs;
+    let attempts = &disk.attempts;
     assert!(
         batch.status.reason == Some(PauseReason::Budget)
             || jobs
@@ -103,7 +108,8 @@ pub(super) fn at_the_end(world: &World) {
         "rows are lost, or added twice"
     );
 
-    let (budgets, spent) = (config.recovery, batch.status.recovery);
+    let budgets = config.recovery;
+    let spent = batch.status.recovery;
     assert!(
         spent.repairs <= budgets.max_repairs
             && spent.restarts <= budgets.max_restarts

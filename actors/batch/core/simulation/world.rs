@@ -93,16 +93,15 @@ pub(super) struct World {
 
 impl World {
     pub(super) fn new(seed: u64) -> Self {
-        let (mut random, now) = (Rng::with_seed(seed), Now::default());
+        let mut random = Rng::with_seed(seed);
+        let now = Now::default();
         let setup = Arc::new(plan::setup(&mut random));
         let mut batch = BatchRecord::new(BatchStatus::new("b".into(), String::new(), "/b".into(), now.at));
         batch.ceiling = Some(random.usize(1..5));
         batch.quarantines = setup.queue.is_some() && !setup.runs_on_hosts() && random.bool();
-        let (mut disk, mut ledger, jobs) = (
-            Disk::new(batch.clone()),
-            Ledger::new(batch, Vec::new()),
-            random.usize(1..9),
-        );
+        let mut disk = Disk::new(batch.clone());
+        let mut ledger = Ledger::new(batch, Vec::new());
+        let jobs = random.usize(1..9);
         let specs = (0..jobs).flat_map(|number| plan::job(&mut random, number, &setup).with_tries());
         let specs: Vec<_> = specs.collect();
         let pilot = (random.u8(..5) == 0).then(|| crate::batch::core::choose_pilot(random.usize(1..4), &specs));
@@ -318,7 +317,8 @@ impl World {
     }
 
     fn outcome_for(&mut self, job: usize) -> Outcome {
-        let (outcome, record) = (self.outcome(), self.core.job(job));
+        let outcome = self.outcome();
+        let record = self.core.job(job);
         if record.latest().role() != Role::Review {
             self.shown.extend(outcome.commit.clone().map(|commit| (job, commit)));
             let is_the_finder = record.id.of_job().as_str() == "j0";
@@ -425,10 +425,8 @@ impl World {
         let Some(job) = self.random.choice(self.lander.clone()) else {
             return;
         };
-        let (id, landing) = (
-            CandidateId::Job(self.disk.specs[job].id.clone()),
-            self.disk.jobs[job].landing().unwrap().clone(),
-        );
+        let id = CandidateId::Job(self.disk.specs[job].id.clone());
+        let landing = self.disk.jobs[job].landing().unwrap().clone();
         let result = match (landing.intents.last(), self.random.u8(..12)) {
             (Some(commit), _) if self.branch.contains(commit) => LandingResult::Landed(commit.clone()),
             (Some(commit), _) => return self.branch.push(commit.clone()),
@@ -484,7 +482,8 @@ impl World {
                 .copied()
                 .filter(|_| random.u8(..5) > 0)
                 .unwrap_or_else(|| random.usize(..self.disk.specs.len()));
-            let (job_id, diagnosis) = (self.disk.specs[named].id.clone(), String::new());
+            let job_id = self.disk.specs[named].id.clone();
+            let diagnosis = String::new();
             let line = |random: &mut Rng| {
                 RepairLine::new(
                     format!("p{}", random.u8(..2)),
@@ -522,7 +521,8 @@ impl World {
         };
         // A gate that has lost count grants too much, and then only the core's own check keeps the budgets.
         if self.random.u8(..4) == 0 {
-            (stored.spent, stored.about_the_batch) = (Default::default(), true);
+            stored.spent = Default::default();
+            stored.about_the_batch = true;
             for (record, _) in &mut stored.jobs {
                 record.recoveries = 0;
             }
