@@ -89,7 +89,10 @@ impl Ownership {
                     checkout.take_over(&store, &id, &setup, &git)?;
                 }
                 let target = match suite {
-                    Some(suite) => Some(Target::Branch(Box::new(suite))),
+                    Some(suite) => {
+                        let check_hosts = hosts.as_ref().map(|hosts| hosts.for_checks(&id, &setup.settings));
+                        Some(Target::Branch(Box::new(suite.with_hosts(check_hosts))))
+                    }
                     None => setup.plain.as_ref().map(|_| {
                         Target::Checkout(CheckoutTarget {
                             saved: checkout.clone(),

@@ -125,7 +125,7 @@ impl Batch {
             return self.attempts.starter.do_send(start);
         };
         // A relay's crash is the batch's: it is rebuilt from the store, and finds the attempt again.
-        ctx.spawn(actix::spawn(hosts.attempt(start)).into_actor(self).map(|ended, _, _| {
+        ctx.spawn(actix::spawn(hosts.attempt(start, self.shared_services.clone())).into_actor(self).map(|ended, _, _| {
             if let Some(panic) = ended.err().and_then(|crash| crash.try_into_panic().ok()) {
                 std::panic::resume_unwind(panic);
             }

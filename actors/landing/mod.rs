@@ -18,6 +18,7 @@ mod lost_work;
 mod merge;
 mod messages;
 mod moving_the_branch;
+mod on_hosts;
 mod own_checks;
 mod planner;
 mod round;
@@ -34,7 +35,12 @@ pub(crate) use lost_work::refuse_lost_work;
 pub(crate) use messages::{
     Candidate, CandidateId, Change, JobWork, LanderUpdate, LandingResult, Reconfigure, Withdraw,
 };
+pub(crate) use on_hosts::CheckHosts;
+#[cfg(feature = "temporal")]
+pub(crate) use on_hosts::{CheckOrder, PassedChecks};
 pub(crate) use own_checks::OwnSettings;
 pub(crate) use start::{Baseline, baseline, claim};
+#[cfg(feature = "temporal")]
+pub(crate) use suite::checks_at_once;
 pub(crate) use suite::{Suite, checks_worktrees};
 pub(crate) use tidy::{BatchFolders, save};

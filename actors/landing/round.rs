@@ -179,10 +179,13 @@ impl Round {
         if chain.links.is_empty() || self.suite.config.checks.is_empty() && request.own.is_empty() {
             return Ok(None);
         }
-        let run = self
-            .suite
-            .run(chain.end(), &request, &self.stop, &self.telling(chain))
-            .await?;
+        let show = self.telling(chain);
+        // A round beside the train looks for a fault, and a host's failure would have to be run again here.
+        let run = if self.is_on_the_train {
+            self.suite.run_on_a_host_or_here(chain.end(), &request, &self.stop, &show).await?
+        } else {
+            self.suite.run(chain.end(), &request, &self.stop, &show).await?
+        };
         run.map(Some).ok_or_else(Error::stopped)
     }
 

@@ -2,13 +2,14 @@
 
 use std::{
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    JobWork,
+    CheckHosts, JobWork,
     own_checks::{Failed, OwnChecks, OwnResult},
 };
 use crate::{
@@ -19,7 +20,7 @@ use crate::{
         process::{Launcher, ProcessTag, sweep},
     },
     findings::KnownFailures,
-    model::{BatchSetup, Check, Error, ErrorCode, QueueConfig, QueueSetup, Result, text::digest},
+    model::{BatchSetup, Check, Error, ErrorCode, Limits, QueueConfig, QueueSetup, Result, text::digest},
     settings::Settings,
     tree::{Filling, Keep, TreeFolder, TreePlace, View, full_disk},
     worker::{CheckInputs, Executor, PrepareOutcome, Runner, Workplace, prepare_once},
@@ -36,6 +37,8 @@ pub(crate) struct Suite {
     pub(super) goal_command: Option<String>,
     /// The file that keeps what the checks fail on the tip. It lies beside the first tree, and goes with it.
     pub(super) known_failures_file: PathBuf,
+    /// The other machines that can run the queue's checks, if the batch has some.
+    pub(super) hosts: Option<Arc<dyn CheckHosts>>,
     launcher: Launcher,
     limit: Duration,
 }
@@ -135,6 +138,19 @@ pub(crate) fn checks_worktrees(setup: &QueueSetup) -> Vec<PathBuf> {
     trees
 }
 
+/// How many runs of a queue's checks one machine has under way at once. Runs that share the machine's loopback could
+/// clash on a port, so by default they take turns.
+pub(crate) fn checks_at_once(config: &QueueConfig, executor: &Executor) -> usize {
+    if let Some(chosen) = config.check_parallel {
+        return chosen.get();
+    }
+    let sandbox = executor.sandbox.as_ref();
+    if !sandbox.is_some_and(|rules| rules.gives_a_loopback_of_its_own()) {
+        return 1;
+    }
+    std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).max(1))
+}
+
 impl Suite {
     /// Makes the suite of a queue, in its first tree for checks. Blocks.
     pub(crate) fn new(
@@ -149,16 +165,36 @@ impl Suite {
         let repository = Repository::open(&setup.root, &settings.git_for(config, &path, force_stop))?;
         let place = TreePlace::in_queue(setup, path.clone(), &batch.former_checkouts);
         let tree = TreeFolder::new(repository, place, host.machine());
-        Ok(Self {
-            setup: setup.clone(),
-            config: config.queue.clone(),
-            goal_command: batch.findings.as_ref().map(|goal| goal.command.clone()),
-            launcher: host.launcher(&path.join(&setup.project), &path, &config.limits, force_stop),
+        let mut suite = Self::of_tree(tree, setup.clone(), config.queue.clone(), host, &config.limits, force_stop);
+        suite.goal_command = batch.findings.as_ref().map(|goal| goal.command.clone());
+        Ok(suite)
+    }
+
+    /// Makes a suite that runs in this tree, and has no goal and no hosts.
+    pub(super) fn of_tree(
+        tree: TreeFolder,
+        setup: QueueSetup,
+        config: QueueConfig,
+        host: Executor,
+        limits: &Limits,
+        force_stop: &CancellationToken,
+    ) -> Self {
+        let path = &tree.work.path;
+        Self {
+            launcher: host.launcher(&path.join(&setup.project), path, limits, force_stop),
             known_failures_file: tree.work.beside("known"),
+            goal_command: None,
+            hosts: None,
+            limit: limits.command.0,
+            setup,
+            config,
             tree,
             host,
-            limit: config.limits.command.0,
-        })
+        }
+    }
+
+    pub(crate) fn with_hosts(self, hosts: Option<Arc<dyn CheckHosts>>) -> Self {
+        Self { hosts, ..self }
     }
 
     /// Returns this suite in the tree that has this number. Its commands and its git have process tags of their own, so
@@ -177,21 +213,9 @@ impl Suite {
         suite
     }
 
-    /// How many runs may be under way at once. Runs that share the machine's loopback could clash on a port, so by
-    /// default they take turns.
+    /// How many runs may be under way at once.
     pub(super) fn runs_at_once(&self) -> usize {
-        if let Some(chosen) = self.config.check_parallel {
-            return chosen.get();
-        }
-        if !self
-            .host
-            .sandbox
-            .as_ref()
-            .is_some_and(|rules| rules.gives_a_loopback_of_its_own())
-        {
-            return 1;
-        }
-        std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).max(1))
+        checks_at_once(&self.config, &self.host)
     }
 
     pub(crate) fn repository(&self) -> &Repository {

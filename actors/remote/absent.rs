@@ -3,9 +3,10 @@
 use super::worker::Worker;
 use crate::{
     adapters::git::GitContext,
-    model::{BatchId, BatchSetup, Error, ErrorCode, Result},
+    landing::CheckHosts,
+    model::{BatchId, BatchSetup, Config, Error, ErrorCode, Result},
     settings::Settings,
-    worker::StartAttempt,
+    worker::{SharedServices, StartAttempt},
 };
 
 pub(crate) enum Hosts {}
@@ -19,7 +20,11 @@ impl Hosts {
         }
     }
 
-    pub(crate) fn attempt(&self, _: StartAttempt) -> std::future::Ready<()> {
+    pub(crate) fn attempt(&self, _: StartAttempt, _: SharedServices) -> std::future::Ready<()> {
+        match *self {}
+    }
+
+    pub(crate) fn for_checks(&self, _: &BatchId, _: &Config) -> std::sync::Arc<dyn CheckHosts> {
         match *self {}
     }
 

@@ -6,23 +6,33 @@ use std::{path::PathBuf, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
+use super::protocol::PROTOCOL;
 use crate::{
     adapters::{artifacts::AttemptDir, git::BranchWork},
-    model::{BatchId, Usage},
+    landing::CheckOrder,
+    model::{BatchId, Limits, SandboxConfig, TemporalConfig, Usage},
+    throttle::{CallEnd, Caller, Reading},
     worker::{AttemptSpec, Headline, Outcome},
 };
 
 /// How often a host sends a heartbeat, and the relay reads it.
 pub(super) const PULSE: Duration = Duration::from_secs(1);
 
-/// What a host needs to begin. It travels in an envelope with the protocol's number.
+/// What a host needs to begin an attempt, or a run of a queue's checks.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct WorkflowInput {
+    protocol: u32,
     pub refs: Refs,
-    /// The parcel with the [`StartManifest`].
+    /// The parcel with the [`StartManifest`] or the [`CheckManifest`].
     pub parcel: String,
     pub host_timeout: Duration,
     pub checkpoint: Duration,
+}
+
+impl WorkflowInput {
+    pub(super) fn new(refs: Refs, parcel: String, config: &TemporalConfig) -> Self {
+        Self { protocol: PROTOCOL, refs, parcel, host_timeout: config.host_timeout.0, checkpoint: config.checkpoint.0 }
+    }
 }
 
 /// The folder of one attempt's refs.
@@ -54,6 +64,17 @@ pub(super) struct StartManifest {
     pub spec: AttemptSpec,
     /// The work on the job's branch, if it has any.
     pub earlier: Option<BranchWork>,
+}
+
+/// The manifest of a parcel that asks for a run of a queue's checks. The one that comes back is what that run gives.
+#[derive(Serialize, Deserialize)]
+pub(super) struct CheckManifest {
+    pub order: CheckOrder,
+    pub limits: Limits,
+    /// The batch's sandbox, which can only tighten the host's.
+    pub sandbox: SandboxConfig,
+    /// The names in the batch's `worker.env`. Their values are the host's own.
+    pub variables: Vec<String>,
 }
 
 /// The manifest of a parcel that comes back, beside the attempt's files.
@@ -106,8 +127,23 @@ pub(super) struct Beat {
     pub turns: u32,
     /// How many model calls have asked for the batch's go-ahead.
     pub asks: u32,
+    /// The last two of those calls, if the throttle is on. One beat may be the first to tell both of a call's end and
+    /// of the next call.
+    pub calls: Vec<MeteredCall>,
     pub run_ended: bool,
     pub checkpoints: u32,
+}
+
+/// All that the supervisor's throttle is to know of one model call on a host.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct MeteredCall {
+    /// The call's place among those that have asked for a go-ahead, from 1.
+    pub number: u32,
+    pub caller: Caller,
+    /// Whether the provider has taken the call.
+    pub is_admitted: bool,
+    pub readings: Vec<Reading>,
+    pub end: Option<CallEnd>,
 }
 
 /// The one signal of an attempt's workflow. Both sides read these from its history.
@@ -116,8 +152,10 @@ pub(super) struct Beat {
 pub(super) enum Signal {
     /// A beat that the host sends when it cannot wait for its heartbeat to be read.
     Beat(Beat),
-    /// The batch's go-ahead for the model call with this number.
+    /// The throttle's permit and the batch's go-ahead for the model call with this number.
     GoAhead(u32),
+    /// The throttle has given up on the model call with this number.
+    GiveUp(u32),
     WindDown,
     /// The parcel with an order that holds a person's text.
     Order(String),

@@ -7,7 +7,7 @@ use tokio::sync::oneshot;
 
 use super::{
     Caller, Lane,
-    messages::{Answer, Notice, PermitRequest, Reconfigure, Request, Ticket},
+    messages::{Answer, Notice, PermitMessage, PermitRequest, Reconfigure, Ticket},
     meter::{Decision, Meter},
     peers::{Board, Membership},
     prefix_cache_gate::PrefixCacheGate,
@@ -82,15 +82,9 @@ impl Throttle {
                 Decision::Answer(ticket, answer) => self.answer(ticket, answer),
                 Decision::Window { model, decision } => {
                     tracing::debug!(model, decision.window, decision.reason, "throttle decision");
-                    let listeners = self.listeners.entry(model.clone()).or_default();
-                    listeners.retain(|_, batch| batch.connected());
-                    for batch in listeners.values() {
-                        batch.do_send(Notice::Decided {
-                            model: model.clone(),
-                            decision: decision.clone(),
-                        })
-                    }
+                    self.tell_listeners(&model, Notice::Decided { model: model.clone(), decision });
                 }
+                Decision::KeepsFailing(model) => self.tell_listeners(&model, Notice::KeepsFailing(model.clone())),
             }
         }
         let mut poll_at = None;
@@ -178,6 +172,15 @@ impl Throttle {
         decisions
     }
 
+    /// Sends a notice to each batch that uses the model.
+    fn tell_listeners(&mut self, model: &str, notice: Notice) {
+        let listeners = self.listeners.entry(model.to_owned()).or_default();
+        listeners.retain(|_, batch| batch.connected());
+        for batch in listeners.values() {
+            batch.do_send(notice.clone());
+        }
+    }
+
     fn answer(&mut self, ticket: Ticket, answer: Answer) {
         self.untold.remove(&ticket);
         if let Some(asker) = self.answers.remove(&ticket) {
@@ -190,13 +193,13 @@ impl Actor for Throttle {
     type Context = Context<Self>;
 }
 
-impl Handler<Request> for Throttle {
+impl Handler<PermitMessage> for Throttle {
     type Result = ();
 
-    fn handle(&mut self, request: Request, ctx: &mut Context<Self>) {
+    fn handle(&mut self, request: PermitMessage, ctx: &mut Context<Self>) {
         let now = self.clock.now();
         match request {
-            Request::Ask {
+            PermitMessage::Ask {
                 ticket,
                 request,
                 answer,
@@ -220,13 +223,13 @@ impl Handler<Request> for Throttle {
                     }
                 }
             }
-            Request::UnderWay(ticket) => {
+            PermitMessage::UnderWay(ticket) => {
                 self.starts.is_up(ticket);
                 self.meter.admitted(ticket);
                 self.first_calls.admitted(ticket, now);
             }
-            Request::Read(ticket, reading) => self.meter.read(ticket, &reading),
-            Request::Return(ticket, end) => {
+            PermitMessage::Read(ticket, reading) => self.meter.read(ticket, &reading),
+            PermitMessage::Return(ticket, end) => {
                 self.answers.remove(&ticket);
                 self.untold.remove(&ticket);
                 self.starts.leave(ticket);

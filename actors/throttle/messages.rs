@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use actix::{Message, Recipient};
+use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
 use crate::model::{BatchId, Moment, RateLimitBucket, ThrottleConfig, ThrottleStatus, Weight};
@@ -19,14 +20,16 @@ pub(crate) struct Lane {
 }
 
 /// What the throttle knows of the job that wants to call.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Caller {
+    /// How many turns the job has had.
     pub turns: u32,
-    /// When this same request first failed, if it has failed.
+    /// When this same request first failed, if it has failed. A moment means nothing on another machine.
+    #[serde(skip)]
     pub failing_since: Option<Moment>,
-    /// The input tokens that will count against a limit, estimated from the request's size. `shared_tokens` is the part
-    /// that will not count once `prefix` is cached.
+    /// The input tokens that will count against a limit, estimated from the request's size.
     pub tokens: f64,
+    /// The part of `tokens` that will not count once `prefix` is cached.
     pub shared_tokens: f64,
     /// A digest of what the call shares with other jobs' calls, if the provider caches that.
     pub prefix: Option<u64>,
@@ -35,7 +38,7 @@ pub(crate) struct Caller {
 }
 
 /// What a call has shown of the provider's limits.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Reading {
     Gauges(Vec<RateLimitBucket>),
     Used(Weight),
@@ -56,7 +59,7 @@ pub(crate) enum PermitRequest {
 /// What a `Permit` tells the throttle.
 #[derive(Message)]
 #[rtype(result = "()")]
-pub(super) enum Request {
+pub(crate) enum PermitMessage {
     Ask {
         ticket: Ticket,
         request: PermitRequest,
@@ -77,7 +80,7 @@ pub(crate) enum Answer {
 }
 
 /// How a model call ended, as far as the throttle cares.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum CallEnd {
     Succeeded,
     /// The provider refused the call. This and `Transient` carry the response's `Retry-After`, if it had one.
@@ -91,8 +94,12 @@ pub(crate) enum CallEnd {
 #[derive(Clone, Debug, PartialEq, Message)]
 #[rtype(result = "()")]
 pub(crate) enum Notice {
+    /// The model's window has changed.
     Decided { model: String, decision: ThrottleStatus },
+    /// No child may start, for this reason.
     StartsHeld(String),
+    /// Call after call to this model has failed, so it may be down.
+    KeepsFailing(String),
 }
 
 /// New values of `maxWorkers` and `minFreeMemory`.

@@ -8,6 +8,7 @@ use std::{
 use super::{
     buckets::Buckets,
     messages::{Answer, CallEnd, Caller, Lane, Reading, Ticket},
+    outage::OutageGuard,
     peers::{Others, Own},
     window::Window,
 };
@@ -28,6 +29,8 @@ const MOST_HANDICAPS: u32 = 30;
 pub(super) enum Decision {
     Answer(Ticket, Answer),
     Window { model: String, decision: ThrottleStatus },
+    /// This model has begun to look as if it were down.
+    KeepsFailing(String),
 }
 
 /// The state of all model calls: a queue for each model, and what is known of each provider.
@@ -58,6 +61,7 @@ struct Call {
 struct Queue {
     window: Window,
     buckets: Buckets,
+    outage: OutageGuard,
     /// The next call of each other supervisor that waits, with its place in line.
     peers: Vec<(Moment, Weight)>,
     /// The weights of the calls that have been granted since the other supervisors were last told.
@@ -80,6 +84,7 @@ impl Queue {
             .map(|call| self.buckets.weigh(call.tokens));
         self.window
             .next_call()
+            .max(self.outage.next_call())
             .max(self.buckets.room_at(&self.ahead().chain(own).collect::<Vec<_>>()))
     }
 
@@ -132,6 +137,7 @@ impl Meter {
         let new = || Queue {
             window: Window::new(lane.config),
             buckets: Buckets::new(),
+            outage: OutageGuard::default(),
             peers: Vec::new(),
             untold: Vec::new(),
             waiting: BTreeSet::new(),
@@ -296,6 +302,15 @@ impl Meter {
         }
         let in_wave = queue.window.has_wave();
         if let Some(reason) = queue.window.ended(ticket, end, now) {
+            self.decisions.push(queue.decided(&model, reason));
+        }
+        if matches!(end, CallEnd::Transient(_)) && queue.outage.note_failure(self.random.f64(), now) {
+            self.decisions.push(Decision::KeepsFailing(model.clone()));
+        }
+        if end == CallEnd::Succeeded
+            && queue.outage.note_success(granted_at)
+            && let Some(reason) = queue.window.restore_after_outage(now)
+        {
             self.decisions.push(queue.decided(&model, reason));
         }
         let hold = match end {

@@ -4,6 +4,7 @@ mod actor;
 mod buckets;
 mod messages;
 mod meter;
+mod outage;
 mod peers;
 mod permit;
 mod prefix_cache_gate;
@@ -14,6 +15,8 @@ mod starts;
 mod window;
 
 pub(crate) use actor::Throttle;
-pub(crate) use messages::{Answer, CallEnd, Caller, Lane, Notice, PermitRequest, Reading, Reconfigure};
+pub(crate) use messages::{Answer, CallEnd, Caller, Lane, Notice, PermitMessage, PermitRequest, Reading, Reconfigure};
+#[cfg(feature = "temporal")]
+pub(crate) use messages::Ticket;
 pub(crate) use permit::Permit;
 pub(crate) use retry_state::{NextTry, RetryState};

@@ -2,29 +2,28 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use actix::Addr;
+use actix::Recipient;
 use tokio::sync::oneshot;
 
 use super::{
     Reading,
-    actor::Throttle,
-    messages::{Answer, CallEnd, PermitRequest, Request, Ticket},
+    messages::{Answer, CallEnd, PermitMessage, PermitRequest, Ticket},
 };
 
 /// A place in line, which becomes permission to go ahead. Dropping it gives either back, so none can leak: not when a
 /// child dies, and not when an actor panics.
 pub(crate) struct Permit {
     ticket: Ticket,
-    throttle: Addr<Throttle>,
+    throttle: Recipient<PermitMessage>,
     end: CallEnd,
 }
 
 impl Permit {
     /// Asks for a permit. The receiver gets the answer.
-    pub(crate) fn ask(throttle: &Addr<Throttle>, request: PermitRequest) -> (Self, oneshot::Receiver<Answer>) {
+    pub(crate) fn ask(throttle: &Recipient<PermitMessage>, request: PermitRequest) -> (Self, oneshot::Receiver<Answer>) {
         let permit = Self::unasked(throttle);
         let (answer, answered) = oneshot::channel();
-        throttle.do_send(Request::Ask {
+        throttle.do_send(PermitMessage::Ask {
             ticket: permit.ticket,
             request,
             answer,
@@ -33,7 +32,7 @@ impl Permit {
     }
 
     /// A permit for something that is already under way. The throttle does not count it.
-    pub(crate) fn unasked(throttle: &Addr<Throttle>) -> Self {
+    pub(crate) fn unasked(throttle: &Recipient<PermitMessage>) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         Self {
             ticket: NEXT.fetch_add(1, Ordering::Relaxed),
@@ -48,11 +47,11 @@ impl Permit {
 
     /// Tells the throttle that the child is up, or that the provider has taken the call.
     pub(crate) fn under_way(&self) {
-        self.throttle.do_send(Request::UnderWay(self.ticket));
+        self.throttle.do_send(PermitMessage::UnderWay(self.ticket));
     }
 
     pub(crate) fn tell(&self, reading: Reading) {
-        self.throttle.do_send(Request::Read(self.ticket, reading));
+        self.throttle.do_send(PermitMessage::Read(self.ticket, reading));
     }
 
     /// Returns the permit, and tells the throttle how the call ended.
@@ -63,6 +62,6 @@ impl Permit {
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        self.throttle.do_send(Request::Return(self.ticket, self.end));
+        self.throttle.do_send(PermitMessage::Return(self.ticket, self.end));
     }
 }

@@ -37,6 +37,7 @@ struct Tally {
     calls: Vec<f64>,
     failed: usize,
     gave_up: Vec<f64>,
+    outages_noticed: Vec<f64>,
     peak: usize,
     reasons: Vec<String>,
 }
@@ -87,6 +88,7 @@ fn simulate_callers(
         for decision in meter.decide(now) {
             match decision {
                 Decision::Window { decision, .. } => tally.reasons.push(decision.reason),
+                Decision::KeepsFailing(_) => tally.outages_noticed.push(time),
                 Decision::Answer(ticket, Answer::GaveUp) => {
                     tally.gave_up.push(time);
                     meter.ended(ticket, CallEnd::Neutral, now);
@@ -300,6 +302,24 @@ fn an_outage_is_backed_off_from_and_recovered_from() {
     assert!(tally.failed < 40, "{}", tally.failed);
     assert!(tally.between(175.0, 200.0) > 7.0, "{}", tally.between(175.0, 200.0));
     assert!(tally.gave_up.is_empty());
+}
+
+#[test]
+fn a_provider_that_is_down_gets_few_calls_and_its_whole_window_back_at_once() {
+    let tally = simulate(json!({}), 200.0, 2.0, |time, serving| match time {
+        60.0..180.0 => CallEnd::Transient(None),
+        _ => admit_if(serving < 8),
+    });
+    assert!(tally.failed < 90, "{}", tally.failed);
+    assert!(matches!(tally.outages_noticed[..], [60.0..64.0]), "{:?}", tally.outages_noticed);
+    assert!(tally.between(186.0, 200.0) > 3.7, "{}", tally.between(186.0, 200.0));
+}
+
+#[test]
+fn a_request_that_always_gets_a_server_error_is_no_outage() {
+    let answer = |caller, time, _| if caller == 0 && time > 1.0 { CallEnd::Transient(None) } else { CallEnd::Succeeded };
+    let tally = simulate_callers(4, json!({}), 60.0, 0.01, answer);
+    assert!(tally.failed > 100 && tally.outages_noticed.is_empty(), "{:?}", tally.outages_noticed);
 }
 
 #[test]

@@ -48,6 +48,8 @@ pub(super) struct Window {
     last_call: Option<Moment>,
     /// Whether each of the latest calls failed with a transient error.
     recent: VecDeque<bool>,
+    /// The limit before transient errors began to halve it, unless it has grown or met a rate limit since.
+    limit_before_errors: Option<usize>,
 }
 
 struct Call {
@@ -93,6 +95,7 @@ impl Window {
             pace: Duration::ZERO,
             last_call: None,
             recent: VecDeque::new(),
+            limit_before_errors: None,
         };
         window.resize(FIRST_LIMIT);
         window
@@ -176,6 +179,7 @@ impl Window {
         let grown = self.limit().saturating_sub(self.cut.limit);
         self.resize(before + (grown / 2).max(1));
         self.probing_from = Some(before);
+        self.limit_before_errors = None;
         format!("the provider took {before} calls at once, and more are waiting")
     }
 
@@ -254,10 +258,20 @@ impl Window {
         }
         self.probe_gap = SHORTEST_HOLD_FOR_PROBES * PROBE_GAP_IN_HOLDS.0;
         self.probe_rounds = 1;
+        let before_errors = self.limit_before_errors.unwrap_or(self.probing_from.unwrap_or(self.limit()));
         self.cut_to(self.limit() / 2, now);
+        self.limit_before_errors = Some(before_errors);
         Some(format!(
             "{failures} of the last {size} calls failed with transient errors"
         ))
+    }
+
+    /// Gives the window back the size that it had before an outage, which said nothing of the provider's capacity.
+    /// Returns the reason, if the outage had cut it.
+    pub(super) fn restore_after_outage(&mut self, now: Moment) -> Option<String> {
+        let limit = self.limit_before_errors?;
+        self.cut_to(limit, now);
+        Some("the provider answers again".to_owned())
     }
 
     /// Cuts the window to what the provider took during a wave, and returns the reason. Call it when the hold that the
@@ -296,6 +310,7 @@ impl Window {
         self.resize(limit);
         self.generation += 1;
         self.recent.clear();
+        self.limit_before_errors = None;
         self.cut = Cut {
             limit: self.limit(),
             at: now,

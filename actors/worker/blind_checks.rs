@@ -23,7 +23,7 @@ use crate::{
 };
 
 /// Whose files some commands read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub(crate) enum CheckInputs {
     /// The commands pass with the user's checkout out of reach.
     TheTree,

@@ -28,7 +28,8 @@ use crate::{
 /// What every actor of one supervisor shares.
 #[derive(Clone)]
 pub(crate) struct SharedServices {
-    pub throttle: Addr<Throttle>,
+    /// Where permits are asked for. On a host, that may be a stand-in for the supervisor's throttle.
+    pub throttle: Recipient<PermitMessage>,
     pub clock: Clock,
     /// Ends every grace period at once.
     pub force_stop: CancellationToken,

@@ -140,6 +140,8 @@ pub(crate) enum Conclusion {
     OutOfQuota(String),
     /// The disk that holds the job's tree is full, which is no fault of the job's. The message is for the user.
     DiskFull(String),
+    /// The host that ran the attempt is gone, or can no longer be understood. The message is for the user.
+    HostLost(String),
 }
 
 impl Outcome {

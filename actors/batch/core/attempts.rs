@@ -104,7 +104,7 @@ impl Core {
         };
         match update {
             Update::Doing(headline) => self.show(job, headline, now),
-            Update::Spent { usage, turn } => self.spend(job, usage, turn),
+            Update::Spent { usage, turn } => self.spend(job, usage, turn, now),
             // The worker gets no go-ahead, since it has been told to wind down.
             Update::MayCall if self.budget.is_over_budget() => {}
             // The job's tries have reached its limit together. This try winds down, and its next attempt finds the
@@ -130,7 +130,7 @@ impl Core {
     }
 
     /// Adds a call's usage to the attempt, the try, its job and the batch.
-    fn spend(&mut self, job: usize, usage: Usage, is_a_turn: bool) {
+    fn spend(&mut self, job: usize, usage: Usage, is_a_turn: bool, now: Now) {
         self.change_work(job, |work| work.usage += usage);
         self.record_attempt(job);
         let owner = self.owner(job);
@@ -144,6 +144,10 @@ impl Core {
             let latest = self.ledger.try_mut(job);
             latest.refill_retries();
             latest.outages = 0;
+            if self.setup.settings.throttle.enabled {
+                // Attempts outlive an outage in the throttle's line, and see its end before the next probe does.
+                self.providers.note_an_answer(&mut self.ledger, &model, now);
+            }
         }
         let batch = self.ledger.batch_mut();
         batch.status.usage += usage;
@@ -217,6 +221,7 @@ impl Core {
         if self.job(job).work().is_some_and(|work| work.cancelled) {
             outcome.conclusion = Conclusion::Judged(Verdict::Aborted);
         }
+        self.count_a_lost_host(job, &mut outcome);
         self.ledger.try_mut(job).is_saved = outcome.is_saved;
         let instructions_given = self.job(job).work().map_or(0, |work| work.instructions);
         if attempt.role == Role::Work && has_model_worked(&outcome) {
@@ -314,6 +319,10 @@ impl Core {
                     now,
                 );
             }
+            Conclusion::HostLost(why) => {
+                let resumed = next.resumed || !outcome.left_no_trace;
+                self.requeue(job, Next { resumed, ..next }, &why, now);
+            }
             Conclusion::Interrupted | Conclusion::DiskFull(_) if outcome.left_no_trace => {
                 self.requeue(job, next, "it had not begun", now)
             }
@@ -380,7 +389,7 @@ fn with_outcome(mut attempt: Attempt, outcome: &Outcome, now: Now) -> Attempt {
         Conclusion::Judged(Verdict::Failed { kind, reason, .. }) => {
             (Some(JobState::Error), *kind, Some(reason.clone()))
         }
-        Conclusion::DiskFull(message) => (None, FailureKind::None, Some(message.clone())),
+        Conclusion::DiskFull(message) | Conclusion::HostLost(message) => (None, FailureKind::None, Some(message.clone())),
         Conclusion::Interrupted => (None, FailureKind::None, Some("interrupted".into())),
         Conclusion::OutOfQuota(message) => (None, FailureKind::None, Some(format!("out of quota: {message}"))),
     };

@@ -264,6 +264,7 @@ impl Core {
             latest.retries = 0;
             latest.provider_retries = 0;
             latest.outages = 0;
+            latest.lost_hosts = 0;
             latest.fixes = 0;
             latest.conflicts = 0;
             for work in latest.passed.iter_mut() {

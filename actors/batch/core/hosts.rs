@@ -7,9 +7,12 @@ use super::{
     vocabulary::Effect,
 };
 use crate::{
-    model::{BatchState, Now, TryPhase, Work},
-    worker::Order,
+    model::{BatchState, FailureKind, Now, TryPhase, Verdict, Work},
+    worker::{Conclusion, Order, Outcome},
 };
+
+/// The most hosts that a try may lose for free. After that, the job itself may be what brings them down.
+const MOST_LOST_HOSTS: u32 = 3;
 
 impl Core {
     /// Takes up an attempt that an earlier owner sent to a host, or was about to. A cancel or a stop is sent again,
@@ -52,6 +55,20 @@ impl Core {
             Some(why) if is_running && message.as_ref() != Some(&why) => self.announce_wait(why, now),
             None if is_running && (self.hold.is_none() || *message == before) => *message = None,
             _ => {}
+        }
+    }
+
+    /// Counts the loss of an attempt's host, if that is its outcome. One loss too many becomes the job's own failure.
+    pub(super) fn count_a_lost_host(&mut self, job: usize, outcome: &mut Outcome) {
+        let Conclusion::HostLost(why) = &outcome.conclusion else { return };
+        let latest = self.ledger.try_mut(job);
+        latest.lost_hosts += 1;
+        if latest.lost_hosts > MOST_LOST_HOSTS {
+            outcome.conclusion = Conclusion::Judged(Verdict::Failed {
+                kind: FailureKind::WorkerIncomplete,
+                reason: format!("{why}. The job has now lost {} hosts", latest.lost_hosts),
+                retryable: true,
+            });
         }
     }
 

@@ -218,6 +218,7 @@ impl Core {
                     .event(Fact::ThrottleDecision { model, window, reason }, None, &message, now.at);
             }
             Notice::StartsHeld(why) => self.announce_wait(why, now),
+            Notice::KeepsFailing(model) => self.probe_a_failing_model(&model),
         }
     }
 }

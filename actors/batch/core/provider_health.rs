@@ -120,6 +120,13 @@ impl ProviderHealth {
         }
     }
 
+    /// Ends the model's outage, if it has one, because a job's call has just succeeded.
+    pub(super) fn note_an_answer(&mut self, ledger: &mut Ledger, model: &str, now: Now) {
+        if trouble_of(ledger, model).is_some_and(|trouble| trouble.reason == PauseReason::Outage) {
+            self.end_trouble(ledger, model, now);
+        }
+    }
+
     fn end_trouble(&mut self, ledger: &mut Ledger, model: &str, now: Now) {
         if trouble_of(ledger, model).is_none() {
             return;

@@ -15,7 +15,7 @@ use crate::{
         BatchState, Fact, Failure, FailureKind, Next, Now, PauseReason, PossibleOutage, ProviderTrouble, Role, Span,
         TryPhase,
     },
-    worker::Outcome,
+    worker::{Order, Outcome},
 };
 /// The most outages that a job may meet with no good turn between them. After that, the job itself is taken to be their
 /// cause.
@@ -154,6 +154,36 @@ impl Core {
             })
     }
 
+    /// The jobs whose attempts are running on this model.
+    fn jobs_working_on(&self, model: &str) -> Vec<usize> {
+        let working = self.schedule.jobs(PhaseKind::Working);
+        working.filter(|job| self.job(*job).work().is_some_and(|work| work.pi_runs && work.model == model)).collect()
+    }
+
+    /// Probes a model whose calls keep failing. The throttle slows such calls down, so it would be long before any job
+    /// ran out of retries.
+    pub(super) fn probe_a_failing_model(&mut self, model: &str) {
+        let waits_for_outages = !self.setup.settings.retry.outage_wait.0.is_zero();
+        if waits_for_outages
+            && self.hold.is_none()
+            && !self.providers.is_probing()
+            && self.trouble(model).is_none()
+            && let Some(&job) = self.jobs_working_on(model).first()
+        {
+            self.providers.begin_probe(model.to_owned(), String::new(), Vec::new());
+            self.act(Effect::Probe { job, model: model.to_owned() });
+        }
+    }
+
+    /// Winds down the attempts on a model that is in trouble, if their jobs have another model to go on with.
+    fn move_jobs_to_their_fallbacks(&mut self, model: &str) {
+        for job in self.jobs_working_on(model) {
+            if self.usable_model(job).is_some() {
+                self.act(Effect::Order(job, Order::WindDown));
+            }
+        }
+    }
+
     /// Takes a probe's outcome, and queues again or fails the jobs that have waited for it.
     pub(super) fn on_probe(&mut self, outcome: Outcome, now: Now) {
         let Some(probe) = self.providers.end_probe(&mut self.ledger, &outcome, now) else {
@@ -164,6 +194,9 @@ impl Core {
         let trouble = self.trouble(&model).map(|trouble| trouble.reason);
         let waits = matches!(trouble, Some(PauseReason::Quota | PauseReason::Login))
             || !self.setup.settings.retry.outage_wait.0.is_zero();
+        if trouble == Some(PauseReason::Outage) && self.setup.settings.throttle.enabled {
+            self.move_jobs_to_their_fallbacks(&model);
+        }
         let waiting = self
             .possible_outages()
             .filter(|(_, possible_outage)| possible_outage.model == model);

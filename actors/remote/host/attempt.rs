@@ -1,6 +1,6 @@
 //! Runs one attempt on a host: from the parcel that arrives, through the worker actor, to the parcel that goes back.
 
-use std::{cell::RefCell, ffi::OsStr, future::pending, path::PathBuf, rc::Rc, sync::Arc, time::Duration};
+use std::{cell::RefCell,  future::pending, path::PathBuf, rc::Rc, sync::Arc, time::Duration};
 
 use actix::{Actor, Context, Handler};
 use tokio::{
@@ -10,6 +10,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    calls::LatestCall,
     context::HostContext,
     slot::{Slot, UnpackedAttempt},
 };
@@ -18,20 +19,25 @@ use crate::{
         blocking,
         git::{self, BranchWork},
     },
-    model::{Config, ErrorCode, FailureKind, Result, Verdict, WarningKind, text::some_of},
+    model::{ErrorCode, FailureKind, Result, Verdict, WarningKind, text::some_of},
     remote::{
         messages::{Beat, Entry, PULSE, ReturnManifest, Signal, WorkflowInput, artifacts, progress},
         temporal::{History, Offer, request_id},
     },
-    settings::Settings,
-    throttle::{Lane, Notice, Permit, PermitRequest},
-    worker::{self, AttemptSpec, Conclusion, Executor, Headline, Order, Outcome, Progress, StartAttempt, Update},
+    throttle::{Answer, Notice, Permit, PermitMessage, PermitRequest},
+    worker::{self, Conclusion, Headline, Order, Outcome, Progress, StartAttempt, Update},
 };
 
-/// Receives the worker actor's updates and the throttle's notices, as the batch would on the supervisor's machine.
+/// What a worker says, in the order in which it has said it.
+enum FromWorker {
+    ToTheBatch(Update),
+    ToTheThrottle(PermitMessage),
+}
+
+/// Stands in for the batch and for the supervisor's throttle, which are on another machine.
 struct Inbox {
     context: Rc<HostContext>,
-    updates: mpsc::UnboundedSender<Update>,
+    updates: mpsc::UnboundedSender<FromWorker>,
 }
 
 impl Actor for Inbox {
@@ -42,7 +48,15 @@ impl Handler<Progress> for Inbox {
     type Result = ();
 
     fn handle(&mut self, progress: Progress, _: &mut Context<Self>) {
-        let _ = self.updates.send(progress.update);
+        let _ = self.updates.send(FromWorker::ToTheBatch(progress.update));
+    }
+}
+
+impl Handler<PermitMessage> for Inbox {
+    type Result = ();
+
+    fn handle(&mut self, message: PermitMessage, _: &mut Context<Self>) {
+        let _ = self.updates.send(FromWorker::ToTheThrottle(message));
     }
 }
 
@@ -50,12 +64,9 @@ impl Handler<Notice> for Inbox {
     type Result = ();
 
     fn handle(&mut self, notice: Notice, _: &mut Context<Self>) {
-        self.context.note(&match notice {
-            Notice::Decided { model, decision } => {
-                format!("{model}: up to {} calls at once; {}", decision.window, decision.reason)
-            }
-            Notice::StartsHeld(why) => why,
-        });
+        if let Notice::StartsHeld(why) = notice {
+            self.context.note(&why);
+        }
     }
 }
 
@@ -66,7 +77,8 @@ struct HostedAttempt<'a> {
     input: WorkflowInput,
     slot: Arc<Slot>,
     beat: RefCell<Beat>,
-    /// Notified when a model call waits for the batch's go-ahead.
+    latest_call: RefCell<LatestCall>,
+    /// Notified when a model call waits for the batch's go-ahead, or has left room for another.
     asked: Notify,
     orders: mpsc::UnboundedSender<Order>,
     /// Cancelled when the attempt is to end, and its work to go back.
@@ -83,21 +95,12 @@ struct HostedAttempt<'a> {
 pub(super) async fn take(context: Rc<HostContext>, offer: Offer) {
     context.note(&format!("{}: taken", offer.id));
     let ended = run_in_a_slot(&context, &offer).await;
-    context.note(&format!(
-        "{}: {}",
-        offer.id,
-        ended.clone().map_or_else(|error| error.message, str::to_owned)
-    ));
-    offer.end(
-        ended
-            .map(drop)
-            .map_err(|error| error.code.because(format!("on {}: {error}", context.name))),
-    );
+    context.finish(offer, ended);
 }
 
 /// Takes a slot, and runs the attempt in it. Returns how it ended, in words for the host's own log.
 async fn run_in_a_slot(context: &Rc<HostContext>, offer: &Offer) -> Result<&'static str> {
-    let input = offer.envelope.open()?;
+    let input = offer.input.clone();
     let beat = Beat {
         seq: 1,
         host: context.name.clone(),
@@ -106,7 +109,7 @@ async fn run_in_a_slot(context: &Rc<HostContext>, offer: &Offer) -> Result<&'sta
     // Sweeping a slot can take a grace period, and the server expects heartbeats meanwhile.
     let slot = tokio::select! {
         slot = Slot::take(&context.worker.settings) => Arc::new(slot?),
-        () = heartbeats(offer, || beat.clone()) => unreachable!("they go on until the attempt ends"),
+        () = offer.send_heartbeats(|| beat.clone()) => unreachable!("they go on until the attempt ends"),
     };
     let (orders, inbox) = mpsc::unbounded_channel();
     let stop = context.worker.interrupted.child_token();
@@ -120,6 +123,7 @@ async fn run_in_a_slot(context: &Rc<HostContext>, offer: &Offer) -> Result<&'sta
         input,
         slot,
         beat: RefCell::new(beat),
+        latest_call: RefCell::default(),
         asked,
         orders,
         stop,
@@ -131,7 +135,7 @@ async fn run_in_a_slot(context: &Rc<HostContext>, offer: &Offer) -> Result<&'sta
     let caught_up = CancellationToken::new();
     let beside = async {
         tokio::join!(
-            heartbeats(offer, || hosted.beat.borrow().clone()),
+            offer.send_heartbeats(|| hosted.beat.borrow().clone()),
             hosted.listen(&caught_up),
             hosted.ask(),
             hosted.stop_if_told()
@@ -147,13 +151,6 @@ async fn run_in_a_slot(context: &Rc<HostContext>, offer: &Offer) -> Result<&'sta
         .await
         .unwrap_or_else(|error| context.note(&error.message));
     ended
-}
-
-async fn heartbeats(offer: &Offer, beat: impl Fn() -> Beat) {
-    loop {
-        offer.heartbeat(beat()).await;
-        sleep(PULSE).await;
-    }
 }
 
 impl HostedAttempt<'_> {
@@ -212,7 +209,7 @@ impl HostedAttempt<'_> {
     /// Runs the attempt's worker, and sends checkpoints meanwhile. Returns `None` if it was stopped while it waited for
     /// its start.
     async fn run(&self, attempt: &UnpackedAttempt, orders: mpsc::UnboundedReceiver<Order>) -> Option<Outcome> {
-        let UnpackedAttempt { spec, folder, .. } = attempt.clone();
+        let UnpackedAttempt { mut spec, folder, .. } = attempt.clone();
         let context = self.context;
         let (updates, mut heard) = mpsc::unbounded_channel();
         let inbox = Inbox {
@@ -220,21 +217,16 @@ impl HostedAttempt<'_> {
             updates,
         }
         .start();
-        let lane = spec.settings.throttle.enabled.then(|| Lane {
-            model: spec.settings.model.to_string(),
-            config: spec.settings.throttle,
-        });
         let request = PermitRequest::Start {
-            lane,
+            lane: None,
             batch: spec.batch.clone(),
             notices: inbox.clone().recipient(),
         };
         self.show("starting");
         let (permit, granted) = Permit::ask(&context.shared_services.throttle, request);
         let _ = self.stop.run_until_cancelled(granted).await?;
-        let settings = context.worker.settings.clone();
-        let wanted = spec.clone();
-        let (host, unset) = match blocking(move || executor_for(&settings, &wanted)).await {
+        let executor = context.executor_for(spec.settings.sandbox.clone(), spec.settings.variables.clone());
+        let (host, unset) = match executor.await {
             Ok(found) => found,
             Err(error) => {
                 return Some(Outcome::failed(
@@ -244,6 +236,12 @@ impl HostedAttempt<'_> {
                 ));
             }
         };
+        let mut shared_services = context.shared_services.clone();
+        if spec.settings.throttle.enabled {
+            shared_services.throttle = inbox.clone().recipient();
+            // The supervisor's permit comes with its batch's go-ahead, so the worker need not ask for that too.
+            spec.settings.budgeted = false;
+        }
         let start = StartAttempt {
             spec,
             host,
@@ -252,14 +250,19 @@ impl HostedAttempt<'_> {
             orders,
             progress: inbox.recipient(),
         };
-        actix::spawn(worker::attempt(start, context.shared_services.clone()));
+        actix::spawn(worker::attempt(start, shared_services));
         let over = CancellationToken::new();
         let hearing = async {
             let _over = over.drop_guard_ref();
             loop {
                 match heard.recv().await? {
-                    Update::Finished(outcome) => return Some(*outcome),
-                    update => self.hear(update),
+                    FromWorker::ToTheBatch(Update::Finished(outcome)) => return Some(*outcome),
+                    FromWorker::ToTheBatch(update) => self.hear(update),
+                    FromWorker::ToTheThrottle(message) => self.change(|beat| {
+                        if self.latest_call.borrow_mut().record(message, beat) {
+                            self.asked.notify_one();
+                        }
+                    }),
                 }
             }
         };
@@ -443,7 +446,16 @@ impl HostedAttempt<'_> {
             out_since = None;
             for entry in entries {
                 let order = match entry {
-                    Entry::Signal(Signal::GoAhead(call)) if call == self.beat.borrow().asks => Order::GoAhead,
+                    Entry::Signal(Signal::GoAhead(call)) if call == self.beat.borrow().asks => {
+                        if self.latest_call.borrow_mut().answer(Answer::Granted) {
+                            continue;
+                        }
+                        Order::GoAhead
+                    }
+                    Entry::Signal(Signal::GiveUp(call)) if call == self.beat.borrow().asks => {
+                        self.latest_call.borrow_mut().answer(Answer::GaveUp);
+                        continue;
+                    }
                     Entry::Signal(Signal::WindDown) => Order::WindDown,
                     Entry::Signal(Signal::Order(parcel)) => {
                         match self.stop.run_until_cancelled(self.order_in(parcel)).await {
@@ -460,7 +472,7 @@ impl HostedAttempt<'_> {
                         self.stop.cancel();
                         return pending().await;
                     }
-                    Entry::Signal(Signal::GoAhead(_) | Signal::Beat(_)) | Entry::Offered => continue,
+                    Entry::Signal(Signal::GoAhead(_) | Signal::GiveUp(_) | Signal::Beat(_)) | Entry::Offered => continue,
                 };
                 let _ = self.orders.send(order);
             }
@@ -476,7 +488,7 @@ impl HostedAttempt<'_> {
         git::call(move || repository.manifest(&parcel)).await
     }
 
-    /// Sends the beat at once whenever a model call waits for the batch's go-ahead.
+    /// Sends the beat at once whenever a model call waits for it.
     async fn ask(&self) {
         loop {
             self.asked.notified().await;
@@ -541,44 +553,4 @@ impl HostedAttempt<'_> {
         change(&mut beat);
         beat.seq += 1;
     }
-}
-
-/// The executor that runs the attempt on this host, with the stricter of the two sandboxes, and the variables that this
-/// host has no value for.
-fn executor_for(settings: &Settings, spec: &AttemptSpec) -> Result<(Executor, Vec<String>)> {
-    let config = Config {
-        sandbox: settings.config.sandbox.tightened(&spec.settings.sandbox),
-        ..settings.config.clone()
-    };
-    let value = |name: &String| {
-        let inherited = || {
-            Some(
-                settings
-                    .environment
-                    .get(OsStr::new(name))?
-                    .to_string_lossy()
-                    .into_owned(),
-            )
-        };
-        Some((
-            name.clone(),
-            config.worker.env.get(name).cloned().flatten().or_else(inherited)?,
-        ))
-    };
-    let unset = spec
-        .settings
-        .variables
-        .iter()
-        .filter(|name| value(name).is_none())
-        .map(|name| format!("worker.env.{name}"));
-    let variables = config
-        .worker
-        .env
-        .keys()
-        .chain(&spec.settings.variables)
-        .filter_map(value)
-        .collect();
-    // A host runs for days, so it looks again for each attempt.
-    let survey = crate::confinement::MachineSurvey::survey(settings, &config, Vec::new())?;
-    Ok((Executor::new(settings, &survey, &config, variables)?, unset.collect()))
 }

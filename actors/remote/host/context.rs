@@ -1,21 +1,23 @@
 //! What a host opens and checks before it takes any attempt.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, ffi::OsStr, time::Duration};
 
 use actix::Actor;
 use tokio::time::sleep;
 
 use crate::{
     adapters::{
+        blocking,
         clock::Clock,
         git::{Remote, Repository},
         pi::{Invocation, preflight, sweep_after_preflight},
         prompts::Prompts,
     },
-    model::{ErrorCode, QueueSetup, Result},
+    confinement::MachineSurvey,
+    model::{Config, ErrorCode, QueueSetup, Result, SandboxConfig},
     plan::locate_clone,
     remote::{
-        temporal::{Endpoint, Server, machine_name},
+        temporal::{Endpoint, Offer, Server, machine_name},
         worker::Worker,
     },
     throttle::Throttle,
@@ -42,6 +44,49 @@ impl HostContext {
         (self.worker.notes)(text);
     }
 
+    /// Notes how some offered work has ended, and tells Temporal.
+    pub(super) fn finish(&self, offer: Offer, ended: Result<&str>) {
+        match ended {
+            Ok(how) => {
+                self.note(&format!("{}: {how}", offer.id));
+                offer.end(Ok(()));
+            }
+            Err(error) => {
+                self.note(&format!("{}: {error}", offer.id));
+                offer.end(Err(error.code.because(format!("on {}: {error}", self.name))));
+            }
+        }
+    }
+
+    /// Makes the executor for a batch's work, with the stricter of the two sandboxes and this host's values for the
+    /// batch's variables. Also returns the variables that this host has no value for.
+    pub(super) async fn executor_for(
+        &self,
+        sandbox: SandboxConfig,
+        variable_names: Vec<String>,
+    ) -> Result<(Executor, Vec<String>)> {
+        let settings = self.worker.settings.clone();
+        blocking(move || {
+            let config = Config { sandbox: settings.config.sandbox.tightened(&sandbox), ..settings.config.clone() };
+            let mut variables = BTreeMap::new();
+            let mut unset = Vec::new();
+            for name in config.worker.env.keys().chain(&variable_names) {
+                let configured = config.worker.env.get(name).cloned().flatten();
+                let inherited = settings.environment.get(OsStr::new(name));
+                if let Some(value) = configured.or(inherited.map(|value| value.to_string_lossy().into_owned())) {
+                    variables.insert(name.clone(), value);
+                }
+            }
+            for name in variable_names.iter().filter(|name| !variables.contains_key(*name)) {
+                unset.push(format!("worker.env.{name}"));
+            }
+            // A host runs for days, so it looks at its surroundings again each time.
+            let survey = MachineSurvey::survey(&settings, &config, Vec::new())?;
+            Ok((Executor::new(&settings, &survey, &config, variables)?, unset))
+        })
+        .await
+    }
+
     pub(super) async fn open(worker: &Worker) -> Result<Self> {
         let settings = &worker.settings;
         let config = &worker.settings.config;
@@ -55,7 +100,7 @@ impl HostContext {
         };
         let setup = locate_clone(settings).ok_or_else(outside_git)?;
         settings.refuse_the_home_folder(&setup.root)?;
-        let survey = crate::confinement::MachineSurvey::survey(settings, config, Vec::new())?;
+        let survey = MachineSurvey::survey(settings, config, Vec::new())?;
         let remote = Remote::new(
             Repository::open(&setup.root, &survey.confining_git(settings).git())?,
             &server.endpoint.git_remote,
@@ -69,7 +114,7 @@ impl HostContext {
             .collect();
         let host = Executor::new(settings, &survey, config, variables)?;
         let clock = Clock::start();
-        let throttle = Throttle::new(config, clock.clone()).start();
+        let throttle = Throttle::new(config, clock.clone()).start().recipient();
         let shared_services = SharedServices {
             throttle,
             clock,

@@ -2,6 +2,8 @@
 //! clone.
 
 mod attempt;
+mod calls;
+mod checks;
 mod context;
 mod slot;
 
@@ -12,8 +14,8 @@ pub(super) use slot::sweep;
 use tokio::{sync::mpsc, time::sleep};
 use tokio_util::task::TaskTracker;
 
-use super::{temporal::Poller, worker::Worker};
-use crate::model::Result;
+use super::{protocol::WorkKind, temporal::Poller, worker::Worker};
+use crate::{landing::checks_at_once, model::Result};
 
 /// How long a host that has nothing left to do waits for the server to hear so.
 const EXIT_WAIT: Duration = Duration::from_secs(10);
@@ -23,12 +25,17 @@ pub(super) async fn serve(worker: &Worker) -> Result<()> {
     let context = Rc::new(HostContext::open(worker).await?);
     sweep(&worker.settings).await?;
     let endpoint = &context.server.endpoint;
-    let (offer, mut offers) = mpsc::unbounded_channel();
+    let (attempt_sender, mut offered_attempts) = mpsc::unbounded_channel();
+    let (checks_sender, mut offered_checks) = mpsc::unbounded_channel();
     let connecting = async {
         context.check().await?;
-        Poller::connect(endpoint, worker.slots, offer).await
+        let slots_for_checks = checks_at_once(&worker.settings.config.queue, &context.host);
+        tokio::try_join!(
+            Poller::connect(endpoint, WorkKind::Attempt, worker.slots.get(), attempt_sender),
+            Poller::connect(endpoint, WorkKind::Checks, slots_for_checks, checks_sender),
+        )
     };
-    let Some(poller) = worker.draining.run_until_cancelled(connecting).await.transpose()? else {
+    let Some((attempt_poller, checks_poller)) = worker.draining.run_until_cancelled(connecting).await.transpose()? else {
         return Ok(());
     };
     let name = &context.name;
@@ -38,7 +45,9 @@ pub(super) async fn serve(worker: &Worker) -> Result<()> {
     context.note(&format!(
         "{name} takes attempts from `{queue}` at {address}, up to {slots} at once"
     ));
-    let mut polling = std::pin::pin!(poller.run(&worker.draining));
+    let mut polling = std::pin::pin!(async {
+        tokio::try_join!(attempt_poller.run(&worker.draining), checks_poller.run(&worker.draining))
+    });
     let mut watching = std::pin::pin!(context.watch_server());
     let attempts = TaskTracker::new();
     // A closed tracker still takes tasks, and its `wait` ends whenever it has none.
@@ -50,8 +59,13 @@ pub(super) async fn serve(worker: &Worker) -> Result<()> {
             sleep(EXIT_WAIT).await;
         };
         tokio::select! {
-            ended = &mut polling => break ended,
-            Some(offer) = offers.recv() => drop(attempts.spawn_local(attempt::take(Rc::clone(&context), offer))),
+            ended = &mut polling => break ended.map(drop),
+            Some(offer) = offered_attempts.recv() => {
+                attempts.spawn_local(attempt::take(Rc::clone(&context), offer));
+            }
+            Some(offer) = offered_checks.recv() => {
+                attempts.spawn_local(checks::take(Rc::clone(&context), offer));
+            }
             () = drained => break Ok(()),
             () = worker.force_stop.cancelled() => break Ok(()),
             () = &mut watching => {}

@@ -18,6 +18,7 @@ use crate::{
         sandbox::Scratch,
     },
     model::{ErrorCode, IoContext, QueueSetup, Result, text::digest},
+    plan::locate_clone,
     remote::messages::{StartManifest, progress},
     settings::Settings,
     tree::{OwnTreeSpec, Start, TreePlace, TreeSpec},
@@ -58,7 +59,10 @@ async fn end_leftovers(slots: &[Slot], settings: &Settings) -> usize {
             .flat_map(|parent| parent.read_dir().into_iter().flatten().flatten());
         entries.map(|entry| entry.path()).collect::<Vec<_>>()
     };
-    let attempts = blocking(list).await;
+    let mut attempts = blocking(list).await;
+    if let Some(clone) = locate_clone(settings) {
+        attempts.extend(slots.iter().map(|slot| slot.checks_tree(&clone)));
+    }
     let commands = attempts
         .iter()
         .filter(|_| settings.config.worker.sweep)
@@ -114,6 +118,29 @@ impl Slot {
         format!("refs/pi-actors-slots/{}/attempt/", self.name)
     }
 
+    /// The ref that keeps the newest commit that was fetched, so that the next fetch brings only what is newer.
+    pub(super) fn base_ref(&self) -> String {
+        format!("refs/pi-actors-slots/{}/base", self.name)
+    }
+
+    /// The slot's tree for a queue's checks. No job works in it, so it has no job's build output.
+    pub(super) fn checks_tree(&self, here: &QueueSetup) -> PathBuf {
+        here.worktree_dir.join(format!("slot-{}-checks/tree", self.name))
+    }
+
+    /// Turns a tree's place on the supervisor's machine into one in this clone, at `folder`.
+    pub(super) fn place_here(&self, theirs: TreePlace, folder: PathBuf, here: &QueueSetup) -> TreePlace {
+        TreePlace {
+            checkout: here.root.clone(),
+            folder,
+            worktree_dir: here.worktree_dir.clone(),
+            shared: "shared-by-slots".into(),
+            // The supervisor's checkout may be on this machine too.
+            former_checkouts: vec![theirs.checkout],
+            ..theirs
+        }
+    }
+
     /// Lays the parcel out as if the job's earlier attempts had run here, and makes its spec this host's.
     pub(super) fn unpack(&self, repository: &Repository, here: &QueueSetup, parcel: &str) -> Result<UnpackedAttempt> {
         let StartManifest { mut spec, earlier } = repository.manifest(parcel)?;
@@ -142,8 +169,7 @@ impl Slot {
             head: tip.clone(),
         });
         repository.move_job_branch(&workspace.branch, &earlier.base, &earlier.head)?;
-        // The next fetch brings only what is newer than this.
-        repository.set_ref(&format!("refs/pi-actors-slots/{}/base", self.name), &tip)?;
+        repository.set_ref(&self.base_ref(), &tip)?;
         let folder = AttemptDir(self.attempts().join(format!("attempt-{}", spec.number)));
         repository.unpack(parcel, &progress(&folder.sibling(spec.number.saturating_sub(1))))?;
         spec.history.lineage = spec
@@ -155,15 +181,7 @@ impl Slot {
             .collect();
         // The folder is made before any process has its tag, since a sweep finds the tags by their folders.
         fs::create_dir_all(&folder.0).cannot("create", &folder.0)?;
-        let place = TreePlace {
-            checkout: here.root.clone(),
-            folder: path,
-            worktree_dir: here.worktree_dir.clone(),
-            shared: "shared-by-slots".into(),
-            // The supervisor's checkout may be on this machine too.
-            former_checkouts: vec![theirs.place.checkout],
-            ..theirs.place
-        };
+        let place = self.place_here(theirs.place, path, here);
         spec.tree = Some(TreeSpec::Own(Box::new(OwnTreeSpec {
             place,
             branch: workspace.branch.clone(),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::{sync::Mutex, time::Instant};
 use tokio_util::sync::CancellationToken;
 
-use crate::{adapters::git::Remote, remote::temporal::Server};
+use crate::{adapters::git::Remote, remote::{protocol::WorkKind, temporal::Server}};
 
 /// How long what is known of the workers is good for.
 const POLLED_FOR: Duration = Duration::from_secs(3);
@@ -44,7 +44,7 @@ impl Connections {
         match *polled {
             Some((at, is_polled)) if at.elapsed() < POLLED_FOR => is_polled,
             _ => {
-                let is_polled = self.server.is_polled().await.unwrap_or(true);
+                let is_polled = self.server.is_polled(WorkKind::Attempt).await.unwrap_or(true);
                 polled.insert((Instant::now(), is_polled)).1
             }
         }

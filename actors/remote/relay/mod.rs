@@ -1,6 +1,8 @@
 //! The supervisor's side: to the batch, an attempt on another host looks like any worker.
 
+mod checks;
 mod connections;
+mod metering;
 mod obstacle;
 mod parcels;
 mod progress;
@@ -8,18 +10,21 @@ mod shell;
 
 use std::{sync::Arc, time::Duration};
 
+use checks::HostsForChecks;
 use connections::{Connections, TIDYING};
 use tokio_util::sync::CancellationToken;
 
 use super::{
     messages::Refs,
+    protocol::WorkKind,
     temporal::{Endpoint, Server, machine_name},
 };
 use crate::{
     adapters::git::{self, GitContext, Remote, Repository},
-    model::{BatchId, BatchSetup, ErrorCode, Result, text::some_of},
+    landing::CheckHosts,
+    model::{BatchId, BatchSetup, Config, ErrorCode, Result, text::some_of},
     settings::Settings,
-    worker::StartAttempt,
+    worker::{SharedServices, StartAttempt},
 };
 
 /// Keys that a host takes from its own settings, whatever the plan says.
@@ -52,14 +57,19 @@ impl Hosts {
     }
 
     /// Sends the attempt out, or finds it if that was done before, and follows it to its end.
-    pub(crate) fn attempt(&self, start: StartAttempt) -> impl Future<Output = ()> + use<> {
+    pub(crate) fn attempt(&self, start: StartAttempt, shared_services: SharedServices) -> impl Future<Output = ()> + use<> {
         let connections = Arc::clone(&self.0);
         async move {
             connections
                 .dropped
-                .run_until_cancelled(shell::relay(&connections, start))
+                .run_until_cancelled(shell::relay(&connections, start, shared_services))
                 .await;
         }
+    }
+
+    /// The way by which the batch's lander has its checks run on the hosts.
+    pub(crate) fn for_checks(&self, batch: &BatchId, settings: &Config) -> Arc<dyn CheckHosts> {
+        Arc::new(HostsForChecks { connections: Arc::clone(&self.0), batch: batch.clone(), settings: settings.clone() })
     }
 
     /// Tells the relays that the supervisor is stopping. From now on an attempt that cannot be reached is left behind,
@@ -128,7 +138,7 @@ pub(crate) async fn examine(settings: &Settings) -> Result<bool> {
     let server = Server::new(endpoint);
     server.check().await?;
     remote.list("HEAD").await?;
-    server.is_polled().await
+    server.is_polled(WorkKind::Attempt).await
 }
 
 /// Removes what is left of a batch's refs, here and on the remote. A host that still runs one of its attempts stops.

@@ -7,8 +7,8 @@ use tokio::time::Instant;
 use super::obstacle::Obstacle;
 use crate::{
     model::{FailureKind, Span, Usage},
-    remote::messages::{Beat, Ending, Entry, Signal},
-    worker::{Order, Outcome, Update},
+    remote::messages::{Beat, Ending, Entry, MeteredCall, Signal},
+    worker::{Conclusion, Order, Outcome, Update},
 };
 
 /// How long a host that has ended its attempt's processes may take to send the work back.
@@ -26,9 +26,12 @@ pub(super) struct RemoteProgress {
     /// The job's totals as the batch has them. After a restart they hold some of this attempt's.
     spent: Usage,
     turns: u32,
-    /// The last call that was put to the batch or let go ahead, and those that wait for the batch's reply.
+    /// The number of the last call that was put to the batch or let go ahead.
     asked: u32,
+    /// The numbers of the calls that wait for the batch's reply.
     unanswered: VecDeque<u32>,
+    /// The call that needs the throttle's permit before it is put to the batch.
+    call_to_meter: Option<MeteredCall>,
     /// How many of its checkpoints we have set out to fetch.
     fetched: u32,
 }
@@ -92,7 +95,7 @@ impl RemoteProgress {
                 Entry::Offered => self.is_offered = true,
                 Entry::CancelRequested => self.is_recalled = true,
                 Entry::Signal(Signal::Beat(beat)) => beats.push(beat),
-                Entry::Signal(Signal::GoAhead(call)) => self.asked = self.asked.max(call),
+                Entry::Signal(Signal::GoAhead(call) | Signal::GiveUp(call)) => self.asked = self.asked.max(call),
                 Entry::Signal(Signal::WindDown | Signal::Order(_)) => {}
                 Entry::Ended(ending) => {
                     if let Ending::TimedOut(Some(last)) = &ending {
@@ -137,10 +140,22 @@ impl RemoteProgress {
         if beat.asks > self.asked && !beat.run_ended {
             self.asked = beat.asks;
             self.unanswered.push_back(beat.asks);
-            updates.push(Update::MayCall);
+            self.call_to_meter = beat.calls.iter().find(|call| call.number == beat.asks).cloned();
+            if self.call_to_meter.is_none() {
+                updates.push(Update::MayCall);
+            }
         }
         self.beat = Some(beat);
         updates
+    }
+
+    /// What the newest beat says of the attempt's latest model calls.
+    pub(super) fn metered_calls(&self) -> &[MeteredCall] {
+        self.beat.as_ref().map_or(&[], |beat| &beat.calls)
+    }
+
+    pub(super) fn take_call_to_meter(&mut self) -> Option<MeteredCall> {
+        self.call_to_meter.take()
     }
 
     /// The signal that lets the oldest waiting model call go ahead.
@@ -174,11 +189,10 @@ impl RemoteProgress {
 
     /// The outcome of an attempt whose result did not come back. `has_checkpoint` says whether anything did.
     pub(super) fn without_result(&self, ending: &Ending, has_checkpoint: bool, host_timeout: Span) -> Outcome {
-        let lost = |why| Outcome::failed(FailureKind::WorkerIncomplete, why, true);
+        let lost = |why| Outcome { conclusion: Conclusion::HostLost(why), ..Outcome::default() };
         let outcome = match (ending, self.beat.as_ref().map(|beat| &beat.host)) {
-            (Ending::Failed(why) | Ending::OtherProtocol(why), _) => {
-                Outcome::failed(FailureKind::LaunchError, why.clone(), true)
-            }
+            (Ending::Failed(why), _) => Outcome::failed(FailureKind::LaunchError, why.clone(), true),
+            (Ending::OtherProtocol(why), _) => lost(why.clone()),
             (Ending::TimedOut(_), Some(host)) if !self.is_recalled => lost(format!(
                 "its host {host} was lost: no heartbeat came for temporal.hostTimeout ({host_timeout})"
             )),
@@ -316,21 +330,18 @@ mod tests {
     }
 
     #[test]
-    fn only_a_host_that_began_and_was_not_recalled_spends_a_retry() {
-        let spends_a_retry = |beat: Option<Beat>, is_recalled| {
+    fn only_a_host_that_began_and_was_not_recalled_counts_as_lost() {
+        let counts_as_lost = |beat: Option<Beat>, is_recalled| {
             let mut progress = RemoteProgress {
                 is_recalled,
                 ..RemoteProgress::default()
             };
             let (_, ending) = progress.on_history(vec![Entry::Ended(Ending::TimedOut(beat))]);
             let outcome = progress.without_result(&ending.unwrap(), false, Span(Duration::from_secs(60)));
-            matches!(
-                outcome.conclusion,
-                Conclusion::Judged(Verdict::Failed { retryable: true, .. })
-            )
+            matches!(outcome.conclusion, Conclusion::HostLost(_))
         };
-        assert!(spends_a_retry(Some(after(1)), false));
-        assert!(!spends_a_retry(Some(after(1)), true));
-        assert!(!spends_a_retry(None, false));
+        assert!(counts_as_lost(Some(after(1)), false));
+        assert!(!counts_as_lost(Some(after(1)), true));
+        assert!(!counts_as_lost(None, false));
     }
 }

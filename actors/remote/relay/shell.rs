@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     connections::{Connections, TIDYING},
+    metering::Metering,
     obstacle::waiting_for_a_host,
     parcels::Parcels,
     progress::RemoteProgress,
@@ -20,10 +21,12 @@ use crate::{
     model::{FailureKind, Result},
     remote::{
         messages::{Ending, PULSE, Refs, ReturnManifest, Signal, WorkflowInput},
+        protocol::WorkKind,
         temporal::{ActivityStatus, History, request_id},
     },
+    throttle::{Answer, Lane},
     tree::TreeSpec,
-    worker::{Order, Outcome, Progress, StartAttempt, Update},
+    worker::{Order, Outcome, Progress, SharedServices, StartAttempt, Update},
 };
 
 /// How long an attempt waits for a host before we look for the reason.
@@ -37,14 +40,18 @@ struct Relay<'a> {
     batch: Recipient<Progress>,
     progress: RefCell<RemoteProgress>,
     outbox: RefCell<VecDeque<Order>>,
+    /// Notified when an order is put in the outbox.
     posted: Notify,
+    /// Notified when a beat may have brought news of a model call.
+    beat_heard: Notify,
+    shared_services: SharedServices,
     /// Cancelled when the batch wants the attempt to stop.
     recall: CancellationToken,
     left_behind: CancellationToken,
 }
 
 /// Sees one attempt through on another host, and tells the batch how it ended.
-pub(super) async fn relay(connections: &Connections, start: StartAttempt) {
+pub(super) async fn relay(connections: &Connections, start: StartAttempt, shared_services: SharedServices) {
     let StartAttempt {
         spec,
         folder,
@@ -76,6 +83,8 @@ pub(super) async fn relay(connections: &Connections, start: StartAttempt) {
         batch: progress,
         outbox: RefCell::default(),
         posted: Notify::new(),
+        beat_heard: Notify::new(),
+        shared_services,
         recall: CancellationToken::new(),
         left_behind: connections.leaving.child_token(),
     };
@@ -114,6 +123,7 @@ impl Relay<'_> {
                 ending = self.follow() => ending,
                 () = self.watch() => unreachable!("it goes on until the attempt ends"),
                 () = self.deliver() => unreachable!("it goes on until the attempt ends"),
+                () = self.meter_calls() => unreachable!("it goes on until the attempt ends"),
                 () = self.recall_if_told() => unreachable!("it goes on until the attempt ends"),
             },
         };
@@ -166,15 +176,8 @@ impl Relay<'_> {
         if self.recall.run_until_cancelled(self.persist(sending)).await.is_none() {
             return Ok(Some(Ending::Returned));
         }
-        let host_timeout = config.host_timeout.0;
-        let checkpoint = config.checkpoint.0;
-        let input = WorkflowInput {
-            refs,
-            parcel,
-            host_timeout,
-            checkpoint,
-        };
-        self.persist(async || server.start(&self.id, &input).await).await;
+        let input = WorkflowInput::new(refs, parcel, config);
+        self.persist(async || server.start(&self.id, WorkKind::Attempt, &input).await).await;
         Ok(None)
     }
 
@@ -204,7 +207,7 @@ impl Relay<'_> {
         let sent = Instant::now();
         let queue = &server.endpoint.config.task_queue;
         let refs = &self.parcels.refs.0;
-        let unpolled = format!("no worker is polling the task queue `{queue}`; start `pi-actors worker` in a clone");
+        let unpolled = format!("no worker is polling the task queue `{queue}`; start this version's `pi-actors worker` in a clone");
         self.tell([waiting_for_a_host()]);
         while !self.progress.borrow().has_begun() {
             if sent.elapsed() > USUAL_WAIT_FOR_A_HOST && self.progress.borrow().may_blame_the_workers(&unpolled) {
@@ -239,12 +242,42 @@ impl Relay<'_> {
                 )),
             };
             if let Some(signal) = signal {
-                let request = request_id();
-                self.persist(async || self.connections.server.signal(&self.id, &signal, &request).await)
-                    .await;
+                self.signal(signal).await;
             }
             self.outbox.borrow_mut().pop_front();
         }
+    }
+
+    /// Gets the throttle's permit for each of the attempt's model calls, and then asks the batch for its go-ahead.
+    async fn meter_calls(&self) {
+        let settings = &self.parcels.spec.settings;
+        let lane = Lane { model: settings.model.to_string(), config: settings.throttle };
+        let mut metering = Metering::new(self.shared_services.clone(), lane);
+        loop {
+            self.beat_heard.notified().await;
+            metering.follow(self.progress.borrow().metered_calls());
+            let Some(call) = self.progress.borrow_mut().take_call_to_meter() else { continue };
+
+            let mut answer = metering.ask(&call);
+            let answer = loop {
+                tokio::select! {
+                    answer = &mut answer => break answer,
+                    // A worker that is stopped takes its call out of the line.
+                    () = self.beat_heard.notified() => metering.follow(self.progress.borrow().metered_calls()),
+                }
+            };
+            match answer {
+                Ok(Answer::Granted) => self.tell([Update::MayCall]),
+                Ok(Answer::GaveUp) => self.signal(Signal::GiveUp(call.number)).await,
+                Err(_) => {}
+            }
+        }
+    }
+
+    /// Sends the host a signal, and tries until the server has it.
+    async fn signal(&self, signal: Signal) {
+        let request = request_id();
+        self.persist(async || self.connections.server.signal(&self.id, &signal, &request).await).await;
     }
 
     /// Pushes an order as a parcel, and returns that. A person's text may be large or secret, so it cannot go into the
@@ -366,7 +399,9 @@ impl Relay<'_> {
         }
     }
 
+    /// Passes updates on to the batch. Each beat that is heard ends up here, so this also wakes `meter_calls`.
     fn tell(&self, updates: impl IntoIterator<Item = Update>) {
+        self.beat_heard.notify_one();
         let job = &self.parcels.spec.job;
         for update in updates {
             let job = Some(job.clone());

@@ -13,7 +13,7 @@ use crate::{
     model::Result,
     remote::{
         messages::{Ending, Entry},
-        protocol::Envelope,
+        protocol::ProtocolOfInput,
     },
 };
 
@@ -66,7 +66,7 @@ impl History {
 fn entry(event: Attributes) -> Option<Entry> {
     let ending = match event {
         Attributes::WorkflowExecutionStartedEventAttributes(started) => {
-            Ending::OtherProtocol(value::<Envelope>(started.input.as_ref())?.protocol_mismatch()?)
+            Ending::OtherProtocol(value::<ProtocolOfInput>(started.input.as_ref())?.mismatch()?)
         }
         Attributes::ActivityTaskScheduledEventAttributes(_) => return Some(Entry::Offered),
         Attributes::WorkflowExecutionSignaledEventAttributes(signal) => {

@@ -23,7 +23,7 @@ use crate::{
     model::{Error, ErrorCode, Result},
     remote::{
         messages::{Beat, Signal, WorkflowInput},
-        protocol::Envelope,
+        protocol::WorkKind,
     },
 };
 
@@ -68,15 +68,15 @@ impl Server {
     }
 
     /// Starts an attempt's workflow. It is no error if that was started before, whatever has become of it.
-    pub(in crate::remote) async fn start(&self, id: &str, input: &WorkflowInput) -> Result<()> {
+    pub(in crate::remote) async fn start(&self, id: &str, kind: WorkKind, input: &WorkflowInput) -> Result<()> {
         let request = api::StartWorkflowExecutionRequest {
             namespace: self.namespace(),
             workflow_id: id.to_owned(),
             workflow_type: Some(WorkflowType {
                 name: workflow::NAME.to_owned(),
             }),
-            task_queue: Some(self.task_queue()),
-            input: payloads(&Envelope::seal(input)),
+            task_queue: Some(self.task_queue(kind)),
+            input: payloads(input),
             identity: self.endpoint.identity.clone(),
             request_id: request_id(),
             workflow_id_reuse_policy: WorkflowIdReusePolicy::RejectDuplicate.into(),
@@ -157,10 +157,10 @@ impl Server {
     }
 
     /// Whether any worker is there. One with no free slot still polls for workflow tasks.
-    pub(in crate::remote) async fn is_polled(&self) -> Result<bool> {
+    pub(in crate::remote) async fn is_polled(&self, kind: WorkKind) -> Result<bool> {
         let request = api::DescribeTaskQueueRequest {
             namespace: self.namespace(),
-            task_queue: Some(self.task_queue()),
+            task_queue: Some(self.task_queue(kind)),
             task_queue_type: TaskQueueType::Workflow.into(),
             ..Default::default()
         };
@@ -199,9 +199,9 @@ impl Server {
         self.endpoint.config.namespace.clone()
     }
 
-    fn task_queue(&self) -> TaskQueue {
+    fn task_queue(&self, kind: WorkKind) -> TaskQueue {
         TaskQueue {
-            name: self.endpoint.config.task_queue.clone(),
+            name: kind.task_queue(&self.endpoint.config),
             ..Default::default()
         }
     }

@@ -3,7 +3,7 @@
 // The SDK's macros make items that are `pub`.
 #![allow(unreachable_pub)]
 
-use std::{num::NonZeroUsize, sync::Arc, time::Duration};
+use std::{ sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use temporalio_client::{Client, ClientOptions, RetryOptions};
@@ -25,8 +25,8 @@ use super::connect::Endpoint;
 use crate::{
     model::{Error, ErrorCode, Result, Span},
     remote::{
-        messages::{Beat, PULSE, Signal},
-        protocol::Envelope,
+        messages::{Beat, PULSE, Signal, WorkflowInput},
+        protocol::WorkKind,
     },
 };
 
@@ -39,7 +39,7 @@ const WORKFLOW_SLOTS: usize = 16;
 
 /// The input and the signal, under names that the macros' public items can use.
 #[derive(Serialize, Deserialize)]
-pub struct InputPayload(Envelope);
+pub struct InputPayload(WorkflowInput);
 #[derive(Serialize, Deserialize)]
 pub struct SignalPayload(Signal);
 
@@ -77,7 +77,7 @@ impl AttemptActivity {
         let id = ctx.info().workflow_id.clone().unwrap_or_default();
         let _ = self.0.send(Offer {
             id,
-            envelope: input.0,
+            input: input.0,
             activity: ctx,
             done,
         });
@@ -88,17 +88,21 @@ impl AttemptActivity {
     }
 }
 
-/// An attempt that this host has been given.
+/// An attempt, or a run of a queue's checks, that this host has been given.
 pub(in crate::remote) struct Offer {
     pub id: String,
-    pub envelope: Envelope,
+    pub input: WorkflowInput,
     activity: ActivityContext,
     done: oneshot::Sender<Result<()>>,
 }
 
 impl Offer {
-    pub(in crate::remote) async fn heartbeat(&self, beat: Beat) {
-        let _ = self.activity.record_heartbeat(beat).await;
+    /// Sends a heartbeat at each pulse. It never returns.
+    pub(in crate::remote) async fn send_heartbeats(&self, beat: impl Fn() -> Beat) {
+        loop {
+            let _ = self.activity.record_heartbeat(beat()).await;
+            tokio::time::sleep(PULSE).await;
+        }
     }
 
     /// Waits until the attempt is cancelled or has timed out.
@@ -111,6 +115,7 @@ impl Offer {
     }
 }
 
+/// Takes one kind of work from the server, as far as this host has slots for it.
 pub(in crate::remote) struct Poller {
     worker: Worker,
     _runtime: Runtime,
@@ -119,7 +124,8 @@ pub(in crate::remote) struct Poller {
 impl Poller {
     pub(in crate::remote) async fn connect(
         endpoint: &Endpoint,
-        slots: NonZeroUsize,
+        kind: WorkKind,
+        slots: usize,
         offers: mpsc::UnboundedSender<Offer>,
     ) -> Result<Self> {
         // An activity's end is worth telling for as long as the server may still be waiting for it.
@@ -137,10 +143,10 @@ impl Poller {
         let runtime = Runtime::from_current_tokio(runtime).map_err(polling_error)?;
         let tuner = TunerHolder::builder()
             .workflow_task_slot_supplier(FixedSizeSlotSupplier::new(WORKFLOW_SLOTS))
-            .activity_task_slot_supplier(FixedSizeSlotSupplier::new(slots.get()))
+            .activity_task_slot_supplier(FixedSizeSlotSupplier::new(slots))
             .local_activity_task_slot_supplier(FixedSizeSlotSupplier::new(1))
             .nexus_task_slot_supplier(FixedSizeSlotSupplier::new(1));
-        let options = WorkerOptions::new(&endpoint.config.task_queue)
+        let options = WorkerOptions::new(kind.task_queue(&endpoint.config))
             .deployment_options(WorkerDeploymentOptions::from_build_id(
                 env!("CARGO_PKG_VERSION").to_owned(),
             ))

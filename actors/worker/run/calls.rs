@@ -156,6 +156,8 @@ impl Run {
 pub(super) fn end_of(failure: &Failure) -> CallEnd {
     match failure.class {
         FailureClass::RateLimit => CallEnd::RateLimited(failure.wait),
+        // The provider had room for a call whose stream was cut.
+        FailureClass::Transient if failure.is_a_cut_stream() => CallEnd::Neutral,
         FailureClass::Transient => CallEnd::Transient(failure.wait),
         FailureClass::Quota | FailureClass::DeadLogin | FailureClass::Permanent | FailureClass::Unknown => {
             CallEnd::Neutral
