@@ -4,7 +4,7 @@ use junit_parser::TestSuite;
 use serde::Deserialize;
 use serde_sarif::sarif::{Result as SarifResult, ResultLevel, Sarif};
 
-use super::{Fault, reading::Section};
+use super::{Fault, section::Section};
 
 /// Reads a report file, which may be TAP too.
 pub(super) fn read_file(text: &str) -> Option<Section> {

@@ -4,10 +4,12 @@
 //! of sets, and the exit code stands wherever nothing better is known.
 
 mod failed_runs;
+mod fault;
 mod formats;
 mod known;
 mod places;
 mod reading;
+mod section;
 pub mod shell;
 mod tap;
 #[cfg(test)]
@@ -17,5 +19,6 @@ mod tools;
 pub use failed_runs::FailedRuns;
 pub use known::KnownFailures;
 use pi_actors_model as model;
-pub use places::{PlacedFault, place};
-pub use reading::{CommandOutput, Fault, Faults, LARGEST_OUTPUT, Reading, plain_text};
+pub use places::place;
+pub use fault::{Fault, Faults, PlacedFault};
+pub use reading::{CommandOutput, LARGEST_OUTPUT, Reading, plain_text};

@@ -2,17 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::{Fault, Faults, tools::TOOLS};
-
-/// A fault, with what its tool has printed about it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct PlacedFault {
-    pub fault: Fault,
-    /// The line of a finding, if its tool prints one.
-    pub line: Option<usize>,
-    /// The first line that the tool printed about a failed test.
-    pub said: String,
-}
+use super::{Fault, Faults, PlacedFault, tools::TOOLS};
 
 /// Looks each fault up in the plain text of a run of the command. One that is not there has no line.
 pub fn place(faults: &Faults, output: &str, command: &str) -> Vec<PlacedFault> {

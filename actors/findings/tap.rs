@@ -1,6 +1,6 @@
 //! Reads the Test Anything Protocol, as `node --test`, bats, tape and Perl's tests print it.
 
-use super::{Fault, reading::Section};
+use super::{Fault, section::Section};
 
 /// Reads TAP output. Returns `None` if the text is not TAP.
 pub(super) fn read(text: &str) -> Option<Section> {

@@ -6,7 +6,7 @@ use regex::{Captures, Regex};
 
 use super::{
     Fault, PlacedFault,
-    reading::Section,
+    section::Section,
     shell::{self, Step},
 };
 

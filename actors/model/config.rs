@@ -1,10 +1,9 @@
-//! The settings' tables, and their built-in defaults.
+//! The settings' tables.
 
 use std::{
     collections::BTreeMap,
     num::{NonZeroU32, NonZeroU64, NonZeroUsize},
     path::PathBuf,
-    sync::LazyLock,
 };
 
 use schemars::JsonSchema;
@@ -13,7 +12,7 @@ use serde_json::Value;
 
 use super::{
     Budget, Contract, FailureKind, Notify, SandboxConfig, ServeConfig, Size, Span, TemporalConfig, Usage,
-    written::display_as_json,
+    Thinking, defaults::built_in,
 };
 
 /// The settings of pi-actors.
@@ -169,21 +168,6 @@ fn scalars_as_text<'de, D: Deserializer<'de>>(from: D) -> Result<Variables, D::E
         .collect::<Result<_, _>>()
         .map_err(de::Error::custom)
 }
-
-/// How much the model thinks before it answers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Thinking {
-    Off,
-    Minimal,
-    Low,
-    Medium,
-    High,
-    Xhigh,
-    Max,
-}
-
-display_as_json!(Thinking);
 
 /// Which of the supervisor's variables workers get: all (true), none (false), or those in a list.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -356,27 +340,6 @@ pub struct ManagerConfig {
     pub model: Option<String>,
 }
 
-/// A command: either a line for the shell, or a list of a program and its arguments.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(
-    untagged,
-    expecting = "expected a shell command, or a list of a program and its arguments"
-)]
-pub enum CommandLine {
-    Shell(String),
-    Words(Vec<String>),
-}
-
-impl CommandLine {
-    /// The program and its arguments. A line for the shell is run with `sh -c`.
-    pub fn words(&self) -> Vec<String> {
-        match self {
-            Self::Shell(script) => vec!["sh".into(), "-c".into(), script.clone()],
-            Self::Words(words) => words.clone(),
-        }
-    }
-}
-
 /// The `queue` table: the branch that jobs land on, and what their work must pass first.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -463,16 +426,4 @@ pub enum OnCrash {
 pub struct ShellConfig {
     /// A shell job that runs this long gets a watch on its log.
     pub watch_after: Option<Span>,
-}
-
-/// The content of `config/default.toml`.
-pub static DEFAULTS: LazyLock<Value> =
-    LazyLock::new(|| toml::from_str(include_str!("../../config/default.toml")).expect("config/default.toml is TOML"));
-
-/// One table or key of the defaults, for a batch that was stored before it existed.
-pub(super) fn built_in<T: de::DeserializeOwned>(key: &str) -> T {
-    let value = key.split('.').try_fold(&*DEFAULTS, |table, part| table.get(part));
-    value
-        .and_then(|value| serde_json::from_value(value.clone()).ok())
-        .expect("config/default.toml has the key")
 }

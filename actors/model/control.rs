@@ -3,10 +3,10 @@
 use std::{num::NonZeroUsize, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{
-    BatchSetup, Contract, JobId, JobKind, JobSpec, JobState, OperationKind, RowTemplates, text::some_of,
+    Contract, JobId, JobKind, JobSpec, JobState, OperationKind, RowTemplates, text::some_of,
     written::display_as_json,
 };
 
@@ -232,38 +232,6 @@ impl FlagChecks {
 pub struct PlanSource {
     pub path: PathBuf,
     pub digest: u64,
-}
-
-impl Amendment {
-    /// Writes the amendment into the batch's setup. The caller replaces the jobs themselves.
-    pub fn apply_to(&self, batch: &mut BatchSetup) {
-        batch.flag_checks = self.flag_checks.clone();
-        for start in &self.shared_starts {
-            if !batch.shared_starts.contains(start) {
-                batch.shared_starts.push(*start);
-            }
-        }
-        if let Some(tables) = batch.plan_tables.as_object_mut() {
-            tables.retain(|key, _| key != "acceptanceDefaults");
-        }
-        batch.settings.acceptance_defaults = self.defaults.clone();
-        if let Some(defaults) = &self.written_defaults {
-            batch.plan_tables["acceptanceDefaults"] = defaults.clone();
-        }
-        if batch.queue.is_some() {
-            batch.settings.queue.setup = self.setup.clone();
-            batch.settings.queue.checks = self.checks.clone();
-            batch.settings.queue.prepare.clone_from(&self.prepare);
-            batch.plan_tables["queue"]["prepare"] = json!(self.prepare);
-            batch.plan_tables["queue"]["setup"] = json!(self.setup);
-            batch.plan_tables["queue"]["checks"] = json!(self.checks);
-        }
-        if let (Some(stored), Some(new)) = (&mut batch.rows, &self.rows) {
-            stored.acceptance.clone_from(&new.acceptance);
-            stored.prompt.clone_from(&new.prompt);
-        }
-        batch.source.clone_from(&self.source);
-    }
 }
 
 /// One thing that the user has told a job. Every later attempt of the job is given all of them, whatever its cause.

@@ -25,7 +25,15 @@ mod sandbox;
 mod score;
 pub mod secret;
 mod service;
-mod status;
+mod batch_state;
+mod batch_status;
+mod job_status;
+mod defaults;
+mod command_line;
+mod pinned_model;
+mod spending;
+mod operation;
+mod variant;
 pub mod template;
 mod temporal;
 #[cfg(any(test, feature = "testing"))]
@@ -42,10 +50,13 @@ mod watch_wakes;
 mod written;
 
 pub use attempt::{Attempt, Cause, Check, Lap, Phase, Question, Role, Step, StepKind, Verdict};
-pub use budget::{Budget, BudgetStatus, CostBudget, Estimate, Sample};
+pub use budget::{Budget, CostBudget, Estimate};
+pub use spending::{BudgetStatus, Sample};
 pub use cause::{FailureCause, group_by_cause, without_volatile_text};
 pub use command_health::{CommandHealth, CommandResult, Diagnosis};
-pub use config::{DEFAULTS, *};
+pub use config::*;
+pub use defaults::DEFAULTS;
+pub use command_line::CommandLine;
 pub use contract::{Contract, JudgePart, PathKind, RequiredPath, ReviewClause};
 pub use control::{
     Amendment, Control, ControlRefusal, FlagChecks, Instruction, InstructionKind, MarkedChange, Move, PlanSource,
@@ -61,10 +72,10 @@ pub use job_phase::{BestOfProgress, Failure, JobPhase, Landing, PossibleOutage, 
 pub use job_record::{JobRecord, Next, Try, TryRank};
 pub use models::{JobModels, ModelTally, ProviderTrouble, RateLimitBucket, RateLimitKind, Weight};
 pub use proof::{CanaryRecord, CanaryResult, Claim, HeldWork, PassedWork, Proof, TestChanges, Warning, WarningKind};
-pub use record::{
-    BatchRecord, BatchSetup, Incident, Operation, OperationKind, Pilot, PinnedModel, PlainSetup, QueueSetup, Variant,
-    Version,
-};
+pub use record::{BatchRecord, BatchSetup, Incident, Pilot, PlainSetup, QueueSetup};
+pub use operation::{Operation, OperationKind};
+pub use pinned_model::{PinnedModel, Thinking};
+pub use variant::{Variant, Version};
 pub use recovery::{Decision, Proposal, RepairLine};
 pub use report::{
     Deliverable, DeliverableKind, Evidence, EvidenceKind, InternalRetry, JobReport, ReportData, ReportStatus,
@@ -72,10 +83,9 @@ pub use report::{
 pub use sandbox::{Destination, NetworkAccess, SandboxConfig, WantedMechanism};
 pub use score::{Better, Measurements, Score, ScoreChange, ScoreClause, score_in};
 pub use service::{Channel, DaySpend, Notify, ScheduleConfig, ServeConfig, ServiceTrouble, TrackerConfig};
-pub use status::{
-    BatchState, BatchStatus, Concurrency, FailureKind, JobState, JobStatus, PauseReason, RecoverySpend, ThrottleStatus,
-    WaitingFor,
-};
+pub use batch_state::{BatchState, PauseReason};
+pub use batch_status::{BatchStatus, Concurrency, RecoverySpend, ThrottleStatus};
+pub use job_status::{FailureKind, JobState, JobStatus, WaitingFor};
 pub use temporal::TemporalConfig;
 pub use units::{Moment, Now, Size, Span};
 pub use usage::Usage;

@@ -1,19 +1,11 @@
-//! What the store keeps of a batch: its setup, its record, and the operations that wait for its lander.
+//! What the store keeps of a batch: its setup and its record.
 
-use std::{
-    collections::BTreeMap,
-    num::NonZeroUsize,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{collections::BTreeMap, num::NonZeroUsize, path::{Path, PathBuf}, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::{
-    BatchId, BatchState, BatchStatus, CanaryRecord, CommandHealth, Concurrency, Config, JobId, PlanSource, Reviews,
-    RowTemplates, Thinking,
-};
+use super::{Amendment, BatchId, BatchState, BatchStatus, CanaryRecord, CommandHealth, Concurrency, Config, JobId, Operation, PinnedModel, PlanSource, Reviews, RowTemplates};
 
 /// What a batch was started with. Only the options of `resume`, and `queue amend`, change it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -168,23 +160,6 @@ impl QueueSetup {
     }
 }
 
-/// A model as the preflight resolved it. The batch keeps to it, even if pi's default changes.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct PinnedModel {
-    pub provider: String,
-    pub id: String,
-    pub thinking: Option<Thinking>,
-    /// Whether pi's price list has a price for the model.
-    pub priced: bool,
-}
-
-impl std::fmt::Display for PinnedModel {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}/{}", self.provider, self.id)
-    }
-}
-
 /// The stored state of a batch, apart from its setup and its jobs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -335,6 +310,38 @@ impl BatchSetup {
     }
 }
 
+impl Amendment {
+    /// Writes the amendment into the batch's setup. The caller replaces the jobs themselves.
+    pub fn apply_to(&self, batch: &mut BatchSetup) {
+        batch.flag_checks = self.flag_checks.clone();
+        for start in &self.shared_starts {
+            if !batch.shared_starts.contains(start) {
+                batch.shared_starts.push(*start);
+            }
+        }
+        if let Some(tables) = batch.plan_tables.as_object_mut() {
+            tables.retain(|key, _| key != "acceptanceDefaults");
+        }
+        batch.settings.acceptance_defaults = self.defaults.clone();
+        if let Some(defaults) = &self.written_defaults {
+            batch.plan_tables["acceptanceDefaults"] = defaults.clone();
+        }
+        if batch.queue.is_some() {
+            batch.settings.queue.setup = self.setup.clone();
+            batch.settings.queue.checks = self.checks.clone();
+            batch.settings.queue.prepare.clone_from(&self.prepare);
+            batch.plan_tables["queue"]["prepare"] = json!(self.prepare);
+            batch.plan_tables["queue"]["setup"] = json!(self.setup);
+            batch.plan_tables["queue"]["checks"] = json!(self.checks);
+        }
+        if let (Some(stored), Some(new)) = (&mut batch.rows, &self.rows) {
+            stored.acceptance.clone_from(&new.acceptance);
+            stored.prompt.clone_from(&new.prompt);
+        }
+        batch.source.clone_from(&self.source);
+    }
+}
+
 /// A fault of the batch itself that the manager has, or has had, a say in.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Incident {
@@ -343,64 +350,3 @@ pub struct Incident {
     /// The manager's reviews of the incident. It is `None` once the incident is closed.
     pub reviews: Option<Reviews>,
 }
-
-/// A task for the lander that is not the landing of a job's work.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Operation {
-    pub kind: OperationKind,
-    /// The commits that the lander has set out to put on the branch, as in a job's [`Landing`](super::Landing).
-    pub intents: Vec<String>,
-    /// The user's reason for a rejection.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub why: Option<String>,
-}
-
-/// The tasks that the lander has besides landing jobs' work.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum OperationKind {
-    /// Takes the job's commits off the branch.
-    Reject(JobId),
-    /// Joins the newest base into the branch.
-    Sync,
-    /// Runs the checks on the tip, in a tree with no build output.
-    LastCheck,
-    /// Runs a goal's autofix, and lands what it changes.
-    Autofix,
-    /// Lists a goal's findings on the tip, and makes the next round's jobs of them.
-    ListFindings,
-}
-
-impl Operation {
-    pub fn new(kind: OperationKind) -> Self {
-        Self {
-            kind,
-            intents: Vec::new(),
-            why: None,
-        }
-    }
-}
-
-impl std::fmt::Display for OperationKind {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Reject(job) => write!(f, "reject {job}"),
-            Self::Sync => f.write_str("queue sync"),
-            Self::LastCheck => f.write_str("the last check"),
-            Self::Autofix => f.write_str("the autofix"),
-            Self::ListFindings => f.write_str("the listing of the findings"),
-        }
-    }
-}
-
-/// What a file is to hold for one run of the checks.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Version {
-    /// The file is as the job found it. A file that the job added is removed.
-    AsItWas,
-    /// The file holds this text.
-    Text(String),
-}
-
-/// The files that differ from the job's work for one run, from the tree's root.
-pub type Variant = BTreeMap<PathBuf, Version>;

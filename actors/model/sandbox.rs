@@ -77,7 +77,7 @@ impl<'de> Deserialize<'de> for NetworkAccess {
 impl SandboxConfig {
     /// The default table, for a batch that was stored without one.
     pub fn built_in() -> Self {
-        super::config::built_in("sandbox")
+        super::defaults::built_in("sandbox")
     }
 
     /// Tightens a host's own sandbox with what a batch forbids: its hidden paths, and its lack of a network.

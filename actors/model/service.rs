@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{CommandLine, CostBudget, Span, WatchSpec, config::built_in};
+use super::{CommandLine, CostBudget, Span, WatchSpec, defaults::built_in};
 
 /// The `serve` table: the work that `serve` starts by itself.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -46,7 +46,7 @@ impl TemporalConfig {
 
     /// The default table, for a batch that was stored without one.
     pub fn built_in() -> Self {
-        super::config::built_in("temporal")
+        super::defaults::built_in("temporal")
     }
 
     /// The table's rules, each as its key, whether the value obeys it, and the rule in words. Each rule can be checked
