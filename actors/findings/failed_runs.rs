@@ -7,6 +7,7 @@ use super::{Fault, Faults};
 /// How many runs a failing test gets. A test that fails one time in three fails three times running in one case of 27,
 /// and six times in one of 729.
 const RUNS_OF_A_TEST: u32 = 3;
+/// How many runs a test gets that is known to come and go.
 const RUNS_OF_A_FLAKY_TEST: u32 = 6;
 
 /// The failed runs of one command on one tree. Only a run with no fault clears them.
@@ -32,6 +33,7 @@ impl FailedRuns {
         }
     }
 
+    /// Adds a further failed run, which had these faults.
     pub fn failed_again(&mut self, faults: &Faults) {
         let now: BTreeSet<_> = faults.iter().cloned().collect();
         self.runs += 1;
@@ -48,7 +50,9 @@ impl FailedRuns {
             Fault::Unread => runs_if_unread,
             Fault::Finding { .. } => 1,
         };
-        self.runs < self.always.iter().map(runs_for).min().unwrap_or(RUNS_OF_A_FLAKY_TEST)
+        // One fault that has failed in all of its runs settles it. With no fault common to every run, all look flaky.
+        let most_runs = self.always.iter().map(runs_for).min().unwrap_or(RUNS_OF_A_FLAKY_TEST);
+        self.runs < most_runs
     }
 
     /// The names of all that has failed. They are flaky if the next run passes.

@@ -86,26 +86,25 @@ fn sarif(text: &str) -> Option<Section> {
     for run in report.runs {
         // A run with no list of results has failed to start.
         section.is_whole &= run.results.is_some() && run.invocations.iter().flatten().all(|it| it.execution_successful);
-        let counts = |result: &&SarifResult| {
-            result.level != Some(ResultLevel::None) && result.suppressions.as_ref().is_none_or(Vec::is_empty)
-        };
-        section
-            .faults
-            .extend(run.results.iter().flatten().filter(counts).map(finding));
+        for result in run.results.iter().flatten() {
+            let is_suppressed = result.suppressions.as_ref().is_some_and(|list| !list.is_empty());
+            if result.level != Some(ResultLevel::None) && !is_suppressed {
+                section.faults.push(finding(result));
+            }
+        }
     }
     Some(section)
 }
 
+/// The address of the file at a result's first location.
+fn file_address(result: &SarifResult) -> Option<&str> {
+    let location = result.locations.as_ref()?.first()?;
+    let file = location.physical_location.as_ref()?.artifact_location.as_ref()?;
+    file.uri.as_deref()
+}
+
 fn finding(result: &SarifResult) -> Fault {
-    let place = result.locations.iter().flatten().next();
-    let address = place.and_then(|it| {
-        it.physical_location
-            .as_ref()?
-            .artifact_location
-            .as_ref()?
-            .uri
-            .as_deref()
-    });
+    let address = file_address(result);
     Fault::finding(
         &percent_encoding::percent_decode_str(address.unwrap_or_default()).decode_utf8_lossy(),
         result.rule_id.as_deref().unwrap_or_default(),

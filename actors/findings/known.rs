@@ -26,10 +26,12 @@ pub struct Comparison {
     pub new_faults: Faults,
     /// Why the run has not shown that the work is sound, even if it has no new fault.
     pub doubt: Option<&'static str>,
+    /// Whether fewer tests ran than on the branch.
     pub has_fewer_tests: bool,
 }
 
 impl KnownFailures {
+    /// An empty record, to take the place of one whose checks have been amended.
     pub fn outdated() -> Self {
         Self {
             is_outdated: true,
@@ -80,10 +82,9 @@ impl KnownFailures {
         }
         let mut reading = reading.clone();
         // A run that stopped early does not replace a whole one, since what it has not reached has not been mended.
-        if let Some(known) = self
-            .readings
-            .get(command)
-            .filter(|it| reading.stopped_early && !it.stopped_early)
+        if let Some(known) = self.readings.get(command)
+            && reading.stopped_early
+            && !known.stopped_early
         {
             let mut faults: Vec<_> = known.faults.iter().cloned().collect();
             faults.extend(reading.faults.beyond(&known.faults).iter().cloned());

@@ -17,8 +17,8 @@ mod tests;
 mod tools;
 
 pub use failed_runs::FailedRuns;
+pub use fault::{Fault, Faults, PlacedFault};
 pub use known::KnownFailures;
 use pi_actors_model as model;
 pub use places::place;
-pub use fault::{Fault, Faults, PlacedFault};
 pub use reading::{CommandOutput, LARGEST_OUTPUT, Reading, plain_text};

@@ -1,6 +1,10 @@
 //! What one run of one command has shown.
 
-use std::{collections::BTreeSet, path::{Path, PathBuf}, sync::LazyLock};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+    sync::LazyLock,
+};
 
 use regex::Regex;
 use serde::{Deserialize, Serialize};
@@ -66,34 +70,22 @@ impl Reading {
             sections.extend(formats::read_file(&without_roots(report, printed.roots)));
         }
         if let Some(text) = &text {
-            let in_the_output = sections_in(text, printed.command);
-            // A report file says again what its tool has printed, and may have other names for it.
-            let is_repeated = |report: &Section| {
-                let says_it = |it: &Section| it.is_whole && it.runs_tests == report.runs_tests;
-                in_the_output
-                    .iter()
-                    .any(|it| says_it(it) && it.faults.len() == report.faults.len())
-            };
-            sections.retain(|report| !is_repeated(report));
-            let has_a_report_of_tests = sections.iter().any(|report| report.runs_tests);
-            sections.extend(
-                in_the_output
-                    .into_iter()
-                    .filter(|it| !(it.runs_tests && has_a_report_of_tests)),
-            );
+            sections = without_repeats(sections, sections_in(text, printed.command));
         }
+
         let text = text.unwrap_or_default();
         let mut reading = Self {
             tests_run: sections
                 .iter()
-                .filter_map(|it| it.tests_run)
+                .filter_map(|section| section.tests_run)
                 .reduce(usize::saturating_add),
-            tools: sections.iter().map(|it| it.tool.to_owned()).collect(),
+            tools: sections.iter().map(|section| section.tool.to_owned()).collect(),
             failed_targets: failed_targets(&text),
             missing_program: missing_program(&text, printed.command, &sections),
             ..Self::default()
         };
-        let broken_off = sections.iter().find(|it| it.broke_off);
+        // An exit code of 0 stands, unless the output shows that the command did not do its work.
+        let broken_off = sections.iter().find(|section| section.broke_off);
         if printed.has_succeeded {
             reading.objection = match (&reading.missing_program, broken_off) {
                 (Some(program), _) => Some(format!("its shell could not find `{program}`")),
@@ -104,11 +96,11 @@ impl Reading {
         let is_understood = printed.output.is_some()
             && !printed.has_succeeded
             && reading.missing_program.is_none()
-            && sections.iter().all(|it| it.is_whole && !it.broke_off)
-            && sections.iter().any(|it| !it.faults.is_empty());
+            && sections.iter().all(|section| section.is_whole && !section.broke_off)
+            && sections.iter().any(|section| !section.faults.is_empty());
         reading.stopped_early = !is_understood || stopped_early(&sections, printed.command, &text);
         reading.faults = if is_understood {
-            Faults::of(sections.into_iter().flat_map(|it| it.faults).collect())
+            Faults::of(sections.into_iter().flat_map(|section| section.faults).collect())
         } else {
             Faults::of(vec![Fault::Unread])
         };
@@ -121,7 +113,23 @@ impl Reading {
     }
 }
 
-/// What each tool that is recognised has said in the output. A JUnit or SARIF report there is taken alone.
+/// Joins the sections of the report files with those of the output, so that no fault is counted twice. A report file
+/// says again what its tool has printed, and may have other names for it.
+fn without_repeats(mut reports: Vec<Section>, mut printed: Vec<Section>) -> Vec<Section> {
+    reports.retain(|report| {
+        let says_the_same = |section: &Section| {
+            section.is_whole && section.runs_tests == report.runs_tests && section.faults.len() == report.faults.len()
+        };
+        !printed.iter().any(says_the_same)
+    });
+    if reports.iter().any(|report| report.runs_tests) {
+        printed.retain(|section| !section.runs_tests);
+    }
+    reports.extend(printed);
+    reports
+}
+
+/// The targets that cargo says it could not compile.
 fn failed_targets(text: &str) -> BTreeSet<String> {
     let rests = text
         .lines()
@@ -131,15 +139,16 @@ fn failed_targets(text: &str) -> BTreeSet<String> {
         .collect()
 }
 
+/// What each tool that is recognised has said in the output. A JUnit or SARIF report there is taken alone.
 fn sections_in(text: &str, command: &str) -> Vec<Section> {
-    let mut sections: Vec<_> = formats::read(text).into_iter().collect();
-    if !sections.is_empty() {
-        return sections;
+    if let Some(report) = formats::read(text) {
+        return vec![report];
     }
-    sections.extend(tap::read(text));
+
+    let mut sections = Vec::from_iter(tap::read(text));
     for tool in &TOOLS {
         // nextest quotes what each failed test's own binary has printed.
-        let is_quoted = tool.name == "cargo test" && sections.iter().any(|it| it.tool == "nextest");
+        let is_quoted = tool.name == "cargo test" && sections.iter().any(|section| section.tool == "nextest");
         if !is_quoted {
             sections.extend(tool.read(text, command));
         }
@@ -153,6 +162,7 @@ pub fn plain_text(output: &str, roots: &[PathBuf]) -> String {
     without_roots(&text.replace("\r\n", "\n"), roots)
 }
 
+/// The text with each root taken off the paths and `file:` addresses that start with it.
 fn without_roots(text: &str, roots: &[PathBuf]) -> String {
     let mut text = text.to_owned();
     for root in roots
@@ -177,7 +187,7 @@ fn missing_program(text: &str, command: &str, sections: &[Section]) -> Option<St
     if !text.contains("not found") {
         return None;
     }
-    let has_tests = sections.iter().any(|it| it.runs_tests && !it.broke_off);
+    let has_tests = sections.iter().any(|section| section.runs_tests && !section.broke_off);
     let steps = shell::steps(command);
     let mut programs = NOT_FOUND.captures_iter(text).map(|found| found[1].to_owned());
     programs.find(|program| !has_tests || steps.iter().any(|step| step.program() == Some(program)))
@@ -186,7 +196,7 @@ fn missing_program(text: &str, command: &str, sections: &[Section]) -> Option<St
 /// Whether the command ended at a failure before its last step had run to the end. `a && b` ends at a failing `a`, and
 /// so does a script of npm's, whose text npm prints.
 fn stopped_early(sections: &[Section], command: &str, text: &str) -> bool {
-    let failing: Vec<_> = sections.iter().filter(|it| !it.faults.is_empty()).collect();
+    let failing: Vec<_> = sections.iter().filter(|section| !section.faults.is_empty()).collect();
     let steps = shell::steps(command);
     let Some(mut last) = steps.last().cloned() else {
         return true;
@@ -202,5 +212,5 @@ fn stopped_early(sections: &[Section], command: &str, text: &str) -> bool {
     let is_the_last = |section: &&Section| {
         last.names_one_of(section.started_by) || has_one_step && (section.runs_tests || section.started_by.is_empty())
     };
-    failing.iter().any(|it| it.stopped_early) || !failing.iter().any(is_the_last)
+    failing.iter().any(|section| section.stopped_early) || !failing.iter().any(is_the_last)
 }

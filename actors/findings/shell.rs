@@ -32,6 +32,7 @@ impl Step {
         self.words.get(python + flag + 1).map(String::as_str)
     }
 
+    /// Whether any of the step's words, without its folders, is one of these names.
     pub fn names_one_of(&self, names: &[&str]) -> bool {
         self.words.iter().any(|word| names.contains(&last_name(word)))
     }
@@ -75,7 +76,9 @@ pub fn steps(command: &str) -> Vec<Step> {
             (None, '#') if word.is_empty() => while characters.next_if(|next| *next != '\n').is_some() {},
             (None, '&') if word.ends_with(['>', '<']) => word.push(character),
             (None, ' ' | '\t' | '\r' | '\n' | ';' | '&' | '|' | '(' | ')') => {
-                words.extend((!word.is_empty()).then(|| std::mem::take(&mut word)));
+                if !word.is_empty() {
+                    words.push(std::mem::take(&mut word));
+                }
                 if !matches!(character, ' ' | '\t' | '\r') {
                     steps.extend(step_of(std::mem::take(&mut words)));
                 }
@@ -86,6 +89,7 @@ pub fn steps(command: &str) -> Vec<Step> {
     steps
 }
 
+/// Makes a step of a simple command's words. There is none if they start no program, as in the head of a `for`.
 fn step_of(words: Vec<String>) -> Option<Step> {
     let is_an_assignment = |word: &str| {
         let name = word.split_once('=').map(|(name, _)| name);

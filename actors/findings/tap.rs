@@ -10,16 +10,18 @@ pub(super) fn read(text: &str) -> Option<Section> {
         ..Section::default()
     };
     let mut planned = None;
-    let mut at_the_top = 0_usize;
+    let mut top_level_tests = 0_usize;
     let mut tests_run = 0;
     // The indentation of the block of YAML that the line is in, if it is in one.
-    let mut diagnostics = None;
+    let mut diagnostics: Option<usize> = None;
     let mut follows_a_test = false;
     for line in text.lines() {
         let words = line.trim();
         let indentation = line.len() - line.trim_start().len();
-        if diagnostics.is_some() {
-            diagnostics.take_if(|opened_at| words == "..." && *opened_at == indentation);
+        if let Some(opened_at) = diagnostics {
+            if words == "..." && opened_at == indentation {
+                diagnostics = None;
+            }
             continue;
         }
         if std::mem::take(&mut follows_a_test) && words == "---" {
@@ -30,21 +32,23 @@ pub(super) fn read(text: &str) -> Option<Section> {
             section.stopped_early = true;
         } else if let Some((has_passed, description)) = test_point(words) {
             follows_a_test = true;
-            at_the_top += usize::from(indentation == 0);
+            top_level_tests += usize::from(indentation == 0);
             let (name, directive) = description.split_once("# ").unwrap_or((description, ""));
             let directive = directive.to_ascii_uppercase();
             if !directive.starts_with("SKIP") && !directive.starts_with("TODO") {
                 tests_run += 1;
-                section.faults.extend((!has_passed).then(|| Fault::test(name)));
+                if !has_passed {
+                    section.faults.push(Fault::test(name));
+                }
             }
         }
     }
     let has_a_header = text.lines().any(|line| line.starts_with("TAP version "));
-    if !has_a_header && (planned.is_none() || at_the_top == 0) {
+    if !has_a_header && (planned.is_none() || top_level_tests == 0) {
         return None;
     }
-    section.broke_off = planned.is_none_or(|planned| at_the_top < planned);
-    section.is_whole = planned == Some(at_the_top);
+    section.broke_off = planned.is_none_or(|planned| top_level_tests < planned);
+    section.is_whole = planned == Some(top_level_tests);
     section.tests_run = Some(tests_run);
     Some(section)
 }

@@ -11,19 +11,25 @@ use super::{
 };
 
 /// A regex whose `^` and `$` match at each line. It is compiled when a tool is first met. An empty one matches nothing.
-struct Pattern(&'static str, OnceLock<Regex>);
+struct Pattern {
+    source: &'static str,
+    compiled: OnceLock<Regex>,
+}
 
 const fn pattern(source: &'static str) -> Pattern {
-    Pattern(source, OnceLock::new())
+    Pattern {
+        source,
+        compiled: OnceLock::new(),
+    }
 }
 
 impl Pattern {
     fn all<'t>(&self, text: &'t str) -> Vec<Captures<'t>> {
-        if self.0.is_empty() {
+        if self.source.is_empty() {
             return Vec::new();
         }
-        let compile = || Regex::new(&format!("(?m){}", self.0)).expect("a valid regex");
-        self.1.get_or_init(compile).captures_iter(text).collect()
+        let compile = || Regex::new(&format!("(?m){}", self.source)).expect("a valid regex");
+        self.compiled.get_or_init(compile).captures_iter(text).collect()
     }
 
     fn is_in(&self, text: &str) -> bool {
@@ -98,8 +104,8 @@ impl Tool {
             faults.sort();
             faults.dedup();
         }
-        let is_heard = !summaries.is_empty() || self.counting == Counting::Not && !faults.is_empty();
-        if !is_heard && !broke_off {
+        let is_recognised = !summaries.is_empty() || self.counting == Counting::Not && !faults.is_empty();
+        if !is_recognised && !broke_off {
             return None;
         }
         let failed = self.failed.sum(&summary);
@@ -108,7 +114,7 @@ impl Tool {
             Counting::AtLeast => faults.len() >= failed,
             Counting::Not => true,
         };
-        let counts_tests = !self.passed.0.is_empty();
+        let counts_tests = !self.passed.source.is_empty();
         Some(Section {
             tool: self.name,
             started_by: self.started_by,
@@ -121,6 +127,7 @@ impl Tool {
         })
     }
 
+    /// How many tests have passed or failed, by the tool's summary.
     fn tests_run(&self, summary: &str, failed: usize) -> usize {
         static NOT_RUN: Pattern = pattern(r"(?:skipped|expected failures)=([0-9]+)");
         static ERRORS: Pattern = pattern(r"([0-9]+) errors?");
@@ -139,7 +146,7 @@ impl Tool {
     fn is_silent(&self, text: &str, command: &str) -> bool {
         let starts_it = |step: &Step| step.python_module().or(step.program_name()) == Some(self.name);
         matches!(self.name, "pytest" | "unittest")
-            && text.trim().chars().all(|mark| ".sxFE".contains(mark))
+            && text.trim().chars().all(|character| ".sxFE".contains(character))
             && !command.contains(['>', '|', '$'])
             && !command.contains("no:terminal")
             && shell::steps(command).last().is_some_and(starts_it)
@@ -192,6 +199,7 @@ fn stops_at_a_failure(command: &str) -> bool {
     command.split_whitespace().any(is_such_a_flag)
 }
 
+/// A tool that reports findings, with no patterns yet. `row!` sets those.
 const fn linter(name: &'static str, started_by: &'static [&'static str], signs: &'static [&'static str]) -> Tool {
     Tool {
         name,
@@ -209,6 +217,7 @@ const fn linter(name: &'static str, started_by: &'static [&'static str], signs: 
     }
 }
 
+/// A tool that runs tests, with no patterns yet.
 const fn runner(name: &'static str, started_by: &'static [&'static str], signs: &'static [&'static str]) -> Tool {
     let mut tool = linter(name, started_by, signs);
     tool.runs_tests = true;
@@ -219,12 +228,13 @@ const fn runner(name: &'static str, started_by: &'static [&'static str], signs: 
 macro_rules! row {
     ($tool:expr, $counting:ident, { $($field:ident: $source:expr,)* }) => {{
         let mut tool = $tool;
-        $(tool.$field.0 = $source;)*
+        $(tool.$field.source = $source;)*
         tool.counting = Counting::$counting;
         tool
     }};
 }
 
+/// Every tool whose default output can be read.
 pub(super) static TOOLS: [Tool; 16] = [
     row!(runner("pytest", &["pytest", "py.test"], &[" passed", " failed", " error", " skipped", " xfailed", " deselected", "no tests ran", "test session starts"]), Exactly, {
         fault: r"^(?:FAILED|ERROR|SUBFAILED[^\n]*?[)\]]) (?<test>[^ \n\[:]+\.[a-z]+(?:::[^ \n\[]+(?:\[[^\n]*?\])?)?)(?: - [^\n]*)?$",

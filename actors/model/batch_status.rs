@@ -6,7 +6,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{BatchId, BatchState, Decision, Estimate, JobRecord, JobState, JobStatus, ModelTally, PauseReason, Proof, ProviderTrouble, Usage};
+use super::{
+    BatchId, BatchState, Decision, Estimate, JobRecord, JobState, JobStatus, ModelTally, PauseReason, Proof,
+    ProviderTrouble, Usage,
+};
 
 /// The most entries in a status's lists of tests. The lists are bounded because the status is written at every commit.
 const MOST_LISTED: usize = 100;
@@ -129,16 +132,17 @@ impl BatchStatus {
     /// not counted, and neither is a try.
     #[doc(hidden)]
     pub fn count_success(&mut self, job: &JobRecord, by: isize) {
-        if let Some(proof) = job.proof().filter(|_| !job.id.is_a_try()) {
-            let counts = [
-                self.proofs.entry(proof).or_default(),
-                &mut self.models.entry(job.latest().model.clone()).or_default().successes,
-            ];
-            for count in counts {
-                *count = count.saturating_add_signed(by);
-            }
-            self.proofs.retain(|_, count| *count > 0);
+        if job.id.is_a_try() {
+            return;
         }
+        let Some(proof) = job.proof() else { return };
+
+        let with_this_proof = self.proofs.entry(proof).or_default();
+        *with_this_proof = with_this_proof.saturating_add_signed(by);
+        self.proofs.retain(|_, count| *count > 0);
+
+        let tally = self.models.entry(job.latest().model.clone()).or_default();
+        tally.successes = tally.successes.saturating_add_signed(by);
     }
 
     /// Why each of the latest controls that were refused was not carried out.
@@ -148,17 +152,22 @@ impl BatchStatus {
 
     /// A line for each model, if there is more than one to compare.
     pub fn model_lines(&self) -> Vec<String> {
-        let line = |(model, tally): (&String, &ModelTally)| {
-            let each = tally
-                .cost_of_a_success()
-                .map(|cost| format!(", ${cost:.4} for each"))
-                .unwrap_or_default();
-            format!(
+        if self.models.len() < 2 {
+            return Vec::new();
+        }
+
+        let mut lines = Vec::new();
+        for (model, tally) in &self.models {
+            let each = match tally.cost_of_a_success() {
+                Some(cost) => format!(", ${cost:.4} for each"),
+                None => String::new(),
+            };
+            lines.push(format!(
                 "{model} finished {} of the successes, and spent ${:.4}{each}",
                 tally.successes, tally.usage.cost
-            )
-        };
-        self.models.iter().filter(|_| self.models.len() > 1).map(line).collect()
+            ));
+        }
+        lines
     }
 
     /// What its successes rest on, such as `3 checked, 1 claimed`, if it has any.
@@ -173,9 +182,10 @@ impl BatchStatus {
 
     /// What is left in words, such as `about $1.20 and 5m more`, if something is and that can be told.
     pub fn estimate_note(&self) -> Option<String> {
-        self.estimate
-            .filter(|_| self.counts.keys().any(|state| !state.has_ended()))
-            .map(|left| left.to_string())
+        if self.counts.keys().all(|state| state.has_ended()) {
+            return None;
+        }
+        self.estimate.map(|left| left.to_string())
     }
 
     /// Its count of findings or its score in words, such as `Findings: 113 → 9`, if it has one.
@@ -186,15 +196,16 @@ impl BatchStatus {
 
     /// Its count or score, its known failures and its flaky tests, in words: a line for each that it has.
     pub fn check_notes(&self) -> Vec<String> {
-        let lists = [
-            ("The branch already fails", &self.known_failures),
-            ("Flaky", &self.flaky),
-        ];
+        let mut notes = Vec::from_iter(self.goal_note());
         // A goal's count stands for what its branch fails.
-        let lists = lists.into_iter().skip(usize::from(self.findings.is_some()));
-        let filled = lists.filter(|(_, names)| !names.is_empty());
-        let notes = filled.map(|(title, names)| format!("{title}: {}", super::text::some_of(names)));
-        self.goal_note().into_iter().chain(notes).collect()
+        if self.findings.is_none() && !self.known_failures.is_empty() {
+            let names = super::text::some_of(&self.known_failures);
+            notes.push(format!("The branch already fails: {names}"));
+        }
+        if !self.flaky.is_empty() {
+            notes.push(format!("Flaky: {}", super::text::some_of(&self.flaky)));
+        }
+        notes
     }
 
     /// Replaces `known_failures` with the first hundred names, and an entry that counts the rest.
@@ -202,7 +213,9 @@ impl BatchStatus {
     pub fn set_known_failures(&mut self, mut names: Vec<String>) {
         let more = names.len().saturating_sub(MOST_LISTED);
         names.truncate(MOST_LISTED);
-        names.extend((more > 0).then(|| format!("and {more} more")));
+        if more > 0 {
+            names.push(format!("and {more} more"));
+        }
         self.known_failures = names;
     }
 

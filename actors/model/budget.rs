@@ -45,6 +45,7 @@ impl CostBudget {
 }
 
 impl Budget {
+    /// The limit in US dollars of a batch that has no budget of any kind.
     const DEFAULT_COST: f64 = 50.0;
 
     /// Whether no layer of the settings has said anything about the budget.
@@ -59,8 +60,11 @@ impl Budget {
 
     /// The limit on cost that applies: the user's, or the default if the settings give no budget of any kind.
     pub fn cost(&self) -> Option<f64> {
-        self.chosen_cost()
-            .or(self.is_the_default().then_some(Self::DEFAULT_COST))
+        if self.is_the_default() {
+            Some(Self::DEFAULT_COST)
+        } else {
+            self.chosen_cost()
+        }
     }
 
     /// Whether a batch could spend more money under this budget than under the other.

@@ -29,18 +29,31 @@ impl FailureCause {
 /// Groups the failed jobs by their causes. The largest group comes first, and groups of one size keep their order. Jobs
 /// that failed only because a prerequisite did come last.
 pub fn group_by_cause<T>(failed: impl IntoIterator<Item = T>, cause: impl Fn(&T) -> FailureCause) -> Vec<Vec<T>> {
-    let mut groups = HashMap::new();
-    for (position, job) in failed.into_iter().enumerate() {
-        groups
-            .entry(cause(&job))
-            .or_insert_with(|| (position, Vec::new()))
-            .1
-            .push(job);
+    struct Group<Job> {
+        /// The position of the group's first job among all the failed ones.
+        first_position: usize,
+        jobs: Vec<Job>,
     }
+
+    let mut groups = HashMap::<FailureCause, Group<T>>::new();
+    for (position, job) in failed.into_iter().enumerate() {
+        let group = groups.entry(cause(&job)).or_insert_with(|| Group {
+            first_position: position,
+            jobs: Vec::new(),
+        });
+        group.jobs.push(job);
+    }
+
     let mut groups = Vec::from_iter(groups);
-    let followed = FailureKind::DependencyFailed.to_string();
-    groups.sort_by_key(|(cause, (first, jobs))| (cause.kind == followed, Reverse(jobs.len()), *first));
-    groups.into_iter().map(|(_, (_, jobs))| jobs).collect()
+    let dependency_failed = FailureKind::DependencyFailed.to_string();
+    groups.sort_by_key(|(cause, group)| {
+        (
+            cause.kind == dependency_failed,
+            Reverse(group.jobs.len()),
+            group.first_position,
+        )
+    });
+    groups.into_iter().map(|(_, group)| group.jobs).collect()
 }
 
 /// A reason without what differs from job to job: its own id, paths, and long ids such as a request's.

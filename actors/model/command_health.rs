@@ -36,14 +36,18 @@ impl CommandResult {
         let is_particular = |word: &str| {
             particulars
                 .iter()
-                .any(|it| !it.is_empty() && contains_as_word(word, it))
+                .any(|particular| !particular.is_empty() && contains_as_word(word, particular))
         };
         let shape: Vec<_> = command
             .split_whitespace()
             .map(|word| if is_particular(word) { "" } else { word })
             .collect();
-        let is_silent = check.output.is_empty() && check.detail.contains("` exited with 127");
-        let program = missing_program.or(command.split_whitespace().next().filter(|_| is_silent));
+        // A shell exits with 127 when it cannot find a program, even if its message has been thrown away.
+        let is_silently_missing = check.output.is_empty() && check.detail.contains("` exited with 127");
+        let program = match missing_program {
+            None if is_silently_missing => command.split_whitespace().next(),
+            named => named,
+        };
         // A script that is named by its path may be the job's to write.
         let missing = program.filter(|name| !name.contains('/'));
         let check = Check {

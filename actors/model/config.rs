@@ -11,8 +11,8 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 
 use super::{
-    Budget, Contract, FailureKind, Notify, SandboxConfig, ServeConfig, Size, Span, TemporalConfig, Usage,
-    Thinking, defaults::built_in,
+    Budget, Contract, FailureKind, Notify, SandboxConfig, ServeConfig, Size, Span, TemporalConfig, Thinking, Usage,
+    defaults::built_in,
 };
 
 /// The settings of pi-actors.
@@ -225,6 +225,7 @@ pub struct Limits {
 }
 
 impl Limits {
+    /// Those of the limits that count across a job's attempts.
     pub fn allowance(&self) -> Allowance {
         Allowance {
             turns: self.turns,
@@ -245,18 +246,22 @@ pub struct Allowance {
 impl Allowance {
     /// The first limit that the job has reached, as its key and value, such as `limits.turns (40)`.
     pub fn reached(&self, spent: Usage, turns: u32) -> Option<String> {
-        let turns = self
-            .turns
-            .filter(|limit| turns >= limit.get())
-            .map(|limit| format!("limits.turns ({limit})"));
-        let tokens = self
-            .tokens
-            .filter(|limit| spent.tokens >= limit.get())
-            .map(|limit| format!("limits.tokens ({limit})"));
-        turns.or(tokens).or(self
-            .cost
-            .filter(|limit| spent.cost >= *limit)
-            .map(|limit| format!("limits.cost ({limit})")))
+        if let Some(limit) = self.turns
+            && turns >= limit.get()
+        {
+            return Some(format!("limits.turns ({limit})"));
+        }
+        if let Some(limit) = self.tokens
+            && spent.tokens >= limit.get()
+        {
+            return Some(format!("limits.tokens ({limit})"));
+        }
+        if let Some(limit) = self.cost
+            && spent.cost >= limit
+        {
+            return Some(format!("limits.cost ({limit})"));
+        }
+        None
     }
 }
 
@@ -280,6 +285,7 @@ pub struct Retry {
 }
 
 impl Retry {
+    /// The default, for a batch that was stored without the key.
     fn outage_wait() -> Span {
         built_in("retry.outageWait")
     }
@@ -325,6 +331,7 @@ pub struct ThrottleConfig {
 }
 
 impl ThrottleConfig {
+    /// The default, for a batch that was stored without the key.
     fn shared() -> bool {
         built_in("throttle.shared")
     }

@@ -182,12 +182,11 @@ impl Contract {
     /// The parts of its judge that the job may change: those in `allow`, and the tests too if `protectedPaths` is an
     /// empty list.
     pub fn allowed_parts(&self) -> Vec<JudgePart> {
-        let tests = self
-            .protected_paths
-            .as_ref()
-            .filter(|paths| paths.is_empty())
-            .map(|_| JudgePart::Tests);
-        self.allow.iter().copied().chain(tests).collect()
+        let mut parts = self.allow.clone();
+        if self.protected_paths.as_ref().is_some_and(Vec::is_empty) {
+            parts.push(JudgePart::Tests);
+        }
+        parts
     }
 
     /// Whether `protectedPaths` names any path.

@@ -6,8 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Contract, JobId, JobKind, JobSpec, JobState, OperationKind, RowTemplates, text::some_of,
-    written::display_as_json,
+    Contract, JobId, JobKind, JobSpec, JobState, OperationKind, RowTemplates, text::some_of, written::display_as_json,
 };
 
 /// An order from the user to a batch.
@@ -25,6 +24,7 @@ pub enum Control {
         job: JobId,
         attempt: u32,
     },
+    /// Replaces the batch's checks and prompts, for `queue amend`.
     Amend(Box<Amendment>),
     Cancel {
         job: JobId,
@@ -52,6 +52,7 @@ pub enum Control {
     Start,
     /// Sets how many jobs may run at once.
     Parallel(NonZeroUsize),
+    /// Adds these jobs to the batch.
     Add(Vec<JobSpec>),
     /// Applies a move to those of these jobs that it fits. With an empty list, it applies to every job that it fits.
     Move(Move, Vec<JobId>),
@@ -197,7 +198,9 @@ pub struct Amendment {
     pub defaults: Contract,
     /// The `acceptanceDefaults` table as the plan wrote it, which a rerun needs.
     pub written_defaults: Option<Value>,
+    /// The new templates for the rows that a job is to find.
     pub rows: Option<RowTemplates>,
+    /// The plan file that the amendment was read from.
     pub source: Option<PlanSource>,
     #[serde(default)]
     pub flag_checks: FlagChecks,

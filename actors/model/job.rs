@@ -52,6 +52,7 @@ pub struct JobSpec {
     pub findings: Vec<u64>,
 }
 
+/// Tells serde's `skip_serializing_if` to leave out a field that has its default value.
 pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
@@ -60,20 +61,22 @@ impl JobSpec {
     /// Yields the job, and then a spec for each of its tries. A try's spec has no prerequisites and no prompt, since it
     /// is given its job's prompt.
     pub fn with_tries(self) -> impl Iterator<Item = Self> {
-        let one = |number| {
-            let (prompt, after, earlier, best_of, found_by) = Default::default();
-            Self {
-                id: self.id.of_try(number),
-                prompt,
-                after,
-                earlier,
-                best_of,
-                found_by,
-                ..self.clone()
-            }
-        };
-        let tries: Vec<_> = (1..=self.best_of.tries()).map(one).collect();
+        let tries: Vec<_> = (1..=self.best_of.tries())
+            .map(|number| self.spec_of_try(number))
+            .collect();
         [self].into_iter().chain(tries)
+    }
+
+    fn spec_of_try(&self, number: usize) -> Self {
+        Self {
+            id: self.id.of_try(number),
+            prompt: String::new(),
+            after: Vec::new(),
+            earlier: Vec::new(),
+            best_of: BestOf::default(),
+            found_by: None,
+            ..self.clone()
+        }
     }
 
     /// Whether another job's `after` can name this job. The manager's repair jobs and a job's tries cannot be named.
@@ -99,11 +102,10 @@ impl TryFrom<u64> for BestOf {
     type Error = &'static str;
 
     fn try_from(number: u64) -> Result<Self, Self::Error> {
-        u8::try_from(number)
-            .ok()
-            .filter(|number| (1..=8).contains(number))
-            .map(Self)
-            .ok_or("must be from 1 to 8")
+        match u8::try_from(number) {
+            Ok(number @ 1..=8) => Ok(Self(number)),
+            _ => Err("must be from 1 to 8"),
+        }
     }
 }
 

@@ -100,8 +100,11 @@ pub struct Work {
     /// Whether pi is still there to be steered.
     pub pi_runs: bool,
     pub cancelled: bool,
+    /// What the attempt is doing now, in one line.
     pub activity: Option<String>,
+    /// Whether the attempt is well on its way to a stall limit.
     pub slow: bool,
+    /// What the attempt needs from a person while its pi waits.
     pub waiting: Option<(WaitingFor, Question)>,
 }
 

@@ -98,10 +98,14 @@ pub struct JobStatus {
 impl JobStatus {
     /// Why a person should look at this success before the others.
     pub fn reasons_to_read(&self) -> Vec<&str> {
+        let mut reasons: Vec<&str> = self.concerns.iter().chain(&self.warnings).map(String::as_str).collect();
         // A claim matters only if there is a change to read.
-        let claim = self.claimed_because.iter().filter(|_| self.has_changes);
-        let reasons = self.concerns.iter().chain(&self.warnings).chain(claim);
-        reasons.map(String::as_str).collect()
+        if self.has_changes
+            && let Some(claim) = &self.claimed_because
+        {
+            reasons.push(claim.as_str());
+        }
+        reasons
     }
 }
 
@@ -200,6 +204,7 @@ pub enum WaitingFor {
     FirstPrompt,
 }
 
+/// The `best_of` of a status that was stored without one.
 fn one_try() -> u8 {
     1
 }

@@ -111,7 +111,8 @@ const MOST_UNREAD: u32 = 4;
 /// run all its checks twice.
 const MOST_PROVED: usize = 8;
 
-/// What a batch's canaries have shown.
+/// What a batch's canaries have shown. A canary runs the checks with a job's files spoiled, to prove that they read its
+/// work.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CanaryRecord {
     /// A digest for each set of programs that a canary has shown to read the work. A set holds the programs of one
@@ -141,7 +142,9 @@ impl CanaryRecord {
     /// Records what the canary of a job with these commands has shown.
     pub fn take(&mut self, commands: &[String], result: &CanaryResult) {
         match result {
-            CanaryResult::Read => drop(self.proved.insert(programs(commands))),
+            CanaryResult::Read => {
+                self.proved.insert(programs(commands));
+            }
             CanaryResult::Unread(_) => self.unread += 1,
             CanaryResult::Unconfined => {}
         }

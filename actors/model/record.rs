@@ -1,11 +1,19 @@
 //! What the store keeps of a batch: its setup and its record.
 
-use std::{collections::BTreeMap, num::NonZeroUsize, path::{Path, PathBuf}, time::Duration};
+use std::{
+    collections::BTreeMap,
+    num::NonZeroUsize,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Amendment, BatchId, BatchState, BatchStatus, CanaryRecord, CommandHealth, Concurrency, Config, JobId, Operation, PinnedModel, PlanSource, Reviews, RowTemplates};
+use super::{
+    Amendment, BatchId, BatchState, BatchStatus, CanaryRecord, CommandHealth, Concurrency, Config, JobId, Operation,
+    PinnedModel, PlanSource, Reviews, RowTemplates,
+};
 
 /// What a batch was started with. Only the options of `resume`, and `queue amend`, change it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -136,13 +144,11 @@ impl QueueSetup {
     }
 
     /// The branch of a job's try. A try that follows a rejection has a name of its own, so it lacks the rejected work.
-    pub fn try_branch(batch: &BatchId, job: &JobId, one: &super::Try) -> String {
-        match one.rejections_before {
-            0 => Self::job_branch(batch, job, one.escalation_level),
-            count => format!(
-                "{}+after-rejection-{count}",
-                Self::job_branch(batch, job, one.escalation_level)
-            ),
+    pub fn try_branch(batch: &BatchId, job: &JobId, job_try: &super::Try) -> String {
+        let branch = Self::job_branch(batch, job, job_try.escalation_level);
+        match job_try.rejections_before {
+            0 => branch,
+            count => format!("{branch}+after-rejection-{count}"),
         }
     }
 
@@ -187,6 +193,7 @@ pub struct BatchRecord {
     pub spare_worktrees: Vec<JobId>,
     /// What is wrong with the batch itself.
     pub incident: Option<Incident>,
+    /// What has been seen of each check's command, to tell whether one is broken.
     #[serde(default)]
     pub commands: CommandHealth,
     #[serde(default)]
@@ -214,6 +221,7 @@ pub struct BatchRecord {
     /// Whether the project has moved, and the batch has not been resumed since.
     #[serde(default)]
     pub has_moved: bool,
+    /// Why stored controls were not carried out, for the clients that wait for them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub refusals: Vec<super::ControlRefusal>,
 }

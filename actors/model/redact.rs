@@ -41,13 +41,21 @@ pub fn redact(text: &str) -> String {
     // A command that only names a variable holds no secret.
     static VARIABLE: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#"^"?\$(?:[A-Z_][A-Z0-9_]*|\{\w+\})["@;]?\s*$"#).expect("a valid regex"));
-    let hide = |found: &Captures<'_>| match VARIABLE.is_match(&found[0][found[1].len()..]) {
-        true => found[0].to_owned(),
-        false => format!("{}{REDACTED}", &found[1]),
+    let hide = |found: &Captures<'_>| {
+        let label = &found[1];
+        let value = &found[0][label.len()..];
+        if VARIABLE.is_match(value) {
+            found[0].to_owned()
+        } else {
+            format!("{label}{REDACTED}")
+        }
     };
-    RULES
-        .iter()
-        .fold(text.to_owned(), |text, rule| rule.replace_all(&text, hide).into_owned())
+
+    let mut text = text.to_owned();
+    for rule in RULES.iter() {
+        text = rule.replace_all(&text, hide).into_owned();
+    }
+    text
 }
 
 /// Redacts the text as `redact` does, and also removes the secret values that these variables hold.

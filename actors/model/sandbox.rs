@@ -127,11 +127,11 @@ impl Destination {
 
     /// Whether this entry allows the other destination.
     pub fn covers(&self, other: &Self) -> bool {
-        let is_its_host = match self.host.strip_prefix('*') {
+        let covers_the_host = match self.host.strip_prefix('*') {
             Some(domain) => other.host.ends_with(domain),
             None => self.host == other.host || self.is_localhost() && other.is_localhost(),
         };
-        is_its_host && (self.port.is_none() || self.port == other.port)
+        covers_the_host && (self.port.is_none() || self.port == other.port)
     }
 }
 

@@ -85,6 +85,7 @@ pub struct TrackerConfig {
 }
 
 impl TrackerConfig {
+    /// The default of `every`.
     fn every() -> Span {
         Span(Duration::from_secs(30))
     }
@@ -103,9 +104,14 @@ pub struct Notify {
 impl Notify {
     /// The ways of telling a person that are set.
     pub fn channels(&self) -> Vec<Channel> {
-        let command = self.command.as_ref().map(|_| Channel::Command);
-        let webhook = self.webhook.as_ref().map(|_| Channel::Webhook);
-        command.into_iter().chain(webhook).collect()
+        let mut channels = Vec::new();
+        if self.command.is_some() {
+            channels.push(Channel::Command);
+        }
+        if self.webhook.is_some() {
+            channels.push(Channel::Webhook);
+        }
+        channels
     }
 }
 

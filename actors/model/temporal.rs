@@ -58,10 +58,14 @@ impl TemporalConfig {
             })
         };
         let has_a_login = |remote: &String| {
-            let login = remote
-                .split_once("://")
-                .and_then(|(scheme, rest)| Some((scheme, rest.split('/').next()?.rsplit_once('@')?.0)));
-            login.is_some_and(|(scheme, login)| scheme.starts_with("http") || login.contains(':'))
+            let Some((scheme, rest)) = remote.split_once("://") else {
+                return false;
+            };
+            let authority = rest.split('/').next().unwrap_or_default();
+            let Some((login, _host)) = authority.rsplit_once('@') else {
+                return false;
+            };
+            scheme.starts_with("http") || login.contains(':')
         };
         let remote = self.git_remote.as_ref();
         [

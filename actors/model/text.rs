@@ -18,13 +18,13 @@ pub fn digest(bytes: impl AsRef<[u8]>) -> u64 {
 
 /// The text with every control character but newline and tab made visible, so that it can go to a terminal.
 pub fn printable(text: &str) -> String {
-    let tame = |c: char| match c {
+    let made_visible = |c: char| match c {
         '\n' | '\t' => c,
         // The second and third ranges reorder the text around them.
         _ if c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') => '\u{fffd}',
         _ => c,
     };
-    text.replace("\r\n", "\n").chars().map(tame).collect()
+    text.replace("\r\n", "\n").chars().map(made_visible).collect()
 }
 
 /// The start of the text as one printable line of about `max` bytes.
@@ -75,7 +75,8 @@ pub fn json_objects(text: &str) -> impl Iterator<Item = (Option<Value>, &str)> {
         let open = rest.find('{')?;
         let mut values = serde_json::Deserializer::from_str(&rest[open..]).into_iter::<Value>();
         let value = values.next().and_then(|value| value.ok());
-        rest = &rest[open + if value.is_some() { values.byte_offset() } else { 1 }..];
+        let length = if value.is_some() { values.byte_offset() } else { 1 };
+        rest = &rest[open + length..];
         Some((value, rest))
     })
 }

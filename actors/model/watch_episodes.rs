@@ -31,6 +31,7 @@ pub struct Observation {
 /// What one look says about the watched work.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Finding {
+    /// There is no evidence yet.
     #[default]
     Nothing,
     Running,
@@ -142,7 +143,9 @@ impl WatchRecord {
         match holds {
             Some(summary) if self.spells.insert(kind) => self.raise(kind, summary, now),
             Some(_) => {}
-            None => _ = self.spells.remove(&kind),
+            None => {
+                self.spells.remove(&kind);
+            }
         }
     }
 
@@ -162,12 +165,8 @@ impl WatchRecord {
         };
         let episodes = &mut self.status.episodes;
         if episodes.len() >= MOST_EPISODES {
-            episodes.remove(
-                episodes
-                    .iter()
-                    .position(|episode| episode.state.is_settled())
-                    .unwrap_or(0),
-            );
+            let oldest_settled = episodes.iter().position(|episode| episode.state.is_settled());
+            episodes.remove(oldest_settled.unwrap_or(0));
         }
         episodes.push(episode);
         self.open(self.status.episodes.len() - 1);
@@ -177,10 +176,10 @@ impl WatchRecord {
     fn open(&mut self, episode: usize) {
         self.serial += 1;
         let episode = &mut self.status.episodes[episode];
-        let routes = [Route::Subscriber]
-            .into_iter()
-            .chain(self.notifies.then_some(Route::Notify));
-        episode.routes = routes.map(|route| (route, WakeDelivery::Pending)).collect();
+        episode.routes = [(Route::Subscriber, WakeDelivery::Pending)].into();
+        if self.notifies {
+            episode.routes.insert(Route::Notify, WakeDelivery::Pending);
+        }
         episode.wake_id = format!("{}-wake{}", self.status.key, self.serial);
         episode.state = EpisodeState::Open;
         episode.delivery = WakeDelivery::Pending;
@@ -191,28 +190,33 @@ impl WatchRecord {
     fn deadline_due(&self) -> Option<Timestamp> {
         // An obligation that is ready is still owed.
         let is_owed = self.status.kind == WatchKind::Obligation && self.status.state == WatchState::Succeeded;
-        self.status
-            .deadline_at
-            .filter(|_| (self.is_live() || is_owed) && !self.spells.contains(&EpisodeKind::Deadline))
+        let is_still_to_raise = (self.is_live() || is_owed) && !self.spells.contains(&EpisodeKind::Deadline);
+        if is_still_to_raise {
+            self.status.deadline_at
+        } else {
+            None
+        }
     }
 
     /// When the episode for silence is due, and after how long a silence, if it is still to be raised.
     fn silence_due(&self) -> Option<(Timestamp, Span)> {
         // A monitor that cannot see does not know that the work is silent.
         let counts = self.is_live() && self.status.health == Health::Ok && !self.spells.contains(&EpisodeKind::Silence);
-        self.spec
-            .silence
-            .filter(|_| counts)
-            .map(|silence| (self.quiet_since + silence.0, silence))
+        if !counts {
+            return None;
+        }
+        let silence = self.spec.silence?;
+        Some((self.quiet_since + silence.0, silence))
     }
 
     /// The next time at which time alone changes something.
     pub fn next_tick(&self) -> Option<Timestamp> {
+        if self.status.control != WatchControl::Active {
+            return None;
+        }
         let deferred = self.status.episodes.iter().filter_map(|episode| episode.defer_until);
-        let all = deferred
-            .chain(self.deadline_due())
-            .chain(self.silence_due().map(|(at, _)| at));
-        all.min().filter(|_| self.status.control == WatchControl::Active)
+        let silence = self.silence_due().map(|(at, _)| at);
+        deferred.chain(self.deadline_due()).chain(silence).min()
     }
 
     /// Raises the episodes for a deadline or a silence that are due, and reopens deferred episodes whose time has come.

@@ -11,7 +11,9 @@ use crate::{EpisodeKind, SemanticMode, SemanticReview, WatchRecord, WatchStatus,
 pub const WINDOW: usize = 12 << 10;
 /// The least time between two reviews of one watch.
 const LEAST_TIME_BETWEEN_REVIEWS: Duration = Duration::from_secs(30);
+/// The most reviews of one watch in a day.
 const DAILY_FOR_A_WATCH: u32 = 200;
+/// The most reviews of all of a project's watches in a day.
 const DAILY_FOR_A_PROJECT: u32 = 2000;
 
 /// The probability from which an answer counts as a yes. This and the other thresholds have not been calibrated.
@@ -20,18 +22,42 @@ const LIKELY: f64 = 0.85;
 const ENOUGH_CONTEXT: f64 = 0.75;
 /// Below this probability a concern is over, and may be raised anew.
 const UNLIKELY: f64 = 0.5;
-/// Each concern that the classifier is asked about: its question, the episode that it raises, its threshold and its
-/// summary.
-const CONCERNS: [(&str, EpisodeKind, f64, &str); 4] = [
-    ("blocker", EpisodeKind::Blocker, LIKELY, "it seems to be blocked"),
-    ("decision", EpisodeKind::Decision, LIKELY, "it seems to need a decision"),
-    ("repeating", EpisodeKind::Repeating, 0.9, "it seems to repeat itself"),
-    (
-        "claimConflict",
-        EpisodeKind::ClaimConflict,
-        LIKELY,
-        "it seems to claim what its evidence denies",
-    ),
+/// Something that the classifier is asked about.
+struct Concern {
+    /// The question's key among the classifier's answers.
+    question: &'static str,
+    /// The episode that a yes raises.
+    kind: EpisodeKind,
+    /// The probability from which the answer counts as a yes.
+    threshold: f64,
+    summary: &'static str,
+}
+
+const CONCERNS: [Concern; 4] = [
+    Concern {
+        question: "blocker",
+        kind: EpisodeKind::Blocker,
+        threshold: LIKELY,
+        summary: "it seems to be blocked",
+    },
+    Concern {
+        question: "decision",
+        kind: EpisodeKind::Decision,
+        threshold: LIKELY,
+        summary: "it seems to need a decision",
+    },
+    Concern {
+        question: "repeating",
+        kind: EpisodeKind::Repeating,
+        threshold: 0.9,
+        summary: "it seems to repeat itself",
+    },
+    Concern {
+        question: "claimConflict",
+        kind: EpisodeKind::ClaimConflict,
+        threshold: LIKELY,
+        summary: "it seems to claim what its evidence denies",
+    },
 ];
 
 /// Says why no more reviews may be asked for today, given how many the watch and the project have had.
@@ -58,7 +84,13 @@ fn raises(review: &SemanticReview, question: &str, threshold: f64) -> bool {
 /// The concerns of a watch's latest review for which it has no episode, as in shadow mode. They are only shown.
 pub fn shadow_judgements(watch: &WatchStatus) -> Vec<&'static str> {
     let mut judgements = Vec::new();
-    for (question, kind, threshold, summary) in CONCERNS {
+    for Concern {
+        question,
+        kind,
+        threshold,
+        summary,
+    } in CONCERNS
+    {
         let is_raised = watch
             .semantic
             .as_ref()
@@ -95,7 +127,13 @@ impl WatchRecord {
         if self.spec.semantic_mode != SemanticMode::Active || !self.is_live() || yes("context") < ENOUGH_CONTEXT {
             return;
         }
-        for (question, kind, threshold, summary) in CONCERNS {
+        for Concern {
+            question,
+            kind,
+            threshold,
+            summary,
+        } in CONCERNS
+        {
             if raises(review, question, threshold) {
                 self.spell(
                     kind,

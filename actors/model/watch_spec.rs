@@ -92,6 +92,7 @@ impl WatchSpec {
         Duration::from_millis(self.interval_ms.unwrap_or(usual).into())
     }
 
+    /// How long one run of the watch's command may take.
     pub fn timeout(&self) -> Duration {
         Duration::from_millis(self.timeout_ms.unwrap_or(10_000).into())
     }
@@ -146,22 +147,20 @@ impl When {
     /// Reads a time or a duration. A date and time with no offset is local.
     pub fn parse(text: &str) -> Result<Self, Error> {
         let text = text.trim();
-        let local = || {
-            TimeZone::system()
-                .to_timestamp(text.parse::<civil::DateTime>().ok()?)
-                .ok()
-        };
-        let after = || Span::deserialize(Value::from(text)).ok().map(Self::After);
-        text.parse()
-            .ok()
-            .or_else(local)
-            .map(Self::At)
-            .or_else(after)
-            .ok_or_else(|| {
-                ErrorCode::Usage.because(format!(
-                    "`{text}` is neither a duration such as \"90m\" nor a time such as \"2031-05-17T18:00:00Z\""
-                ))
-            })
+        if let Ok(at) = text.parse::<Timestamp>() {
+            return Ok(Self::At(at));
+        }
+        if let Ok(local) = text.parse::<civil::DateTime>()
+            && let Ok(at) = TimeZone::system().to_timestamp(local)
+        {
+            return Ok(Self::At(at));
+        }
+        if let Ok(span) = Span::deserialize(Value::from(text)) {
+            return Ok(Self::After(span));
+        }
+        Err(ErrorCode::Usage.because(format!(
+            "`{text}` is neither a duration such as \"90m\" nor a time such as \"2031-05-17T18:00:00Z\""
+        )))
     }
 
     /// The time itself, with a duration counted from `now`.

@@ -129,8 +129,11 @@ impl WatchRecord {
             WatchControl::Closed => {
                 return Err(ErrorCode::Usage.because(format!("watch {} is closed; register it anew", status.watch_id)));
             }
-            _ => (status.control, status.control_revision) = (wanted, status.control_revision + 1),
+            _ => {}
         }
+
+        status.control = wanted;
+        status.control_revision += 1;
         for episode in &mut status.episodes {
             match wanted {
                 WatchControl::Active if episode.state != EpisodeState::Open => {}

@@ -5,7 +5,10 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 
 use super::JobRecord;
-use crate::{Attempt, AttemptId, BatchId, Claim, FailureKind, JobPhase, JobState, JobStatus, Proof, Role, TryPhase, WarningKind, Work, text::one_line};
+use crate::{
+    Attempt, AttemptId, BatchId, Claim, FailureKind, JobPhase, JobState, JobStatus, Proof, Role, TryPhase, WarningKind,
+    Work, text::one_line,
+};
 
 impl JobRecord {
     /// The job's public state, which is derived from its phases.
@@ -14,7 +17,7 @@ impl JobRecord {
             (JobPhase::Succeeded(_), _) => JobState::Success,
             (JobPhase::Cancelled(_), _) => JobState::Aborted,
             (JobPhase::UnderReview(..) | JobPhase::Failed(_), _) => JobState::Error,
-            (_, TryPhase::RunningTries(race)) => race.state,
+            (_, TryPhase::RunningTries(progress)) => progress.state,
             (_, TryPhase::Parked(_)) => JobState::Parked,
             (_, TryPhase::Quarantined) => JobState::Quarantined,
             _ if self.waiting().is_some() => JobState::Blocked,
@@ -37,29 +40,7 @@ impl JobRecord {
     pub fn status(&self) -> JobStatus {
         let latest = self.latest();
         let waiting = self.waiting();
-        let (reason, finished_at) = match &self.phase {
-            JobPhase::Trying => (latest.setback.clone(), None),
-            JobPhase::Succeeded(at) => (None, Some(*at)),
-            JobPhase::Cancelled(at) if self.id.is_a_try() => (Some("it was no longer needed".into()), Some(*at)),
-            JobPhase::Cancelled(at) if self.is_rejected() => match &self.rejected_because {
-                Some(why) => (Some(format!("the user rejected it: {why}")), Some(*at)),
-                None => (Some("the user rejected it".into()), Some(*at)),
-            },
-            JobPhase::Cancelled(at) if self.is_not_needed => {
-                (Some("other work has removed its findings".into()), Some(*at))
-            }
-            JobPhase::Cancelled(at) => (Some("the user cancelled it".into()), Some(*at)),
-            JobPhase::UnderReview(failure, _) | JobPhase::Failed(failure) => {
-                (Some(failure.reason.clone()), Some(failure.at))
-            }
-        };
-        let activity = match &latest.phase {
-            TryPhase::Working(work) => work.activity.clone(),
-            TryPhase::RunningTries(race) => Some(race.activity.clone()),
-            TryPhase::LeftOnHost(_) => Some("left on its host".into()),
-            TryPhase::Landing { activity, .. } => Some(activity.clone()),
-            _ => None,
-        };
+        let question = waiting.map(|(_, question)| question);
         JobStatus {
             id: self.id.clone(),
             name: self.name.clone(),
@@ -69,23 +50,13 @@ impl JobRecord {
             branch: if self.is_delivered { None } else { latest.branch.clone() },
             commit: if self.is_delivered { None } else { self.commit.clone() },
             rejected: self.is_rejected(),
-            can_be_applied: self.is_delivered
-                && latest.has_changed_files
-                && matches!(self.state(), JobState::Error | JobState::Aborted)
-                && !self
-                    .warnings
-                    .iter()
-                    .any(|warning| warning.kind == super::WarningKind::Applied),
+            can_be_applied: self.can_be_applied(),
             status: self.state(),
             proof: self.proof(),
             score: self.score.clone(),
-            claimed_because: self
-                .claim
-                .as_ref()
-                .filter(|_| self.proof() == Some(Proof::Claimed))
-                .map(Claim::to_string),
+            claimed_because: self.claimed_because(),
             failure_kind: self.failure_kind(),
-            reason,
+            reason: self.reason(),
             retryable: self.failure().is_some_and(|failure| failure.retryable),
             summary: self.summary.clone(),
             data: None,
@@ -95,25 +66,82 @@ impl JobRecord {
             instructions: self
                 .instructions
                 .iter()
-                .map(|it| super::text::one_line(&it.text, 300))
+                .map(|instruction| one_line(&instruction.text, 300))
                 .collect(),
             attempts: self.attempts + self.attempts_of_tries,
             best_of: self.best_of.0,
             tries: Vec::new(),
             waiting_for: waiting.map(|(what, _)| what),
-            question: waiting.map(|(_, question)| question.text.clone()),
-            choices: waiting
-                .map(|(_, question)| question.choices.clone())
-                .unwrap_or_default(),
-            changed_tests: waiting
-                .map(|(_, question)| question.changed_tests())
-                .unwrap_or_default(),
+            question: question.map(|question| question.text.clone()),
+            choices: question.map(|question| question.choices.clone()).unwrap_or_default(),
+            changed_tests: question.map(|question| question.changed_tests()).unwrap_or_default(),
             usage: self.usage,
-            activity,
+            activity: self.activity(),
             slow: self.work().is_some_and(|work| work.slow),
             started_at: self.started_at,
-            finished_at,
+            finished_at: self.finished_at(),
         }
+    }
+
+    /// Why the job failed or was cancelled, or why it is being tried again.
+    fn reason(&self) -> Option<String> {
+        match &self.phase {
+            JobPhase::Trying => self.latest().setback.clone(),
+            JobPhase::Succeeded(_) => None,
+            JobPhase::Cancelled(_) => Some(self.reason_for_cancelling()),
+            JobPhase::UnderReview(failure, _) | JobPhase::Failed(failure) => Some(failure.reason.clone()),
+        }
+    }
+
+    fn reason_for_cancelling(&self) -> String {
+        if self.id.is_a_try() {
+            "it was no longer needed".into()
+        } else if self.is_rejected() {
+            match &self.rejected_because {
+                Some(why) => format!("the user rejected it: {why}"),
+                None => "the user rejected it".into(),
+            }
+        } else if self.is_not_needed {
+            "other work has removed its findings".into()
+        } else {
+            "the user cancelled it".into()
+        }
+    }
+
+    fn finished_at(&self) -> Option<Timestamp> {
+        match &self.phase {
+            JobPhase::Trying => None,
+            JobPhase::Succeeded(at) | JobPhase::Cancelled(at) => Some(*at),
+            JobPhase::UnderReview(failure, _) | JobPhase::Failed(failure) => Some(failure.at),
+        }
+    }
+
+    /// What the job is doing now, in one line.
+    fn activity(&self) -> Option<String> {
+        match self.try_phase() {
+            TryPhase::Working(work) => work.activity.clone(),
+            TryPhase::RunningTries(progress) => Some(progress.activity.clone()),
+            TryPhase::LeftOnHost(_) => Some("left on its host".into()),
+            TryPhase::Landing { activity, .. } => Some(activity.clone()),
+            _ => None,
+        }
+    }
+
+    /// Whether the job did not succeed, and has a change that `apply` has not yet put in the user's checkout.
+    fn can_be_applied(&self) -> bool {
+        let is_applied = self.warnings.iter().any(|warning| warning.kind == WarningKind::Applied);
+        self.is_delivered
+            && self.latest().has_changed_files
+            && matches!(self.state(), JobState::Error | JobState::Aborted)
+            && !is_applied
+    }
+
+    /// Why the job's success rests only on the model's word, if it does.
+    fn claimed_because(&self) -> Option<String> {
+        if self.proof() != Some(Proof::Claimed) {
+            return None;
+        }
+        self.claim.as_ref().map(Claim::to_string)
     }
 }
 
@@ -123,12 +151,13 @@ impl Attempt {
     pub fn open(batch: &BatchId, job: &JobRecord, work: &Work, attempt_dir: PathBuf) -> Self {
         let role = job.latest().role();
         let latest = job.latest();
+        let calls_a_model = !work.model.is_empty() && role != Role::Judge;
         Self {
             attempt_id: AttemptId::new(batch, &job.id, job.attempts),
             number: job.attempts,
             try_number: job.try_number(),
             role,
-            model: Some(work.model.clone()).filter(|model| !model.is_empty() && role != Role::Judge),
+            model: calls_a_model.then(|| work.model.clone()),
             continues: work
                 .continues
                 .filter(|number| *number > latest.attempts_before)

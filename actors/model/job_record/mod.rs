@@ -7,7 +7,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize};
 pub use try_record::{Next, Try, TryRank};
 
-use super::{BestOf, BestOfProgress, Cause, Claim, Failure, FailureKind, JobId, JobPhase, JobSpec, Landing, Question, Transition, TryPhase, Usage, WaitingFor, Warning, Work, job::is_default};
+use super::{
+    BestOf, BestOfProgress, Cause, Claim, Failure, FailureKind, JobId, JobPhase, JobSpec, Landing, Question,
+    Transition, TryPhase, Usage, WaitingFor, Warning, Work, job::is_default,
+};
 
 /// The stored state of one job, or of one of the several tries of a job with `bestOf`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -169,10 +172,16 @@ impl JobRecord {
     /// Moves the job or its latest try into a new phase. Only the batch's `transition` may call this, since it also
     /// keeps the counts and the schedule.
     pub fn enter(&mut self, transition: Transition) {
-        (self.phase, self.latest_mut().phase) = match transition {
-            Transition::Try(phase) => (JobPhase::Trying, phase),
-            Transition::Job(phase) => (phase, TryPhase::Closed),
-        };
+        match transition {
+            Transition::Try(phase) => {
+                self.phase = JobPhase::Trying;
+                self.latest_mut().phase = phase;
+            }
+            Transition::Job(phase) => {
+                self.phase = phase;
+                self.latest_mut().phase = TryPhase::Closed;
+            }
+        }
     }
 
     /// Begins a new try, one escalation level higher. It takes over the old try's phase, and the caller moves it on
@@ -218,7 +227,11 @@ impl JobRecord {
 
     /// The one of its several tries whose branch and pi session the job goes on with, when it makes attempts itself.
     pub fn try_to_go_on_from(&self) -> Option<&JobId> {
-        self.shown_try.as_ref().filter(|_| self.tries.len() == 1)
+        if self.tries.len() == 1 {
+            self.shown_try.as_ref()
+        } else {
+            None
+        }
     }
 
     /// Every commit that `reject` would take off the branch, oldest first.
@@ -227,29 +240,30 @@ impl JobRecord {
     }
 
     /// Takes the result of one of the job's several tries as the job's own.
-    pub fn take_over_from(&mut self, one: &Self) {
-        self.shown_try = Some(one.id.clone());
-        self.has_won = one.failure().is_none();
-        self.commit = one.commit.clone();
-        self.summary = one.summary.clone();
-        self.warnings = one.warnings.clone();
-        self.claim = one.claim.clone();
-        self.found = one.found.clone();
-        self.may_pass_unchanged = one.may_pass_unchanged;
-        let its = one.latest().clone();
-        let own = self.latest_mut();
-        own.model = its.model;
-        own.cwd = its.cwd;
-        own.host = its.host;
-        own.branch = its.branch;
-        own.evidence = its.evidence;
-        own.failed_checks = its.failed_checks;
-        own.has_changed_files = its.has_changed_files;
-        own.rank = its.rank;
-        self.score.clone_from(&one.score);
-        self.concerns.clone_from(&one.concerns);
-        self.is_delivered = one.is_delivered;
-        self.instructions_heard = one.instructions_heard;
+    pub fn take_over_from(&mut self, shown: &Self) {
+        self.shown_try = Some(shown.id.clone());
+        self.has_won = shown.failure().is_none();
+        self.commit = shown.commit.clone();
+        self.summary = shown.summary.clone();
+        self.warnings = shown.warnings.clone();
+        self.claim = shown.claim.clone();
+        self.found = shown.found.clone();
+        self.may_pass_unchanged = shown.may_pass_unchanged;
+        self.score.clone_from(&shown.score);
+        self.concerns.clone_from(&shown.concerns);
+        self.is_delivered = shown.is_delivered;
+        self.instructions_heard = shown.instructions_heard;
+
+        let source = shown.latest().clone();
+        let target = self.latest_mut();
+        target.model = source.model;
+        target.cwd = source.cwd;
+        target.host = source.host;
+        target.branch = source.branch;
+        target.evidence = source.evidence;
+        target.failed_checks = source.failed_checks;
+        target.has_changed_files = source.has_changed_files;
+        target.rank = source.rank;
     }
 
     /// The job's tries, oldest first.
@@ -264,8 +278,8 @@ impl JobRecord {
 
     /// The progress of the job's several tries, while those are under way.
     pub fn best_of_progress(&self) -> Option<&BestOfProgress> {
-        if let TryPhase::RunningTries(race) = self.try_phase() {
-            Some(race)
+        if let TryPhase::RunningTries(progress) = self.try_phase() {
+            Some(progress)
         } else {
             None
         }
@@ -287,9 +301,14 @@ impl JobRecord {
 
     /// The number of the latest try among all of the job's tries, counting from 1.
     pub fn try_number(&self) -> u32 {
-        self.id.try_number().unwrap_or(
-            self.best_of.tries() + self.tries.len() - usize::from(self.best_of.tries() > 0 && self.tries.len() > 1),
-        ) as u32
+        if let Some(number) = self.id.try_number() {
+            return number as u32;
+        }
+
+        let separate_tries = self.best_of.tries();
+        // The job's first own entry only stood for its separate tries, so a later try does not count it.
+        let placeholders = usize::from(separate_tries > 0 && self.tries.len() > 1);
+        (separate_tries + self.tries.len() - placeholders) as u32
     }
 
     /// The latest try.
@@ -343,7 +362,7 @@ impl JobRecord {
     pub fn waiting(&self) -> Option<(WaitingFor, &Question)> {
         match self.try_phase() {
             TryPhase::Asking(question) | TryPhase::Parked(Some(question)) => Some((WaitingFor::Question, question)),
-            TryPhase::RunningTries(race) => race.waiting.as_ref().map(|(what, question)| (*what, question)),
+            TryPhase::RunningTries(progress) => progress.waiting.as_ref().map(|(what, question)| (*what, question)),
             _ => self.work()?.waiting.as_ref().map(|(what, question)| (*what, question)),
         }
     }

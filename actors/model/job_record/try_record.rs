@@ -139,6 +139,7 @@ impl Try {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct TryRank {
+    /// How many findings the reviewer had.
     pub reviewers_findings: usize,
     pub changed_lines: u64,
 }

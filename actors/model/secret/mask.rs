@@ -12,6 +12,7 @@ const SPELLINGS_OF_A_VALUE: usize = 3;
 #[derive(Clone, Default)]
 pub struct Mask(Option<Arc<Searcher>>);
 
+/// Finds every spelling of a mask's values.
 struct Searcher {
     automaton: AhoCorasick,
     spellings: Vec<String>,
@@ -54,6 +55,7 @@ impl Mask {
         }
     }
 
+    /// Returns the bytes with each value masked. They are copied only if they hold one.
     pub fn apply<'a>(&self, bytes: &'a [u8]) -> Cow<'a, [u8]> {
         match &self.0 {
             Some(searcher) if searcher.automaton.is_match(bytes) => {

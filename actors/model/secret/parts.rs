@@ -33,13 +33,13 @@ pub fn is_secret_name(name: &str) -> bool {
         .split(|c: char| !c.is_ascii_alphabetic())
         .filter(|word| !word.is_empty())
         .collect();
-    let is_a_secrets = |word: &&str| WORDS.contains(word) || ENDINGS.iter().any(|ending| word.ends_with(ending));
+    let names_a_secret = |word: &&str| WORDS.contains(word) || ENDINGS.iter().any(|ending| word.ends_with(ending));
     match words[..] {
         // `GIT_CONFIG_KEY_0` holds the name of one of git's settings.
         ["GIT", "CONFIG", "KEY"] | [] => false,
         [.., last] if ABOUT_A_SECRET.split(' ').any(|word| word == last) => false,
         [_, .., "PWD" | "AUTH"] | ["OTEL", .., "HEADERS"] => true,
-        _ => words.iter().any(is_a_secrets),
+        _ => words.iter().any(names_a_secret),
     }
 }
 
@@ -97,7 +97,9 @@ fn credentials_in_urls(value: &str) -> Vec<Range<usize>> {
         if let Some(password) = password {
             // `postgres:postgres@localhost` is in many a README.
             let is_a_default = password.as_str() == user.as_str() || is_local && !is_worth_masking(password.as_str());
-            parts.extend((!is_a_default).then(|| password.range()));
+            if !is_a_default {
+                parts.push(password.range());
+            }
         }
         if scheme.contains("http") && looks_random(user.as_str()) {
             parts.push(user.range());

@@ -28,6 +28,7 @@ struct Replacement<'a> {
     stand_in: String,
 }
 
+/// Finds each secret in a file of settings, and makes its stand-in.
 fn replacements(text: &str) -> Vec<Replacement<'_>> {
     let mut found = Vec::new();
     let mut seen = HashMap::new();
