@@ -12,17 +12,11 @@ use crate::{
 
 /// Checks a contract for empty entries, bad regexes, a bad schema and clauses that contradict each other.
 pub(crate) fn check(contract: &Contract) -> Result<(), Fault> {
-    let each = |key: &str, list: &[String], check: fn(&str) -> Result<(), String>| {
-        list.iter()
-            .enumerate()
-            .try_for_each(|(index, entry)| check(entry).map_err(|cause| Fault(KeyPath::of(key).index(index), cause)))
-    };
     for (index, entry) in contract.required_paths.iter().enumerate() {
         let here = || KeyPath::of("requiredPaths").index(index);
         check_not_blank(&entry.path).map_err(|cause| Fault(here(), cause))?;
-        each("requiredRegex", &entry.required_regex, regex)
-            .and_then(|()| each("forbiddenRegex", &entry.forbidden_regex, regex))
-            .map_err(|fault| fault.under(&here()))?;
+        each("requiredRegex", &entry.required_regex, regex).map_err(|fault| fault.under(&here()))?;
+        each("forbiddenRegex", &entry.forbidden_regex, regex).map_err(|fault| fault.under(&here()))?;
         if entry.kind == PathKind::Dir && !(entry.required_regex.is_empty() && entry.forbidden_regex.is_empty()) {
             return Err(Fault(
                 here(),
@@ -30,6 +24,7 @@ pub(crate) fn check(contract: &Contract) -> Result<(), Fault> {
             ));
         }
     }
+
     each("forbiddenPaths", &contract.forbidden_paths, check_not_blank)?;
     each("requiredOutputRegex", &contract.required_output_regex, regex)?;
     each("forbiddenOutputRegex", &contract.forbidden_output_regex, regex)?;
@@ -48,13 +43,10 @@ pub(crate) fn check(contract: &Contract) -> Result<(), Fault> {
     )?;
     each("commands", &contract.commands, check_not_blank)?;
     let fault = |key, cause: &str| Err(Fault(KeyPath::of(key), cause.to_owned()));
-    if let Some(cause) = contract
-        .review
-        .iter()
-        .flat_map(|it| [&it.criteria].into_iter().chain(&it.model))
-        .find_map(|it| check_not_blank(it).err())
-    {
-        return fault("review", &cause);
+    if let Some(review) = &contract.review {
+        for text in std::iter::once(&review.criteria).chain(&review.model) {
+            check_not_blank(text).map_err(|cause| Fault(KeyPath::of("review"), cause))?;
+        }
     }
     if contract.allowed_write_paths.as_ref().is_some_and(Vec::is_empty) {
         return fault(
@@ -74,9 +66,19 @@ pub(crate) fn check(contract: &Contract) -> Result<(), Fault> {
     }
 }
 
+/// Applies a check to each entry of the list that the contract has under `key`.
+fn each(key: &str, list: &[String], check: fn(&str) -> Result<(), String>) -> Result<(), Fault> {
+    for (index, entry) in list.iter().enumerate() {
+        check(entry).map_err(|cause| Fault(KeyPath::of(key).index(index), cause))?;
+    }
+    Ok(())
+}
+
 /// Checks that a `reportSchema` is not nested too deeply, and that it compiles.
 pub(crate) fn check_schema(schema: &Value) -> Result<(), String> {
-    check_depth(schema).and_then(|()| compile_schema(schema)).map(drop)
+    check_depth(schema)?;
+    compile_schema(schema)?;
+    Ok(())
 }
 
 /// Refuses a value that is nested too deeply. It is for the values of a plan that may have any shape and are stored
@@ -114,10 +116,12 @@ pub(crate) fn warnings(contract: &Contract) -> impl Iterator<Item = &'static str
 
 /// Refuses a text that is blank or holds a NUL.
 fn check_not_blank(text: &str) -> Result<(), String> {
-    match text {
-        _ if text.trim().is_empty() => Err("it is empty".into()),
-        _ if text.contains('\0') => Err("it holds a NUL character".into()),
-        _ => Ok(()),
+    if text.trim().is_empty() {
+        Err("it is empty".into())
+    } else if text.contains('\0') {
+        Err("it holds a NUL character".into())
+    } else {
+        Ok(())
     }
 }
 

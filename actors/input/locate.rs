@@ -25,10 +25,12 @@ impl KeyPath {
         Self(keys.split('.').map(|key| Step::Key(key.to_owned())).collect())
     }
 
+    /// This path, followed by keys that are joined by dots.
     pub(crate) fn key(&self, keys: &str) -> Self {
         self.join(&Self::of(keys))
     }
 
+    /// This path, followed by an index into a list.
     pub(crate) fn index(&self, index: usize) -> Self {
         self.join(&Self(vec![Step::Index(index)]))
     }
@@ -64,11 +66,14 @@ impl From<&serde_path_to_error::Path> for KeyPath {
 
 impl fmt::Display for KeyPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().enumerate().try_for_each(|(place, step)| match step {
-            Step::Key(key) if place == 0 => f.write_str(key),
-            Step::Key(key) => write!(f, ".{key}"),
-            Step::Index(index) => write!(f, "[{index}]"),
-        })
+        for (position, step) in self.0.iter().enumerate() {
+            match step {
+                Step::Key(key) if position == 0 => f.write_str(key)?,
+                Step::Key(key) => write!(f, ".{key}")?,
+                Step::Index(index) => write!(f, "[{index}]")?,
+            }
+        }
+        Ok(())
     }
 }
 
@@ -98,9 +103,9 @@ impl<'de> Visitor<'de> for Locator<'_> {
         };
         while let Some(key) = table.next_key::<String>()? {
             if key == *wanted {
-                table.next_value_seed(Locator(rest))?
+                table.next_value_seed(Locator(rest))?;
             } else {
-                table.next_value::<IgnoredAny>().map(drop)?
+                table.next_value::<IgnoredAny>()?;
             }
         }
         Ok(())

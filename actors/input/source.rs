@@ -116,9 +116,11 @@ fn in_plain_words(message: &str) -> String {
         ];
         words.map(|(rust, plain)| (Regex::new(rust).expect("a valid regex"), plain))
     });
-    WORDS.iter().fold(message.to_owned(), |text, (rust, plain)| {
-        rust.replace(&text, *plain).into_owned()
-    })
+    let mut text = message.to_owned();
+    for (rust, plain) in WORDS.iter() {
+        text = rust.replace(&text, *plain).into_owned();
+    }
+    text
 }
 
 impl fmt::Display for Fault {
@@ -129,6 +131,12 @@ impl fmt::Display for Fault {
             write!(f, "{}: {}", self.0, self.1)
         }
     }
+}
+
+/// A parser's error, in one form for every format.
+struct ParseError {
+    line: Option<usize>,
+    message: String,
 }
 
 /// The text of a file, with the name and the error code under which its faults are reported.
@@ -169,12 +177,16 @@ impl Source {
         }
         let mut track = Track::new();
         self.deserialize_seed(PhantomData, &mut track)
-            .map_err(|(line, message)| self.error_on(line, &Fault::from_serde(&track.path(), &message)))
+            .map_err(|error| self.error_on(error.line, &Fault::from_serde(&track.path(), &error.message)))
     }
 
     /// The fault as an error with the file's name and line.
     pub(crate) fn error(&self, fault: &Fault) -> Error {
-        let line_of = |path: KeyPath| self.deserialize_seed(Locator(path.steps()), &mut Track::new()).err()?.0;
+        let line_of = |path: KeyPath| {
+            self.deserialize_seed(Locator(path.steps()), &mut Track::new())
+                .err()?
+                .line
+        };
         // A key that was left out is blamed on its table.
         self.error_on(fault.0.ancestors().find_map(line_of), fault)
     }
@@ -196,8 +208,11 @@ impl Source {
 
     /// An error for the fault. It shows the line if that is known, with a hint if one applies.
     fn error_on(&self, line: Option<usize>, fault: &Fault) -> Error {
-        let Some(line) = line.filter(|_| self.text.trim_end().contains('\n') || !self.name.contains(' ')) else {
-            return self.code.because(format!("{}: {fault}", self.name));
+        // A name with a space, such as "the watch", stands for a text with no file. One line of that needs no number.
+        let shows_a_line = self.text.trim_end().contains('\n') || !self.name.contains(' ');
+        let line = match line {
+            Some(line) if shows_a_line => line,
+            _ => return self.code.because(format!("{}: {fault}", self.name)),
         };
         let raw = self.text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
         let hint = self
@@ -213,8 +228,8 @@ impl Source {
 
     /// A hint for a mistake that is hard to see, and that the parser's own words do not name.
     fn hint(&self, line: &str, cause: &str) -> Option<&'static str> {
-        let starts = |marks: &[&str]| marks.iter().any(|mark| line.trim_start().starts_with(mark));
-        let slips = [
+        let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| line.trim_start().starts_with(prefix));
+        let hints = [
             (
                 self.format == Format::Json && starts(&["#", "/*", "//"]),
                 "JSON has no comments; TOML and YAML do.",
@@ -246,33 +261,39 @@ impl Source {
                 "Each entry of a list starts with double brackets, as in [[jobs]].",
             ),
         ];
-        slips.into_iter().find_map(|(applies, hint)| applies.then_some(hint))
+        hints.into_iter().find_map(|(applies, hint)| applies.then_some(hint))
     }
 
-    /// Runs a seed over the text. An error is its line and its message.
+    /// Runs a seed over the text, with the parser of its format.
     fn deserialize_seed<'de, S: DeserializeSeed<'de>>(
         &'de self,
         seed: S,
         track: &mut Track,
-    ) -> Result<S::Value, (Option<usize>, String)> {
+    ) -> Result<S::Value, ParseError> {
         use serde_path_to_error::Deserializer as Tracked;
         match self.format {
             Format::Toml => toml::Deserializer::parse(&self.text)
                 .and_then(|toml| seed.deserialize(Tracked::new(toml, track)))
                 .map_err(|error| {
                     let line = |at: usize| 1 + self.text.bytes().take(at).filter(|byte| *byte == b'\n').count();
-                    (error.span().map(|span| line(span.start)), error.message().to_owned())
+                    ParseError {
+                        line: error.span().map(|span| line(span.start)),
+                        message: error.message().to_owned(),
+                    }
                 }),
             Format::Json => {
                 let mut json = serde_json::Deserializer::from_str(&self.text);
                 seed.deserialize(Tracked::new(&mut json, track))
-                    .and_then(|value| json.end().map(|()| value))
+                    .and_then(|value| {
+                        json.end()?;
+                        Ok(value)
+                    })
                     .map_err(|error| {
                         let place = format!(" at line {} column {}", error.line(), error.column());
-                        (
-                            Some(error.line()),
-                            error.to_string().trim_end_matches(&place).to_owned(),
-                        )
+                        ParseError {
+                            line: Some(error.line()),
+                            message: error.to_string().trim_end_matches(&place).to_owned(),
+                        }
                     })
             }
             Format::Yaml => serde_saphyr::with_deserializer_from_str_with_options(&self.text, yaml_options(), |yaml| {
@@ -284,7 +305,10 @@ impl Source {
                     .rsplit_once(" at line ")
                     .map_or(&*message, |(before, _)| before)
                     .to_owned();
-                (error.location().map(|place| place.line() as usize), message)
+                ParseError {
+                    line: error.location().map(|place| place.line() as usize),
+                    message,
+                }
             }),
         }
     }

@@ -25,6 +25,7 @@ impl<'de> Deserialize<'de> for StrictValue {
 
 struct StrictVisitor;
 
+/// Writes the `visit_` methods of the scalars that need no check.
 macro_rules! as_they_are {
     ($($visit:ident $kind:ty),+) => {$(
         fn $visit<E>(self, value: $kind) -> Result<Value, E> {
@@ -57,9 +58,11 @@ impl<'de> Visitor<'de> for StrictVisitor {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Value, A::Error> {
-        std::iter::from_fn(|| list.next_element().transpose())
-            .map(|entry| entry.map(|StrictValue(value)| value))
-            .collect()
+        let mut entries = Vec::new();
+        while let Some(StrictValue(value)) = list.next_element::<StrictValue>()? {
+            entries.push(value);
+        }
+        Ok(Value::Array(entries))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {

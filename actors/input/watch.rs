@@ -10,7 +10,9 @@ use super::{
 };
 use crate::model::{Error, ErrorCode, JobId, Result, SemanticMode, WatchKind, WatchSpec};
 
+/// The most watches in one group.
 const MOST_MEMBERS: usize = 16;
+/// The most bytes in any one of a watch's texts, such as its command.
 const LONGEST_TEXT: usize = 16 << 10;
 
 /// Something to watch: a file, a command, a run, a group or an obligation. `docs/guides/watches.md` has the keys.
@@ -96,7 +98,6 @@ fn check(spec: &WatchSpec) -> Result<(), Fault> {
         return Err(Fault(KeyPath::default(), cause.into()));
     }
     let path = path.as_ref().map(|path| path.to_string_lossy().into_owned());
-    let patterns = [("okPattern", ok_pattern), ("failPattern", fail_pattern)];
     let texts = [
         ("path", &path),
         ("cmd", cmd),
@@ -105,24 +106,17 @@ fn check(spec: &WatchSpec) -> Result<(), Fault> {
         ("owed", owed),
         ("objective", objective),
     ];
-    let given = texts
-        .into_iter()
-        .chain(patterns)
-        .filter_map(|(key, text)| Some((key, text.as_ref()?)));
-    for (key, text) in given {
-        let cause = match text {
-            _ if text.trim().is_empty() => "it is empty; write something, or leave the key out".into(),
-            _ if text.len() > LONGEST_TEXT => format!("it is past the limit of {} KiB", LONGEST_TEXT >> 10),
-            _ if text.contains('\0') => "it holds a NUL".into(),
-            _ if !key.ends_with("Pattern") => continue,
-            _ if text.contains('\n') => "it holds a line break, and is matched against one line at a time".into(),
-            _ => match line_pattern(text) {
-                Ok(_) => continue,
-                Err(error) => error.to_string(),
-            },
-        };
-        return Err(Fault(KeyPath::of(key), cause));
+    for (key, text) in texts {
+        if let Some(text) = text {
+            check_text(text).map_err(|cause| Fault(KeyPath::of(key), cause))?;
+        }
     }
+    for (key, pattern) in [("okPattern", ok_pattern), ("failPattern", fail_pattern)] {
+        if let Some(pattern) = pattern {
+            check_pattern(pattern).map_err(|cause| Fault(KeyPath::of(key), cause))?;
+        }
+    }
+
     let reads_text = matches!(spec.kind(), WatchKind::File | WatchKind::Command);
     let only_text = "applies only to a watch with `path` or `cmd`";
     let rules = [
@@ -161,10 +155,35 @@ fn check(spec: &WatchSpec) -> Result<(), Fault> {
             "the timeout must be 1 to 30 s",
         ),
     ];
-    rules
-        .into_iter()
-        .find(|(_, holds, _)| !holds)
-        .map_or(Ok(()), |(key, _, rule)| Err(Fault(KeyPath::of(key), rule.into())))
+    for (key, holds, rule) in rules {
+        if !holds {
+            return Err(Fault(KeyPath::of(key), rule.into()));
+        }
+    }
+    Ok(())
+}
+
+/// Refuses a text that is blank, is too long or holds a NUL.
+fn check_text(text: &str) -> Result<(), String> {
+    if text.trim().is_empty() {
+        Err("it is empty; write something, or leave the key out".into())
+    } else if text.len() > LONGEST_TEXT {
+        Err(format!("it is past the limit of {} KiB", LONGEST_TEXT >> 10))
+    } else if text.contains('\0') {
+        Err("it holds a NUL".into())
+    } else {
+        Ok(())
+    }
+}
+
+/// Refuses a pattern that is no regex for a single line.
+fn check_pattern(pattern: &str) -> Result<(), String> {
+    check_text(pattern)?;
+    if pattern.contains('\n') {
+        return Err("it holds a line break, and is matched against one line at a time".into());
+    }
+    line_pattern(pattern).map_err(|error| error.to_string())?;
+    Ok(())
 }
 
 /// Warns of what is allowed in a watch, and probably a mistake.

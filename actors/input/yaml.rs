@@ -13,6 +13,7 @@ struct Collection {
     is_a_mapping: bool,
     /// How many nodes it has so far. In a mapping, keys and values count alike.
     nodes: usize,
+    /// The parser's number for its anchor, or 0 if it has none.
     anchor: usize,
     /// Where it starts in the JSON.
     start: usize,
@@ -24,11 +25,15 @@ struct Collection {
 #[derive(Default)]
 struct Writer {
     json: String,
+    /// How many line breaks the JSON has so far.
     line_breaks: usize,
+    /// The collections that have not ended, innermost last.
     open: Vec<Collection>,
     /// The keys that lead to the current value.
     keys: Vec<String>,
+    /// Where each anchor's node is in the JSON.
     anchored: HashMap<usize, Range<usize>>,
+    /// How much the aliases have copied. It is limited, since nested aliases grow exponentially.
     copied_bytes: u64,
 }
 

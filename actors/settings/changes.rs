@@ -24,7 +24,9 @@ struct FileStamp {
 #[derive(Debug)]
 pub(crate) struct FileChanges {
     paths: Vec<PathBuf>,
+    /// The stamp of each file when the files were last looked at.
     at_the_last_look: Vec<Option<FileStamp>>,
+    /// The stamp of each file when a change was last reported.
     reported: Vec<Option<FileStamp>>,
 }
 
@@ -96,7 +98,10 @@ impl SettingsChanges {
         }
         let old = &self.last_good;
         let discovered = Settings::discover(&old.project, old.named_file.as_deref());
-        let checked = discovered.and_then(|new| new.refuse_untrusted().map(|()| new));
+        let checked = discovered.and_then(|new| {
+            new.refuse_untrusted()?;
+            Ok(new)
+        });
         if let Ok(new) = &checked {
             if is_the_first_look && new.layers == old.layers {
                 return None;

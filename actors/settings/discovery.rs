@@ -33,11 +33,7 @@ impl Settings {
         let project = settings.project.clone();
         let shared_with_pi = project.join(Self::SHARED_WITH_PI);
         if shared_with_pi.exists() {
-            let ours = |all: Value| {
-                all.pointer("/workerExtensions/include")
-                    .map_or(json!({}), |list| json!({"workerExtensions": {"include": list}}))
-            };
-            let mut layer = checked_layer(&read(&shared_with_pi, Format::Json)?, ours)?;
+            let mut layer = checked_layer(&read(&shared_with_pi, Format::Json)?, only_worker_extensions)?;
             settings.withhold_untrusted(&mut layer, &shared_with_pi, &project)?;
             settings = settings.with_layer(layer)?;
         }
@@ -57,16 +53,30 @@ impl Settings {
             settings = settings.with_layer(layer)?;
             settings.files.push(path);
         }
-        let mut variables = Overrides::default();
-        for (name, value) in settings.environment.iter() {
+        let variables = settings.overrides_from_variables()?;
+        settings.with_overrides(&variables)
+    }
+
+    /// The settings that the environment's `PI_ACTORS__…` variables give.
+    fn overrides_from_variables(&self) -> Result<Overrides> {
+        let mut overrides = Overrides::default();
+        for (name, value) in self.environment.iter() {
             let name = name.to_string_lossy();
             let Some(key) = name.strip_prefix(VARIABLE_PREFIX) else {
                 continue;
             };
-            let set = variables.set(&key_of_variable(key), &value.to_string_lossy());
-            variables = set.map_err(|error| error.code.because(format!("the variable {name}: {error}")))?;
+            let set = overrides.set(&key_of_variable(key), &value.to_string_lossy());
+            overrides = set.map_err(|error| error.code.because(format!("the variable {name}: {error}")))?;
         }
-        settings.with_overrides(&variables)
+        Ok(overrides)
+    }
+}
+
+/// Takes `workerExtensions.include` out of the file that is shared with pi. The file's other keys are not read.
+fn only_worker_extensions(file: Value) -> Value {
+    match file.pointer("/workerExtensions/include") {
+        Some(list) => json!({"workerExtensions": {"include": list}}),
+        None => json!({}),
     }
 }
 
@@ -76,21 +86,18 @@ pub(super) fn key_of_variable(name: &str) -> String {
     if let Some(variable) = name.strip_prefix("WORKER__ENV__") {
         return format!("worker.env.{variable}");
     }
-    let capital = |word: &str| {
-        word.chars()
-            .take(1)
-            .flat_map(char::to_uppercase)
-            .chain(word.chars().skip(1))
-            .collect::<String>()
-    };
-    let lower = name.to_lowercase().replace("__", ".");
-    let mut words = lower.split('_');
-    words
-        .next()
-        .map(str::to_owned)
-        .into_iter()
-        .chain(words.map(capital))
-        .collect()
+    let snake_case = name.to_lowercase().replace("__", ".");
+    let mut words = snake_case.split('_');
+    let mut key = words.next().unwrap_or_default().to_owned();
+    for word in words {
+        let mut letters = word.chars();
+        if let Some(first) = letters.next() {
+            key.extend(first.to_uppercase());
+            key.push_str(letters.as_str());
+        }
+    }
+    key
 }
 
+/// How the name of each variable that gives a setting begins.
 pub(super) const VARIABLE_PREFIX: &str = "PI_ACTORS__";

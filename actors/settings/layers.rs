@@ -33,6 +33,15 @@ pub(crate) fn for_job(batch: &Config, job: &JobSpec, flags: &Value) -> Result<Co
 fn checked_config(all: Value) -> Result<Config, Fault> {
     let config: Config = serde_path_to_error::deserialize(all)
         .map_err(|error| Fault::from_serde(error.path(), &error.inner().to_string()))?;
+    check_rules(&config)?;
+    contract::check(&config.acceptance_defaults).map_err(|fault| fault.under(&KeyPath::of("acceptanceDefaults")))?;
+    crate::input::watch::check_all(&config.serve.watches, "serve.watches")?;
+    super::service::check(&config)?;
+    Ok(config)
+}
+
+/// Checks the rules on single values. Each rule is a key, whether its value obeys, and the rule in words.
+fn check_rules(config: &Config) -> Result<(), Fault> {
     let Config {
         worker,
         sandbox,
@@ -43,7 +52,7 @@ fn checked_config(all: Value) -> Result<Config, Fault> {
         queue,
         recovery,
         ..
-    } = &config;
+    } = config;
     let positive = |amount: Option<f64>| amount.is_none_or(|amount| amount > 0.0);
     let above_zero = "must be more than 0";
     let some_time = "must be longer than 0s";
@@ -173,17 +182,12 @@ fn checked_config(all: Value) -> Result<Config, Fault> {
             "must be at least throttle.minConcurrency",
         ),
     ];
-    if let Some((key, _, rule)) = rules
-        .into_iter()
-        .chain(config.temporal.rules())
-        .find(|(_, holds, _)| !holds)
-    {
-        return Err(Fault(KeyPath::of(key), rule.to_owned()));
+    for (key, holds, rule) in rules.into_iter().chain(config.temporal.rules()) {
+        if !holds {
+            return Err(Fault(KeyPath::of(key), rule.to_owned()));
+        }
     }
-    contract::check(&config.acceptance_defaults).map_err(|fault| fault.under(&KeyPath::of("acceptanceDefaults")))?;
-    crate::input::watch::check_all(&config.serve.watches, "serve.watches")?;
-    super::service::check(&config)?;
-    Ok(config)
+    Ok(())
 }
 
 #[cfg(test)]

@@ -27,14 +27,6 @@ pub(crate) enum Rule {
 impl Rule {
     /// Whether `asked` may take the place of `configured` under this rule.
     pub(crate) fn allows(self, configured: &Value, asked: &Value) -> bool {
-        let amount = |value: &Value| {
-            let time = || Span::deserialize(value).ok();
-            let size = || Size::deserialize(value).ok();
-            value
-                .as_f64()
-                .or_else(|| Some(time()?.0.as_secs_f64()))
-                .or_else(|| Some(size()?.0 as f64))
-        };
         match self {
             Self::Any => true,
             Self::Only(side) => *asked == side || asked == configured,
@@ -50,6 +42,18 @@ impl Rule {
             Self::Unchanged => asked == configured,
         }
     }
+}
+
+/// A number, a duration in seconds or a size in bytes, in a form that can be compared.
+fn amount(value: &Value) -> Option<f64> {
+    if let Some(number) = value.as_f64() {
+        return Some(number);
+    }
+    if let Ok(span) = Span::deserialize(value) {
+        return Some(span.0.as_secs_f64());
+    }
+    let size = Size::deserialize(value).ok()?;
+    Some(size.0 as f64)
 }
 
 /// Whether the list `part` has no entry that `whole` lacks. In place of a list, `true` and no value stand for

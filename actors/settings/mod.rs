@@ -40,6 +40,7 @@ use crate::{
     settings::layers::check,
 };
 
+/// The name of a project's own settings file.
 pub(crate) const OWN_FILE: &str = "pi-actors.toml";
 
 /// A project folder, its settings, and the environment that its work runs with. `docs/reference/settings.md` lists the keys.
@@ -47,6 +48,7 @@ pub(crate) const OWN_FILE: &str = "pi-actors.toml";
 pub struct Settings {
     pub(crate) project: PathBuf,
     pub(crate) environment: Arc<Environment>,
+    /// What each source of settings gives, earliest first. The built-in defaults lie under them all.
     pub(crate) layers: Vec<Value>,
     /// The layers, applied.
     pub(crate) config: Config,
@@ -140,14 +142,10 @@ impl Settings {
         StateDir(files::real(&self.path(&self.config.state_dir)))
     }
 
+    /// Reads the prompts: the built-in ones, with those of `promptsDir` in their place.
     pub(crate) fn prompts(&self) -> Result<crate::adapters::prompts::Prompts> {
-        crate::adapters::prompts::Prompts::read(
-            self.config
-                .prompts_dir
-                .as_ref()
-                .map(|folder| self.path(folder))
-                .as_deref(),
-        )
+        let folder = self.config.prompts_dir.as_ref().map(|folder| self.path(folder));
+        crate::adapters::prompts::Prompts::read(folder.as_deref())
     }
 
     /// Returns these settings with the project, the environment and the `notify.command` of a client of `serve`.
@@ -162,16 +160,14 @@ impl Settings {
                 command: notify,
                 ..self.config.notify.clone()
             },
+            serve: Default::default(),
             ..self.config.clone()
         };
         Self {
             project,
             environment: Arc::new(environment),
             layers: Vec::new(),
-            config: Config {
-                serve: Default::default(),
-                ..config
-            },
+            config,
             ..self.clone()
         }
     }
@@ -223,7 +219,9 @@ impl Settings {
 /// Reads the part of a file that `select` takes, and checks it as a layer.
 fn checked_layer(source: &Source, select: impl FnOnce(Value) -> Value) -> Result<Value> {
     let mut layer = select(source.parse::<crate::input::strict::StrictValue>()?.0);
-    layer.as_object_mut().and_then(|table| table.remove("$schema"));
+    if let Some(table) = layer.as_object_mut() {
+        table.remove("$schema");
+    }
     check(&layer).map_err(|fault| source.error(&fault))?;
     Ok(layer)
 }

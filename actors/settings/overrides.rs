@@ -5,7 +5,10 @@ use std::num::NonZeroUsize;
 use serde_json::{Value, json};
 
 use super::{layers::check, merging::merge};
-use crate::model::{Error, ErrorCode};
+use crate::{
+    input::source::Fault,
+    model::{Error, ErrorCode},
+};
 
 /// Settings that win over every file, the plan and its jobs.
 #[derive(Clone, Debug, PartialEq)]
@@ -37,10 +40,7 @@ impl Overrides {
             self.concurrency = Some(number);
             return Ok(self);
         }
-        let checked = |value: Value| {
-            let layer = key.rsplit('.').fold(value, |value, key| json!({ key: value }));
-            check(&layer).map(|()| layer)
-        };
+        let checked = |value: Value| checked_layer_of_one(key, value);
         let layer = match serde_json::from_str(value) {
             Ok(json) => checked(json).or_else(|fault| checked(json!(value)).map_err(|_| fault)),
             Err(_) => checked(json!(value)),
@@ -54,4 +54,14 @@ impl Overrides {
         merge(&mut self.table, &later.table);
         self.concurrency = later.concurrency.or(self.concurrency);
     }
+}
+
+/// Makes a layer that holds only this value, under a key such as `budget.cost`, and checks it.
+fn checked_layer_of_one(key: &str, value: Value) -> Result<Value, Fault> {
+    let mut layer = value;
+    for name in key.rsplit('.') {
+        layer = json!({ name: layer });
+    }
+    check(&layer)?;
+    Ok(layer)
 }

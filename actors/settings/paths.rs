@@ -21,14 +21,18 @@ impl Settings {
     /// Makes a written path absolute as `path` does, but a relative one starts from `folder`.
     pub(crate) fn path_from(&self, folder: &Path, written: impl AsRef<Path>) -> PathBuf {
         let written = written.as_ref();
-        let home = || {
-            self.environment
-                .get(&OsString::from("HOME"))
-                .map(PathBuf::from)
-                .or_else(std::env::home_dir)
-        };
-        let in_home = written.strip_prefix("~").ok().and_then(|rest| Some(home()?.join(rest)));
-        in_home.unwrap_or_else(|| folder.join(written))
+        if let Ok(rest) = written.strip_prefix("~")
+            && let Some(home) = self.home_folder()
+        {
+            return home.join(rest);
+        }
+        folder.join(written)
+    }
+
+    /// The home folder that the settings' environment names, or else this process's.
+    fn home_folder(&self) -> Option<PathBuf> {
+        let named = self.environment.get(&OsString::from("HOME"));
+        named.map(PathBuf::from).or_else(std::env::home_dir)
     }
 
     /// Makes a written path absolute as `path` does, and lets it start with a `$VARIABLE`. Returns `None` if that

@@ -154,7 +154,9 @@ impl Settings {
                 continue;
             }
             // An untrusted `stateDir` stays in the layer, since `status` and `stop` must still find the batches.
-            if let Some(values) = values.as_object_mut().filter(|_| key != "stateDir") {
+            if key != "stateDir"
+                && let Some(values) = values.as_object_mut()
+            {
                 values.shift_remove(name);
             }
             self.untrusted.push(setting);

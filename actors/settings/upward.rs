@@ -21,8 +21,13 @@ impl Settings {
     #[doc(hidden)]
     pub fn or_where_the_batches_are(self) -> Result<Self, Error> {
         let has_state = |settings: &Self| settings.state_dir().database().exists();
-        for folder in folders_above(&self.project).filter(|_| !has_state(&self)) {
-            if let Some(settings) = Some(Self::discover(folder, None)?).filter(has_state) {
+        if has_state(&self) {
+            return Ok(self);
+        }
+
+        for folder in folders_above(&self.project) {
+            let settings = Self::discover(folder, None)?;
+            if has_state(&settings) {
                 return Ok(settings);
             }
         }
@@ -34,9 +39,12 @@ impl Settings {
 /// `project`.
 pub(crate) fn rebase_layer(project: &Path, above: &Path, mut layer: Value) -> Value {
     let up = "../".repeat(project.iter().count() - above.iter().count());
-    let absolute = |path: &str| match path.trim_start().starts_with(['~', '$']) {
-        true => path.to_owned(),
-        false => above.join(path).to_string_lossy().into_owned(),
+    let absolute = |path: &str| {
+        if path.trim_start().starts_with(['~', '$']) {
+            path.to_owned()
+        } else {
+            above.join(path).to_string_lossy().into_owned()
+        }
     };
     let program = |word: &str| {
         if word.contains('/') {
@@ -76,22 +84,12 @@ pub(crate) fn rebase_layer(project: &Path, above: &Path, mut layer: Value) -> Va
             change_texts(layer.pointer_mut(pointer), change);
         }
     }
-    for watch in layer
-        .pointer_mut("/serve/watches")
-        .and_then(Value::as_array_mut)
-        .into_iter()
-        .flatten()
-    {
+    for watch in entries_at(&mut layer, "/serve/watches") {
         change_texts(watch.get_mut("path"), &absolute);
         change_texts(watch.get_mut("cmd"), &command);
     }
     for list in ["/serve/schedules", "/serve/trackers"] {
-        for entry in layer
-            .pointer_mut(list)
-            .and_then(Value::as_array_mut)
-            .into_iter()
-            .flatten()
-        {
+        for entry in entries_at(&mut layer, list) {
             change_texts(entry.get_mut("plan"), &absolute);
             for key in ["command", "report"] {
                 match entry.get_mut(key) {
@@ -104,11 +102,23 @@ pub(crate) fn rebase_layer(project: &Path, above: &Path, mut layer: Value) -> Va
     layer
 }
 
+/// The entries of the list at this JSON pointer. There are none if the layer has no list there.
+fn entries_at<'a>(layer: &'a mut Value, pointer: &str) -> &'a mut [Value] {
+    match layer.pointer_mut(pointer) {
+        Some(Value::Array(entries)) => entries.as_mut_slice(),
+        _ => &mut [],
+    }
+}
+
 /// Applies `change` to a text, or to each text of a list. Blank texts are left alone.
 fn change_texts(value: Option<&mut Value>, change: &dyn Fn(&str) -> String) {
     match value {
         Some(Value::String(text)) if !text.trim().is_empty() => *text = change(text),
-        Some(Value::Array(list)) => list.iter_mut().for_each(|entry| change_texts(Some(entry), change)),
+        Some(Value::Array(list)) => {
+            for entry in list {
+                change_texts(Some(entry), change);
+            }
+        }
         _ => {}
     }
 }
