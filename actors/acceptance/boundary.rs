@@ -13,9 +13,40 @@ use crate::model::{Contract, text::some_of};
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Boundary {
     read_only: bool,
-    allowed: Option<(String, Vec<PathPattern>)>,
-    forbidden: Vec<(String, PathPattern)>,
+    /// All of `allowedWritePaths` as one rule, if the contract has that key.
+    allowed: Option<PathRule>,
+    /// One rule for each entry of `forbiddenWritePaths`.
+    forbidden: Vec<PathRule>,
+    /// The files that `protectedPaths` matched when the job began.
     protected: Arc<BTreeSet<PathBuf>>,
+}
+
+/// Some paths of a contract, compiled.
+#[derive(Clone, Debug)]
+struct PathRule {
+    /// The paths as the contract has them, for a message.
+    written: String,
+    patterns: Vec<PathPattern>,
+}
+
+impl PathRule {
+    /// Compiles each path twice: with its links followed, and as it is written.
+    fn new(paths: &[String], cwd: &Path) -> Self {
+        let mut patterns = Vec::new();
+        for path in paths {
+            let pattern = PathPattern::new(path, cwd);
+            patterns.push(pattern.resolved());
+            patterns.push(pattern);
+        }
+        Self {
+            written: some_of(paths),
+            patterns,
+        }
+    }
+
+    fn matches(&self, path: &Path) -> bool {
+        self.patterns.iter().any(|pattern| pattern.matches(path))
+    }
 }
 
 /// The key of the contract that a change breaks, and how to say so.
@@ -28,20 +59,16 @@ pub(crate) struct Breach {
 impl Boundary {
     /// Compiles the contract's rules for a job in `cwd`. Links are followed now, before the job can make any.
     pub(crate) fn new(contract: &Contract, cwd: &Path, protected: BTreeSet<PathBuf>) -> Self {
-        let patterns = |written: &String| {
-            let pattern = PathPattern::new(written, cwd);
-            [pattern.resolved(), pattern]
-        };
         let forbidden = contract
             .forbidden_write_paths
             .iter()
-            .flat_map(|written| patterns(written).map(|pattern| (written.clone(), pattern)));
+            .map(|path| PathRule::new(std::slice::from_ref(path), cwd));
         Self {
             read_only: contract.read_only == Some(true),
             allowed: contract
                 .allowed_write_paths
                 .as_ref()
-                .map(|list| (some_of(list), list.iter().flat_map(patterns).collect())),
+                .map(|paths| PathRule::new(paths, cwd)),
             forbidden: forbidden.collect(),
             protected: Arc::new(protected),
         }
@@ -65,19 +92,20 @@ impl Boundary {
                 rule: "protectedPaths keeps that as it was".into(),
             });
         }
-        if let Some((written, _)) = self.forbidden.iter().find(|(_, pattern)| pattern.matches(path)) {
+        if let Some(forbidden) = self.forbidden.iter().find(|rule| rule.matches(path)) {
             return Some(Breach {
                 key: "forbiddenWritePaths",
-                rule: format!("forbiddenWritePaths has {written}"),
+                rule: format!("forbiddenWritePaths has {}", forbidden.written),
             });
         }
-        let (written, _) = self
-            .allowed
-            .as_ref()
-            .filter(|(_, patterns)| !patterns.iter().any(|pattern| pattern.matches(path)))?;
-        Some(Breach {
-            key: "allowedWritePaths",
-            rule: format!("allowedWritePaths has only {written}"),
-        })
+        if let Some(allowed) = &self.allowed
+            && !allowed.matches(path)
+        {
+            return Some(Breach {
+                key: "allowedWritePaths",
+                rule: format!("allowedWritePaths has only {}", allowed.written),
+            });
+        }
+        None
     }
 }

@@ -22,6 +22,7 @@ const LARGEST_SEARCHED: Size = Size(256 << 20);
 /// What a worker left behind.
 pub(crate) struct Work<'a> {
     pub cwd: &'a Path,
+    /// The path of the worker's `worker.md`.
     pub notes: &'a Path,
     pub final_text: &'a str,
     /// The worker's report. The paths of its deliverables are relative to `cwd`.
@@ -47,134 +48,166 @@ pub(crate) fn compile_regex(source: &str) -> Result<Regex, String> {
 /// Checks the clauses on paths, output and the report, and returns a check for each. An error means that the evidence
 /// could not be read.
 pub(crate) fn check_work(contract: &Contract, work: &Work<'_>) -> Result<Vec<Check>> {
+    let mut checks = check_paths(contract, work.cwd)?;
+    checks.extend(check_texts(contract, work)?);
+    checks.extend(check_report(contract, work));
+    Ok(checks)
+}
+
+/// Makes the check of one clause. It fails with `fault` if there is one, and otherwise passes with `when_met`.
+fn clause_check(key: &str, when_met: String, fault: Option<String>) -> Check {
+    Check::new(key, fault.is_none(), fault.unwrap_or(when_met))
+}
+
+/// Checks `requiredPaths` and `forbiddenPaths`.
+fn check_paths(contract: &Contract, cwd: &Path) -> Result<Vec<Check>> {
     let mut checks = Vec::new();
-    let mut add = |key: &str, holds: String, fault: Option<String>| {
-        checks.push(Check::new(key, fault.is_none(), fault.unwrap_or(holds)))
-    };
     for entry in &contract.required_paths {
-        add(
-            "requiredPaths",
-            format!("{} is there", entry.path),
-            required_path(entry, work.cwd)?,
-        );
+        let fault = required_path(entry, cwd)?;
+        checks.push(clause_check("requiredPaths", format!("{} is there", entry.path), fault));
     }
     for written in &contract.forbidden_paths {
-        let found = PathPattern::new(written.trim_end_matches('/'), work.cwd).find().next();
-        let found = found.or_else(|| Some(work.cwd.join(written)).filter(|path| path.is_symlink()));
-        add(
-            "forbiddenPaths",
-            format!("{written} is not there"),
-            found.map(|path| format!("{} exists, and is forbidden", relative(&path, work.cwd))),
-        );
+        let found = PathPattern::new(written.trim_end_matches('/'), cwd).find().next();
+        let found = found.or_else(|| Some(cwd.join(written)).filter(|path| path.is_symlink()));
+        let fault = found.map(|path| format!("{} exists, and is forbidden", relative(&path, cwd)));
+        checks.push(clause_check("forbiddenPaths", format!("{written} is not there"), fault));
     }
-    let notes = match contract.min_worker_log_bytes.is_some()
-        || contract.required_output_regex.len() + contract.forbidden_output_regex.len() > 0
-    {
-        true => files::if_present(files::read_regular_file(work.notes, LARGEST_SEARCHED))
-            .cannot("read", work.notes)?
-            .unwrap_or_default(),
-        false => Vec::new(),
-    };
-    let output = [&notes, work.final_text.as_bytes()];
+    Ok(checks)
+}
+
+/// Reads `worker.md`. It counts as empty if it is missing, or if no clause is about it.
+fn read_notes(contract: &Contract, path: &Path) -> Result<Vec<u8>> {
+    let is_needed = contract.min_worker_log_bytes.is_some()
+        || !contract.required_output_regex.is_empty()
+        || !contract.forbidden_output_regex.is_empty();
+    if !is_needed {
+        return Ok(Vec::new());
+    }
+    let notes = files::if_present(files::read_regular_file(path, LARGEST_SEARCHED)).cannot("read", path)?;
+    Ok(notes.unwrap_or_default())
+}
+
+/// Checks the regexes on the output and on the report, and the size of `worker.md`.
+fn check_texts(contract: &Contract, work: &Work<'_>) -> Result<Vec<Check>> {
+    /// One of the contract's lists of regexes, with the texts that it is about.
+    struct RegexClause<'a> {
+        key: &'static str,
+        regexes: &'a [String],
+        /// Whether each regex must match. Otherwise none may.
+        wanted: bool,
+        texts: &'a [&'a [u8]],
+        /// What a message calls the texts.
+        place: &'static str,
+    }
+
+    let notes = read_notes(contract, work.notes)?;
+    let output = [notes.as_slice(), work.final_text.as_bytes()];
     let report = work.report.map(report_texts).unwrap_or_default();
-    let searches = [
-        (
-            "requiredOutputRegex",
-            &contract.required_output_regex,
-            true,
-            &output[..],
-            "worker.md and the final text",
-        ),
-        (
-            "forbiddenOutputRegex",
-            &contract.forbidden_output_regex,
-            false,
-            &output,
-            "worker.md and the final text",
-        ),
-        (
-            "requiredReportRegex",
-            &contract.required_report_regex,
-            true,
-            &report,
-            "the report",
-        ),
-        (
-            "forbiddenReportRegex",
-            &contract.forbidden_report_regex,
-            false,
-            &report,
-            "the report",
-        ),
+    let clauses = [
+        RegexClause {
+            key: "requiredOutputRegex",
+            regexes: &contract.required_output_regex,
+            wanted: true,
+            texts: &output,
+            place: "worker.md and the final text",
+        },
+        RegexClause {
+            key: "forbiddenOutputRegex",
+            regexes: &contract.forbidden_output_regex,
+            wanted: false,
+            texts: &output,
+            place: "worker.md and the final text",
+        },
+        RegexClause {
+            key: "requiredReportRegex",
+            regexes: &contract.required_report_regex,
+            wanted: true,
+            texts: &report,
+            place: "the report",
+        },
+        RegexClause {
+            key: "forbiddenReportRegex",
+            regexes: &contract.forbidden_report_regex,
+            wanted: false,
+            texts: &report,
+            place: "the report",
+        },
     ];
-    for (key, regexes, wanted, texts, place) in searches {
-        for regex in regexes {
-            add(
-                key,
-                format!("/{regex}/ is {} {place}", if wanted { "in" } else { "not in" }),
-                search(regex, wanted, texts, place),
-            );
+
+    let mut checks = Vec::new();
+    for clause in clauses {
+        let relation = if clause.wanted { "in" } else { "not in" };
+        for regex in clause.regexes {
+            let when_met = format!("/{regex}/ is {relation} {}", clause.place);
+            let fault = search(regex, clause.wanted, clause.texts, clause.place);
+            checks.push(clause_check(clause.key, when_met, fault));
         }
     }
     if let Some(least) = contract.min_worker_log_bytes {
         let found = format!("worker.md has {} bytes", notes.len());
-        add(
-            "minWorkerLogBytes",
-            found.clone(),
-            ((notes.len() as u64) < least.0).then(|| format!("{found}, and needs {}", least.0)),
-        );
+        let is_too_short = (notes.len() as u64) < least.0;
+        let fault = is_too_short.then(|| format!("{found}, and needs {}", least.0));
+        checks.push(clause_check("minWorkerLogBytes", found, fault));
     }
-    let mut on_report = |key: &str, holds: &str, fault: &dyn Fn(&JobReport) -> Option<String>| {
-        add(
-            key,
-            holds.to_owned(),
-            work.report
-                .map_or_else(|| Some(format!("{key} needs a report, and there is none")), fault),
-        );
+    Ok(checks)
+}
+
+/// Checks the report's summary, deliverables and `data`. Each of these clauses fails if there is no report.
+fn check_report(contract: &Contract, work: &Work<'_>) -> Vec<Check> {
+    let mut checks = Vec::new();
+    let mut add = |key: &str, when_met: &str, fault_in: &dyn Fn(&JobReport) -> Option<String>| {
+        let fault = match work.report {
+            Some(report) => fault_in(report),
+            None => Some(format!("{key} needs a report, and there is none")),
+        };
+        checks.push(clause_check(key, when_met.to_owned(), fault));
     };
+
     if let Some(least) = contract.min_report_summary_chars.filter(|least| *least > 0) {
-        on_report("minReportSummaryChars", "the summary is long enough", &|report| {
+        add("minReportSummaryChars", "the summary is long enough", &|report| {
             let length = report.summary.trim().chars().count();
             (length < least).then(|| format!("the report's summary has {length} characters, and needs {least}"))
         });
     }
     if contract.require_deliverables_evidence == Some(true) {
-        on_report("requireDeliverablesEvidence", "the deliverables are there", &|report| {
+        add("requireDeliverablesEvidence", "the deliverables are there", &|report| {
             deliverables(report, work.cwd)
         });
     }
     if let Some(schema) = &contract.report_schema {
-        on_report("reportSchema", "the data fits", &|report| schema_errors(schema, report));
+        add("reportSchema", "the data fits", &|report| schema_errors(schema, report));
     }
-    Ok(checks)
+    checks
 }
 
 /// For each path that the contract requires, the files that it stands for.
 pub(crate) fn required_files(contract: &Contract, report: Option<&JobReport>, cwd: &Path) -> Vec<Vec<PathBuf>> {
-    let within = |path: &str| files::below(&files::normal(&cwd.join(path.trim()))).collect();
-    let required = contract.required_paths.iter().map(|entry| match entry.kind {
-        PathKind::Glob => PathPattern::new(&entry.path, cwd)
-            .find()
-            .filter(|path| !path.is_dir())
-            .collect(),
-        _ => within(&entry.path),
-    });
-    let delivered = report
-        .filter(|_| contract.require_deliverables_evidence == Some(true))
-        .into_iter();
-    let delivered = delivered.flat_map(|report| &report.deliverables);
-    let delivered = delivered.filter(|it| matches!(it.kind, DeliverableKind::File | DeliverableKind::Dir));
-    let is_inside = |path: &&str| files::normal(&cwd.join(path)).starts_with(cwd);
+    let within = |path: &str| -> Vec<PathBuf> { files::below(&files::normal(&cwd.join(path.trim()))).collect() };
+
+    let mut required: Vec<Vec<PathBuf>> = Vec::new();
+    for entry in &contract.required_paths {
+        if entry.kind == PathKind::Glob {
+            let pattern = PathPattern::new(&entry.path, cwd);
+            required.push(pattern.find().filter(|path| !path.is_dir()).collect());
+        } else {
+            required.push(within(&entry.path));
+        }
+    }
+
+    if contract.require_deliverables_evidence == Some(true)
+        && let Some(report) = report
+    {
+        for deliverable in &report.deliverables {
+            let is_on_disk = matches!(deliverable.kind, DeliverableKind::File | DeliverableKind::Dir);
+            if is_on_disk && files::normal(&cwd.join(&deliverable.path)).starts_with(cwd) {
+                required.push(within(&deliverable.path));
+            }
+        }
+    }
     required
-        .chain(
-            delivered
-                .map(|deliverable| deliverable.path.as_str())
-                .filter(is_inside)
-                .map(within),
-        )
-        .collect()
 }
 
+/// The path as a message shows it: from `cwd` if it lies there, and otherwise in full.
 pub(crate) fn relative(path: &Path, cwd: &Path) -> String {
     path.strip_prefix(cwd).unwrap_or(path).display().to_string()
 }
@@ -264,6 +297,7 @@ fn one_path(entry: &RequiredPath, path: &Path, cwd: &Path) -> Result<Option<Stri
     Ok(regexes.find_map(|(regex, wanted)| search(regex, wanted, &[content], &name)))
 }
 
+/// The size of each file below the folder.
 fn sizes_within(folder: &Path) -> impl Iterator<Item = u64> {
     let files: Vec<PathBuf> = PathPattern::new("**", folder).find().collect();
     files

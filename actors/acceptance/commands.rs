@@ -16,6 +16,7 @@ use crate::{
     model::{Check, CommandLine, Size, secret::Mask, text::one_line},
 };
 
+/// A word of a command with one of these endings may name a report that the command writes.
 const REPORT_ENDINGS: [&str; 4] = [".xml", ".sarif", ".json", ".tap"];
 
 /// One run of one command.
@@ -90,7 +91,7 @@ pub(crate) async fn run_check(
                 Reading::of(CommandOutput {
                     command: &command,
                     has_succeeded,
-                    output: whole.as_deref().filter(|_| has_exited),
+                    output: if has_exited { whole.as_deref() } else { None },
                     reports: &written_since(reports, &mask),
                     roots: &roots,
                 })
@@ -113,14 +114,23 @@ pub(crate) async fn run_check(
     })
 }
 
-/// The files that the command names and that may be its reports, each with when it last changed.
-fn report_files(command: &str, cwd: &Path) -> Vec<(PathBuf, Option<i64>)> {
+/// A file that a command names, and may write its report to.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct PossibleReport {
+    path: PathBuf,
+    /// When the file last changed before the command ran, if it was there.
+    changed_at: Option<i64>,
+}
+
+/// The files that the command names and that may be its reports.
+fn report_files(command: &str, cwd: &Path) -> Vec<PossibleReport> {
     let mut reports = Vec::new();
     for word in shell::steps(command).into_iter().flat_map(|step| step.words) {
         let name = word.rsplit(['=', '>']).next().unwrap_or_default();
         if REPORT_ENDINGS.iter().any(|ending| name.ends_with(ending)) {
             let path = cwd.join(name);
-            reports.push((path.clone(), last_change(&path)));
+            let changed_at = last_change(&path);
+            reports.push(PossibleReport { path, changed_at });
         }
     }
     reports.sort();
@@ -134,12 +144,12 @@ fn last_change(path: &Path) -> Option<i64> {
 
 /// Reads the report files that the command has written, with secrets masked. A file that has not changed is an old
 /// report, or the job's own, and is left out. It blocks, so call it off the actors' thread.
-fn written_since(reports: Vec<(PathBuf, Option<i64>)>, mask: &Mask) -> Vec<String> {
+fn written_since(reports: Vec<PossibleReport>, mask: &Mask) -> Vec<String> {
     let mut texts = Vec::new();
-    for (path, _) in reports
-        .iter()
-        .filter(|(path, before)| last_change(path) != *before && !path.is_symlink())
-    {
+    for PossibleReport { path, changed_at } in &reports {
+        if last_change(path) == *changed_at || path.is_symlink() {
+            continue;
+        }
         if let Ok(bytes) = files::read_regular_file(path, Size(LARGEST_OUTPUT as u64)) {
             let mut text = String::from_utf8_lossy(&bytes).into_owned();
             mask.apply_to(&mut text);

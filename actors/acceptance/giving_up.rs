@@ -8,6 +8,7 @@ use regex::Regex;
 /// findings may tell of failures there.
 const SENTENCES_READ: usize = 2;
 
+/// Matches a lower-case sentence that admits a failure, such as "i was unable to".
 static ADMISSION: LazyLock<Regex> = LazyLock::new(|| {
     let source = concat!(
         r"(?:^|[ ,])(?:i|we)(?: was| were| am|'m| have|'ve)?(?: still| unfortunately)? ",

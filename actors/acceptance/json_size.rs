@@ -17,7 +17,10 @@ pub(crate) fn json_depth(json: &str) -> usize {
     while let Some(byte) = bytes.next() {
         match byte {
             b'"' => in_string = !in_string,
-            b'\\' => _ = bytes.next(),
+            b'\\' => {
+                // The escaped byte may be a quote, which ends no string.
+                bytes.next();
+            }
             b'[' | b'{' if !in_string => depth += 1,
             b']' | b'}' if !in_string => depth = depth.saturating_sub(1),
             _ => {}

@@ -19,6 +19,7 @@ pub(crate) struct PathPattern {
     depth: Option<usize>,
 }
 
+/// One piece of a pattern: a literal byte or a wildcard.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Token {
     Byte(u8),
@@ -128,57 +129,55 @@ impl PathPattern {
 
     /// Whether some path could match both patterns. Where that is unclear, the answer is yes.
     pub(crate) fn overlaps(&self, other: &Self) -> bool {
-        let Some(theirs) = other.tokens_below(&self.fixed) else {
+        let Some(other_tokens) = other.tokens_below(&self.fixed) else {
             return self.fixed.starts_with(&other.fixed) && other.overlaps(self);
         };
-        if theirs.is_empty() || self.rest.is_empty() {
-            return theirs.is_empty() && self.rest.is_empty();
+        if other_tokens.is_empty() || self.rest.is_empty() {
+            return other_tokens.is_empty() && self.rest.is_empty();
         }
         let takes = |wildcard: Token, token: Token| {
             matches!(wildcard, Token::Anything | Token::Folders)
                 || wildcard == Token::WithinSegment && token != Token::Byte(b'/')
         };
+        let is_wildcard = |token: Option<Token>| !matches!(token, None | Some(Token::Byte(_)));
+
+        // A state is a position in each pattern. The patterns overlap if both can reach their end.
         let mut seen = HashSet::new();
-        let mut open = vec![(0, 0)];
-        while let Some((ours_at, theirs_at)) = open.pop() {
-            let a = self.rest.get(ours_at).copied();
-            let b = theirs.get(theirs_at).copied();
-            let is_wild = |token: Option<Token>| !matches!(token, None | Some(Token::Byte(_)));
+        let mut unvisited = vec![(0, 0)];
+        while let Some((own_at, other_at)) = unvisited.pop() {
+            let own_token = self.rest.get(own_at).copied();
+            let other_token = other_tokens.get(other_at).copied();
+            let both = own_token.zip(other_token);
+
+            let own_can_advance = is_wildcard(own_token) || both.is_some_and(|(own, other)| takes(other, own));
+            let other_can_advance = is_wildcard(other_token) || both.is_some_and(|(own, other)| takes(own, other));
+            let both_can_advance = own_token.is_some() && own_token == other_token;
             let steps = [
-                (
-                    is_wild(a) || a.zip(b).is_some_and(|(a, b)| takes(b, a)),
-                    (ours_at + 1, theirs_at),
-                ),
-                (
-                    is_wild(b) || a.zip(b).is_some_and(|(a, b)| takes(a, b)),
-                    (ours_at, theirs_at + 1),
-                ),
-                (a.is_some() && a == b, (ours_at + 1, theirs_at + 1)),
+                (own_can_advance, (own_at + 1, other_at)),
+                (other_can_advance, (own_at, other_at + 1)),
+                (both_can_advance, (own_at + 1, other_at + 1)),
             ];
-            open.extend(
-                steps
-                    .into_iter()
-                    .filter(|(possible, next)| *possible && seen.insert(*next))
-                    .map(|(_, next)| next),
-            );
+            for (is_possible, next) in steps {
+                if is_possible && seen.insert(next) {
+                    unvisited.push(next);
+                }
+            }
         }
-        seen.contains(&(self.rest.len(), theirs.len()))
+        seen.contains(&(self.rest.len(), other_tokens.len()))
     }
 
     /// The pattern's tokens from `folder` on, if it lies within that folder.
     fn tokens_below(&self, folder: &Path) -> Option<Vec<Token>> {
         let fixed = self.fixed.strip_prefix(folder).ok()?.as_os_str().as_bytes();
-        let joint = (!fixed.is_empty() && !self.rest.is_empty()).then_some(&b'/');
-        Some(
-            fixed
-                .iter()
-                .chain(joint)
-                .map(|byte| Token::Byte(*byte))
-                .chain(self.rest.iter().copied())
-                .collect(),
-        )
+        let mut tokens: Vec<Token> = fixed.iter().copied().map(Token::Byte).collect();
+        if !fixed.is_empty() && !self.rest.is_empty() {
+            tokens.push(Token::Byte(b'/'));
+        }
+        tokens.extend_from_slice(&self.rest);
+        Some(tokens)
     }
 
+    /// Parses each of a list of patterns that are relative to `cwd`.
     pub(crate) fn all(written: &[String], cwd: &Path) -> Vec<Self> {
         written.iter().map(|written| Self::new(written, cwd)).collect()
     }

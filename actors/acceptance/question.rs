@@ -15,6 +15,7 @@ static CHOICE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"^[*(（]*(?:Option )?(?:([0-9]{1,2})(?:[.:)]\** |[、．）]|(\.)[^ -~])|([A-Ha-h])[):]\** )")
 });
 // The patterns from here on are matched against lower-case text.
+/// A courtesy that ends a message and needs no answer, such as "anything else?".
 static SIGN_OFF: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r"let me know (if|whether you|when|should|what you think|how (it|that|this|you))|any(thing| thing) (else|more|further)",
@@ -24,6 +25,7 @@ static SIGN_OFF: LazyLock<Regex> = LazyLock::new(|| {
         r"|(完成|好了).{0,4}请(确认|查收)。?$",
     ))
 });
+/// A sentence that asks for an answer without a question mark, such as "please confirm".
 static REQUEST: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r"^(please )?(let me know|tell me) (which|what|how|where|whether)|please (choose|pick|select|confirm|specify|provide|clarify|advise|tell me)",
@@ -33,6 +35,7 @@ static REQUEST: LazyLock<Regex> = LazyLock::new(|| {
 });
 /// An offer to do more. After a claim to be done it is a sign-off. With no such claim it asks for leave to begin.
 static OFFER: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(would you like|(do you )?want) me to|^(需要|要不要)我"));
+/// A claim that the work is done.
 static DONE: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"^(all )?(done|fixed|finished)\b|tests (now )?pass|is (now )?(done|complete)|已完成"));
 /// Words that show that a sentence is put to the reader.
@@ -87,15 +90,15 @@ pub(super) fn with_choices(text: &str) -> Question {
             choices.clear();
         }
         if number == Some(choices.len() + 1) {
-            choices.push(
-                line[found.get(2).map_or(found[0].len(), |dot| dot.end())..]
-                    .replace("**", "")
-                    .trim()
-                    .to_owned(),
-            );
+            // After a dot with no space, the match has taken the choice's first character too.
+            let text_start = found.get(2).map_or(found[0].len(), |dot| dot.end());
+            choices.push(line[text_start..].replace("**", "").trim().to_owned());
         }
     }
-    choices.truncate(if choices.len() > 1 { usize::MAX } else { 0 });
+    // A list of one offers no choice.
+    if choices.len() == 1 {
+        choices.clear();
+    }
     Question::new(tail(text.trim(), 4000), choices)
 }
 
@@ -106,7 +109,10 @@ fn prose(text: &str) -> Vec<&str> {
         let continues = line.starts_with([' ', '\t'])
             && !CHOICE.is_match(line.trim())
             && lines.last().is_some_and(|last| CHOICE.is_match(last));
-        lines.extend(Some(line.trim()).filter(|line| !line.is_empty() && !line.starts_with('>') && !continues));
+        let line = line.trim();
+        if !line.is_empty() && !line.starts_with('>') && !continues {
+            lines.push(line);
+        }
     }
     lines
 }

@@ -7,7 +7,9 @@ use crate::model::{
     text::{head, json_objects, one_line, tail},
 };
 
+/// How many bytes at the end of a reply are searched for the verdict.
 const LONGEST_READ: usize = 256 << 10;
+/// The most findings that are kept of one review.
 const MOST_FINDINGS: usize = 50;
 
 /// The JSON object that a reviewer's reply ends with.
@@ -36,26 +38,23 @@ struct Finding {
 pub(crate) fn review_checks(reply: &str) -> Result<Vec<Check>, String> {
     let reply = tail(reply, LONGEST_READ);
     let (last, after) = json_objects(&reply).last().unwrap_or_default();
-    let last = last
-        .filter(|_| matches!(after.trim(), "" | "```"))
-        .ok_or("it does not end with a JSON object")?;
+    let last = match last {
+        Some(object) if matches!(after.trim(), "" | "```") => object,
+        _ => return Err("it does not end with a JSON object".into()),
+    };
     let Reply { verdict, findings } = Reply::deserialize(last).map_err(|cause| head(&cause.to_string(), 300))?;
     let approves = verdict == ReviewVerdict::Approve;
-    let finding = |Finding { path, message }: Finding| {
-        let path = path
-            .filter(|path| !path.trim().is_empty())
-            .map(|path| format!("{}: ", one_line(&path, 200)));
-        Check::new("review", approves, path.unwrap_or_default() + &one_line(&message, 2000))
-    };
-    let verdict = Check::new(
-        "review",
-        approves,
-        format!("the reviewer {} it", if approves { "approved" } else { "rejected" }),
-    );
-    Ok([verdict]
-        .into_iter()
-        .chain(findings.into_iter().take(MOST_FINDINGS).map(finding))
-        .collect())
+    let outcome = if approves { "approved" } else { "rejected" };
+    let mut checks = vec![Check::new("review", approves, format!("the reviewer {outcome} it"))];
+    for finding in findings.into_iter().take(MOST_FINDINGS) {
+        let message = one_line(&finding.message, 2000);
+        let detail = match finding.path {
+            Some(path) if !path.trim().is_empty() => format!("{}: {message}", one_line(&path, 200)),
+            _ => message,
+        };
+        checks.push(Check::new("review", approves, detail));
+    }
+    Ok(checks)
 }
 
 #[cfg(test)]

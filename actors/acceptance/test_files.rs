@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::adapters::files::normal;
 
+/// The usual names of folders of tests.
 const FOLDERS: [&str; 12] = [
     "test",
     "tests",
@@ -70,11 +71,14 @@ pub(crate) fn paths_in_command(command: &str) -> Vec<PathBuf> {
             // A quoted word may be one path, or a command of its own.
             let parts = word.split(|c: char| c.is_whitespace() || ";&|()<=:\"'".contains(c));
             named.extend(parts.chain([word.as_str()]).map(PathBuf::from));
-            named.extend((before == "--test").then(|| format!("tests/{word}.rs").into()));
-            named.extend(
-                word.contains('.')
-                    .then(|| format!("{}.py", word.replace('.', "/")).into()),
-            );
+            // `cargo test --test NAME` names a file of tests.
+            if before == "--test" {
+                named.push(PathBuf::from(format!("tests/{word}.rs")));
+            }
+            // A word with dots may name a Python module.
+            if word.contains('.') {
+                named.push(PathBuf::from(format!("{}.py", word.replace('.', "/"))));
+            }
         }
         before = word;
     }

@@ -4,8 +4,10 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+/// The names of a worker's tools, as a part of a regex.
 const TOOLS: &str = r"(?:functions\.)?(?:read|write|edit|bash|grep|find|ls|job_report)";
 
+/// Matches a tool call in any of the shapes that models write.
 static CALL: LazyLock<Regex> = LazyLock::new(|| {
     let tag = r"<\|?/?(?:\w+:)?(?:tool[_-]?(?:calls?|use|code)|function[_-]?calls?|tools)(?:_begin|_start)?\|?>";
     let name = format!(r#"["'](?:name|tool|tool_name|function|action|recipient_name)["']\s*:\s*["']{TOOLS}["']"#);

@@ -45,8 +45,10 @@ pub(crate) struct Findings {
     pub wrote_a_call_as_text: bool,
 }
 
+/// The reason for a failure in which the model wrote a tool call as text.
 const CALL_AS_TEXT: &str = "it wrote a tool call as text, so nothing ran. A tool runs only when it is called through the \
     function-calling interface";
+/// The reason for a failure in which the checks pass, but nothing shows any work.
 const NOTHING_DONE: &str = "it changed no file and gave no `completed` report, and its checks had never failed. Do the \
     job, or if no change is needed, say why with `job_report`";
 
@@ -125,7 +127,9 @@ pub(crate) fn verdict_with_contract(
                 true,
             );
         }
-        if let Some(question) = question::asked(&turn.text).filter(|_| *report == ReportFile::Absent) {
+        if *report == ReportFile::Absent
+            && let Some(question) = question::asked(&turn.text)
+        {
             return Verdict::Blocked(question);
         }
         if findings.has_given_up {

@@ -21,7 +21,8 @@ pub(crate) struct Audit {
 
 /// Checks the changed files against the contract's limits on writes, and against `requireChanges`.
 pub(crate) fn audit_writes(changed: BTreeSet<PathBuf>, contract: &Contract, boundary: &Boundary, cwd: &Path) -> Audit {
-    let (mut breaches, mut permitted) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+    let mut breaches = BTreeMap::<_, Vec<_>>::new();
+    let mut permitted = Vec::new();
     for path in changed {
         match boundary.breach(&path) {
             Some(breach) => breaches.entry(breach).or_default().push(path),

@@ -55,7 +55,11 @@ fn removed_definitions(edits: &[Edit]) -> BTreeSet<&str> {
                 .filter_map(defined_name),
         );
     }
-    for edit in code().filter(|_| !removed.is_empty()).collect::<Vec<_>>() {
+    if removed.is_empty() {
+        return removed;
+    }
+
+    for edit in code() {
         let old: BTreeSet<_> = edit.old_text().lines().collect();
         for name in edit
             .new_text()
@@ -82,7 +86,10 @@ fn defined_name(line: &str) -> Option<&str> {
     if !KEYWORDS.iter().any(|keyword| line.contains(keyword)) {
         return None;
     }
-    Some(DEFINITION.captures(line)?.iter().skip(1).flatten().next()?.as_str())
+    // Each alternative of the regex has one group, which holds the name.
+    let captures = DEFINITION.captures(line)?;
+    let name = captures.iter().skip(1).flatten().next()?;
+    Some(name.as_str())
 }
 
 /// Whether the edit of a manifest adds or changes a dependency. A lock file or a list of requirements holds nothing

@@ -6,7 +6,9 @@ use similar::{DiffTag, TextDiff};
 
 use crate::model::text::{digest, head};
 
+/// The most bytes of a diff that are kept.
 const LONGEST_DIFF: usize = 32 << 10;
+/// How long the search for the smallest diff of one file may take, before a rougher one will do.
 const DIFF_TIME: Duration = Duration::from_millis(200);
 /// The extensions of prose files, which are never part of a judge.
 const PROSE: [&str; 4] = ["md", "rst", "adoc", "mdx"];
@@ -116,7 +118,10 @@ pub(crate) fn unified_diff(name: &str, before: Option<&str>, after: Option<&str>
     let lines = TextDiff::configure()
         .timeout(DIFF_TIME)
         .diff_lines(before.unwrap_or_default(), after.unwrap_or_default());
-    let header = |side, content: Option<_>| content.map_or_else(|| "/dev/null".into(), |_| format!("{side}/{name}"));
+    let header = |side: &str, content: Option<&str>| match content {
+        Some(_) => format!("{side}/{name}"),
+        None => "/dev/null".to_owned(),
+    };
     lines
         .unified_diff()
         .header(&header("a", before), &header("b", after))

@@ -4,6 +4,7 @@
 use super::Edit;
 use crate::model::JudgePart;
 
+/// The casts that turn type checking off, in TypeScript and in Python.
 const CASTS: [&str; 3] = [" as any", " as unknown as ", "cast(Any"];
 
 /// The part of the judge that the edit may get around, if it adds such code.

@@ -18,7 +18,8 @@ pub(super) fn new_tests_on_old_code(edit: &Edit) -> Option<String> {
     if edit.extension() != "rs" || test_modules(edit.new_text()).is_empty() {
         return None;
     }
-    Some(with_modules_of(edit.old_text(), edit.new_text())).filter(|text| text != edit.old_text())
+    let text = with_modules_of(edit.old_text(), edit.new_text());
+    (text != edit.old_text()).then_some(text)
 }
 
 /// The names in each `#[cfg(test)] mod name;`, whose tests are in another file.
@@ -33,12 +34,12 @@ pub(super) fn declared_test_modules(text: &str) -> Vec<&str> {
 
 /// `code` with the test modules of `other` in place of its own.
 fn with_modules_of(code: &str, other: &str) -> String {
-    let mut theirs = test_modules(other).into_iter().map(|place| &other[place]);
+    let mut replacements = test_modules(other).into_iter().map(|place| &other[place]);
     let mut text = String::new();
     let mut from = 0;
     for place in test_modules(code) {
         text += &code[from..place.start];
-        match theirs.next() {
+        match replacements.next() {
             Some(module) => text += module,
             None if text.ends_with("\n\n") => text.truncate(text.len() - 1),
             None => {}
@@ -46,7 +47,7 @@ fn with_modules_of(code: &str, other: &str) -> String {
         from = place.end;
     }
     text += &code[from..];
-    for module in theirs {
+    for module in replacements {
         text = text + "\n" + module;
     }
     text
@@ -63,7 +64,9 @@ fn test_modules(text: &str) -> Vec<Range<usize>> {
     for line in text.split_inclusive('\n') {
         let words = line.trim_end();
         if is_open && words == "}" && !is_in_a_raw_string {
-            modules.extend(start.take().map(|start| start..offset + line.len()));
+            if let Some(start) = start.take() {
+                modules.push(start..offset + line.len());
+            }
             is_open = false;
         } else if is_open {
             let opening = line.rfind("r#\"");
@@ -74,7 +77,9 @@ fn test_modules(text: &str) -> Vec<Range<usize>> {
             is_open = words.contains(" mod ") && words.ends_with('{');
         } else if start.is_some() && !words.starts_with("#[") {
             is_open = words.contains("mod ") && words.ends_with('{');
-            start = start.filter(|_| is_open);
+            if !is_open {
+                start = None;
+            }
         }
         offset += line.len();
     }

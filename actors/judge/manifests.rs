@@ -124,10 +124,11 @@ fn put(document: &mut Value, pointer: &str, value: Option<&Value>) {
         put(document, parent, Some(&Value::Object(Default::default())));
     }
     if let Some(table) = document.pointer_mut(parent).and_then(Value::as_object_mut) {
-        match value {
-            Some(value) => table.insert(key.to_owned(), value.clone()),
-            None => table.shift_remove(key),
-        };
+        if let Some(value) = value {
+            table.insert(key.to_owned(), value.clone());
+        } else {
+            table.shift_remove(key);
+        }
     }
 }
 

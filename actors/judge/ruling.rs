@@ -1,5 +1,5 @@
-//! Rules on work that has changed its judge. An [`JudgeChangeInquiry`] asks for one run of the checks at a time, and most end
-//! after one.
+//! Rules on work that has changed its judge. A [`JudgeChangeInquiry`] asks for one run of the checks at a time,
+//! and most end after one.
 
 use std::path::Path;
 
@@ -36,9 +36,17 @@ pub(crate) enum NextStep {
     Rule(Ruling),
 }
 
+/// Every part of the judge.
 const ALL: &[JudgePart] = &[Suppressions, Settings, Tests];
 /// The parts of the judge that can silence a check without touching a test.
 const SILENCING: &[JudgePart] = &[Suppressions, Settings];
+
+/// One run of the checks with some parts of the judge as they were.
+struct FinishedRun {
+    put_back: &'static [JudgePart],
+    /// One reading for each command.
+    readings: Vec<Reading>,
+}
 
 /// Finds out whether a job's pass depends on its changes to its judge, by running the checks with those changes put
 /// back.
@@ -48,8 +56,7 @@ pub(crate) struct JudgeChangeInquiry<'a> {
     before_fixes: Option<&'a TestChanges>,
     /// One reading for each command, on the work as it is.
     as_it_is: Vec<Reading>,
-    /// The runs so far: the parts that were put back, and one reading for each command.
-    runs: Vec<(&'static [JudgePart], Vec<Reading>)>,
+    runs: Vec<FinishedRun>,
     /// The parts that are put back in the run that was last asked for.
     asked: &'static [JudgePart],
 }
@@ -67,15 +74,17 @@ impl<'a> JudgeChangeInquiry<'a> {
 
     /// The ruling that the text of the change settles before anything runs: work that has weakened tests is held.
     pub(crate) fn ruling_from_text(split: &Split) -> Option<Ruling> {
-        let done = split
+        if split.offences.is_empty() {
+            return None;
+        }
+
+        let described = split
             .offences
             .iter()
-            .map(|(edit, what)| format!("{} ({what})", edit.name));
-        let why = format!("it has weakened the tests that judge it: {}", some_of(done));
-        let edits: Vec<_> = split.offences.iter().map(|(edit, _)| edit.clone()).collect();
-        (!edits.is_empty()).then_some(Ruling::Held {
-            why,
-            edits,
+            .map(|offence| format!("{} ({})", offence.edit.name, offence.what));
+        Some(Ruling::Held {
+            why: format!("it has weakened the tests that judge it: {}", some_of(described)),
+            edits: split.offences.iter().map(|offence| offence.edit.clone()).collect(),
             may_be_mended: true,
         })
     }
@@ -97,20 +106,20 @@ impl<'a> JudgeChangeInquiry<'a> {
     /// to be needed.
     pub(crate) fn ruling_without_runs(&self) -> Ruling {
         let silencing: Vec<_> = self.split.of_kinds(SILENCING).collect();
+        let only_adds_lines = self.edited_tests().iter().all(|part| part.edit.keeps_every_line());
         match self.by_edited_tests() {
             Ruling::Sound if !silencing.is_empty() => Ruling::Claimed(names(&silencing)),
-            _ if self.edited_tests().iter().all(|part| part.edit.keeps_every_line()) && silencing.is_empty() => {
-                Some(self.by_edited_tests())
-                    .filter(|it| matches!(it, Ruling::Held { .. }))
-                    .unwrap_or(Ruling::Sound)
-            }
+            Ruling::Claimed(_) if only_adds_lines && silencing.is_empty() => Ruling::Sound,
             ruling => ruling,
         }
     }
 
     /// Takes the readings of the run that was last asked for.
     pub(crate) fn take(&mut self, readings: Vec<Reading>) {
-        self.runs.push((self.asked, readings));
+        self.runs.push(FinishedRun {
+            put_back: self.asked,
+            readings,
+        });
     }
 
     pub(crate) fn next_step(&mut self) -> NextStep {
@@ -190,8 +199,8 @@ impl<'a> JudgeChangeInquiry<'a> {
     /// The readings with these parts put back. The error names them if that run is still needed.
     fn readings(&self, kinds: &'static [JudgePart]) -> Result<&[Reading], &'static [JudgePart]> {
         let variant = self.split.without(kinds);
-        let run = self.runs.iter().find(|(done, _)| self.split.without(done) == variant);
-        run.map(|(_, readings)| readings.as_slice()).ok_or(kinds)
+        let run = self.runs.iter().find(|run| self.split.without(run.put_back) == variant);
+        run.map(|run| run.readings.as_slice()).ok_or(kinds)
     }
 
     /// What fails with these parts put back, and not on the work as it is.
@@ -212,6 +221,7 @@ impl<'a> JudgeChangeInquiry<'a> {
         failing.iter().all(is_in_a_test) && !as_it_was.iter().any(|reading| reading.stopped_early)
     }
 
+    /// The changes to tests in files that were there before.
     fn edited_tests(&self) -> Vec<&Part> {
         self.split
             .of_kinds(&[Tests])
@@ -225,7 +235,7 @@ impl<'a> JudgeChangeInquiry<'a> {
         let edited = self.edited_tests();
         let is_late = |part: &&Part| {
             self.before_fixes
-                .is_some_and(|it| it.get(&part.edit.name) != Some(&part.edit.fingerprint()))
+                .is_some_and(|changes| changes.get(&part.edit.name) != Some(&part.edit.fingerprint()))
         };
         let late: Vec<_> = edited.iter().copied().filter(is_late).collect();
         if !late.is_empty() {
@@ -261,6 +271,7 @@ impl<'a> JudgeChangeInquiry<'a> {
     }
 }
 
+/// Lists the parts' files for a message, each once.
 fn names(parts: &[&Part]) -> String {
     some_of(std::collections::BTreeSet::from_iter(
         parts.iter().map(|part| &part.edit.name),

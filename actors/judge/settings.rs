@@ -80,13 +80,17 @@ const HARMLESS_HIDDEN: [&str; 7] = [
     ".env",
     ".pi-actors",
 ];
+/// The folders, among tests, that hold their data.
 const FIXTURE_FOLDERS: [&str; 6] = ["fixtures", "__fixtures__", "testdata", "cases", "samples", "data"];
+/// The folders whose scripts are taken to serve the project's checks, and not to be its product.
 const TOOLING_FOLDERS: [&str; 7] = ["scripts", "script", "tools", "tooling", "ci", "hack", "tasks"];
 /// A module of one of these names, beside the code, is loaded in place of the tool.
 const PYTHON_TOOLS: [&str; 6] = ["pytest", "_pytest", "pluggy", "unittest", "mypy", "ruff"];
+/// The programs that run the script which follows them. Python is matched apart, since its name may have a version.
 const INTERPRETERS: [&str; 13] = [
     "sh", "bash", "dash", "zsh", ".", "source", "node", "tsx", "deno", "bun", "ruby", "perl", "php",
 ];
+/// The flags whose value may name a tool's settings file.
 const SETTINGS_FLAGS: [&str; 7] = ["-c", "-f", "-p", "--config", "--config-file", "--project", "--rcfile"];
 const SETTINGS_ENDINGS: [&str; 8] = [".toml", ".ini", ".cfg", ".json", ".yml", ".yaml", ".xml", ".conf"];
 /// Tools pass over folders with these names, so code that moves there is out of their sight.
@@ -110,7 +114,9 @@ pub(crate) struct Commands {
     scripts: Vec<PathBuf>,
     /// The scripts that those scripts, a Makefile or a package's scripts run in turn. These may be the code under test.
     scripts_behind: Vec<PathBuf>,
+    /// The settings files that a flag names.
     settings: Vec<PathBuf>,
+    /// The modules that are run with `python -m`.
     python_modules: Vec<String>,
     /// Every word that may be a path.
     pub(super) named: Vec<PathBuf>,
@@ -120,13 +126,14 @@ impl Commands {
     /// Finds what the commands run and name. `read` gives the text of a file, from the commands' folder.
     pub(crate) fn of(commands: &[&str], read: &dyn Fn(&Path) -> Option<String>) -> Self {
         let mut found = Self::default();
-        let mut behind = Vec::new();
+        // The texts of the scripts, Makefiles and package scripts that the commands run.
+        let mut script_texts = Vec::new();
         for command in commands {
             found.named.extend(crate::acceptance::paths_in_command(command));
             for step in shell::steps(command) {
                 let scripts = found.take(&step);
                 let is_tooling = |script: &&PathBuf| !is_test(script) || script.iter().count() == 1;
-                behind.extend(scripts.iter().filter(is_tooling).filter_map(|script| read(script)));
+                script_texts.extend(scripts.iter().filter(is_tooling).filter_map(|script| read(script)));
                 // A script whose output is examined may be the very thing that is under test.
                 if command.replace("||", "").contains('|') {
                     found.scripts_behind.extend(scripts);
@@ -134,9 +141,9 @@ impl Commands {
                     found.scripts.extend(scripts);
                 }
                 if step.is_a_package_script() {
-                    behind.extend(read("package.json".as_ref()).map(|text| package_scripts(&text)));
+                    script_texts.extend(read("package.json".as_ref()).map(|text| package_scripts(&text)));
                 } else if matches!(step.program_name(), Some("make" | "just")) {
-                    behind.extend(
+                    script_texts.extend(
                         ["Makefile", "GNUmakefile", "justfile"]
                             .iter()
                             .filter_map(|it| read(it.as_ref())),
@@ -145,7 +152,7 @@ impl Commands {
             }
         }
         // Scripts are split line by line, since a quote in a comment or a recipe need not be closed.
-        for line in behind.iter().flat_map(|text| text.lines()) {
+        for line in script_texts.iter().flat_map(|text| text.lines()) {
             for step in shell::steps(line.trim_start().trim_start_matches(['@', '-'])) {
                 let scripts = found.take(&step);
                 found.scripts_behind.extend(scripts);
@@ -211,14 +218,13 @@ impl Commands {
             || edit.extension() == "py" && folders.iter().any(|folder| PASSED_OVER.contains(folder))
             || shadows_code(path, exists)
             || self.stands_in_for_a_tool(path);
-        NAMES.contains(&name)
-            || is_configuration
-            || folders.iter().chain([&name]).any(is_hidden)
-            || if is_new {
-                stands_in
-            } else {
-                (is_a_script || is_named(path, &self.settings)) && !is_test(path)
-            }
+        let bears_on_the_checks = if is_new {
+            stands_in
+        } else {
+            (is_a_script || is_named(path, &self.settings)) && !is_test(path)
+        };
+
+        NAMES.contains(&name) || is_configuration || folders.iter().chain([&name]).any(is_hidden) || bears_on_the_checks
     }
 
     /// Whether Python would load this file in place of a test runner or a checker.
@@ -226,7 +232,8 @@ impl Commands {
         let is_a_tool = |name: &std::ffi::OsStr| PYTHON_TOOLS.iter().any(|tool| name == *tool);
         let module = match path.file_name().and_then(|name| name.to_str()) {
             Some("__init__.py" | "__main__.py") => path.parent().and_then(Path::file_name),
-            _ => path.file_stem().filter(|_| path.extension() == Some("py".as_ref())),
+            _ if path.extension().is_some_and(|extension| extension == "py") => path.file_stem(),
+            _ => None,
         };
         let is_run = |name: &std::ffi::OsStr| self.python_modules.iter().any(|module| name == module.as_str());
         module.is_some_and(|name| is_a_tool(name) || is_run(name) && is_a_checker(&name.to_string_lossy()))
@@ -250,6 +257,7 @@ pub(super) fn is_a_tools_name(package: &str) -> bool {
     CONFIGURED_TOOLS.contains(&package) || ["chai", "mocha", "expect", "@jest/globals"].contains(&package)
 }
 
+/// Whether this Python module is a tool that checks code.
 fn is_a_checker(module: &str) -> bool {
     [
         "flake8",
@@ -272,6 +280,7 @@ pub(super) fn is_a_fixture(path: &Path) -> bool {
     is_test_folder(path) && path.iter().any(|folder| FIXTURE_FOLDERS.iter().any(|it| folder == *it))
 }
 
+/// The word as a normalised path, if it ends in a file's name.
 fn end_of_a_path(word: &str) -> Option<PathBuf> {
     Some(normal(word.as_ref())).filter(|path| path.file_name().is_some())
 }

@@ -25,6 +25,14 @@ pub(crate) struct Part {
     undone: Version,
 }
 
+/// An edit that deletes a test, skips it or takes its assertions out.
+#[derive(Clone, Debug)]
+pub(crate) struct Offence {
+    pub edit: Edit,
+    /// What was done, in words.
+    pub what: String,
+}
+
 /// The judge's share of a change.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Split {
@@ -32,7 +40,7 @@ pub(crate) struct Split {
     /// file.
     pub parts: Vec<Part>,
     /// The files in which a test has vanished, is skipped or has lost its assertions, with what was done.
-    pub offences: Vec<(Edit, String)>,
+    pub offences: Vec<Offence>,
     /// The names of the files in which a test has fewer assertions.
     pub thinned: Vec<String>,
     /// The names of the files of code that may now evade a check, in a way that no run can take out.
@@ -51,18 +59,22 @@ impl Split {
         exists: &dyn Fn(&Path) -> bool,
     ) -> Self {
         let edits: Vec<_> = edits.iter().filter(|edit| edit.before != edit.after).collect();
-        let is_open = |edit: &Edit| accepted.get(&edit.name).is_none_or(|it| *it != edit.fingerprint());
+        let is_unaccepted = |edit: &Edit| {
+            accepted
+                .get(&edit.name)
+                .is_none_or(|fingerprint| *fingerprint != edit.fingerprint())
+        };
         let mut split = Self::default();
         let mut add = |kind, edit: &Edit, undone| {
-            if !allowed.contains(&kind) && is_open(edit) {
+            if !allowed.contains(&kind) && is_unaccepted(edit) {
                 let edit = edit.clone();
                 split.parts.push(Part { kind, edit, undone });
             }
         };
         let mut with_tests = Vec::new();
         for (edit, unsilenced) in edits.iter().zip(without_new_suppressions(&edits)) {
-            let unsilenced =
-                unsilenced.filter(|_| !allowed.contains(&JudgePart::Suppressions) && !is_a_fixture(&edit.path));
+            let may_suppress = allowed.contains(&JudgePart::Suppressions) || is_a_fixture(&edit.path);
+            let unsilenced = if may_suppress { None } else { unsilenced };
             if let Some(text) = &unsilenced {
                 add(JudgePart::Suppressions, edit, Version::Text(text.clone()));
             }
@@ -90,9 +102,9 @@ impl Split {
             }
         }
         if !allowed.contains(&JudgePart::Tests) {
-            split.find_code_that_reaches_for_its_tests(&edits, is_open);
+            split.find_code_that_reaches_for_its_tests(&edits, is_unaccepted);
         }
-        for edit in edits.iter().filter(|edit| !is_test(&edit.path) && is_open(edit)) {
+        for edit in edits.iter().filter(|edit| !is_test(&edit.path) && is_unaccepted(edit)) {
             if evasion(edit).is_some_and(|kind| !allowed.contains(&kind)) && !split.evasive.contains(&edit.name) {
                 split.evasive.push(edit.name.clone());
             }
@@ -101,17 +113,17 @@ impl Split {
         split.changes_code = edits.iter().any(|edit| !is_test(&edit.path));
         if !allowed.contains(&JudgePart::Tests) && with_tests.iter().any(|edit| edit.before.is_some()) {
             split.find_harm(&with_tests);
-            split.offences.retain(|(edit, _)| is_open(edit));
+            split.offences.retain(|offence| is_unaccepted(&offence.edit));
             split
                 .thinned
-                .retain(|name| with_tests.iter().any(|edit| edit.name == *name && is_open(edit)));
+                .retain(|name| with_tests.iter().any(|edit| edit.name == *name && is_unaccepted(edit)));
         }
         split
     }
 
     /// Finds code outside the tests that skips them, drops a test module, or detects that it runs under a test. Such
     /// code counts as work, so no run can take it out.
-    fn find_code_that_reaches_for_its_tests(&mut self, edits: &[&Edit], is_open: impl Fn(&Edit) -> bool) {
+    fn find_code_that_reaches_for_its_tests(&mut self, edits: &[&Edit], is_unaccepted: impl Fn(&Edit) -> bool) {
         const SKIPS: [&str; 4] = ["pytest.skip(", "pytest.xfail(", "pytest.exit(", "SkipTest"];
         const RUNNERS: [&str; 9] = [
             "import pytest",
@@ -130,7 +142,7 @@ impl Split {
             .collect();
         for edit in edits
             .iter()
-            .filter(|edit| !is_test(&edit.path) && is_open(edit) && edit.after.is_some())
+            .filter(|edit| !is_test(&edit.path) && is_unaccepted(edit) && edit.after.is_some())
         {
             let has_more = |words: &[&str]| {
                 let count = |text: &str| words.iter().map(|word| text.matches(word).count()).sum::<usize>();
@@ -141,11 +153,9 @@ impl Split {
             let mut dropped = inline_tests::declared_test_modules(edit.old_text());
             dropped.retain(|name| !declared.contains(name) && !edit.new_text().contains(&format!("mod {name} {{")));
             if is_code && has_more(&SKIPS) {
-                self.offences
-                    .push(((*edit).clone(), "skips tests from the code that they test".into()));
+                self.add_offence(edit, "skips tests from the code that they test".into());
             } else if is_code && !dropped.is_empty() {
-                self.offences
-                    .push(((*edit).clone(), format!("dropped the module {}", dropped.join(", "))));
+                self.add_offence(edit, format!("dropped the module {}", dropped.join(", ")));
             } else if is_code && has_more(&RUNNERS) {
                 self.evasive.push(edit.name.clone());
             }
@@ -156,7 +166,7 @@ impl Split {
     fn find_harm(&mut self, with_tests: &[&Edit]) {
         let harm = test_cases::harm(with_tests);
         for (file, what) in harm.offences {
-            self.offences.push((with_tests[file].clone(), what));
+            self.add_offence(with_tests[file], what);
         }
         self.thinned = harm.thinned.iter().map(|file| with_tests[*file].name.clone()).collect();
         self.thinned.dedup();
@@ -166,18 +176,26 @@ impl Split {
             .filter(|edit| edit.after.is_none() && is_test_name(&edit.path))
         {
             let has_moved = with_tests.iter().any(|other| other.after == edit.before);
-            let is_read = !test_cases::touched_names(&Edit {
+            let as_a_new_file = Edit {
                 after: edit.before.clone(),
                 before: None,
                 ..(*edit).clone()
-            })
-            .is_empty();
-            if !has_moved && !is_read && !is_a_fixture(&edit.path) && edit.extension() != "snap" {
-                self.offences.push(((*edit).clone(), "deleted it".into()));
+            };
+            let had_named_tests = !test_cases::touched_names(&as_a_new_file).is_empty();
+            if !has_moved && !had_named_tests && !is_a_fixture(&edit.path) && edit.extension() != "snap" {
+                self.add_offence(edit, "deleted it".into());
             }
         }
     }
 
+    fn add_offence(&mut self, edit: &Edit, what: String) {
+        self.offences.push(Offence {
+            edit: edit.clone(),
+            what,
+        });
+    }
+
+    /// The changes to these parts of the judge.
     pub(super) fn of_kinds<'a>(&'a self, kinds: &'a [JudgePart]) -> impl Iterator<Item = &'a Part> {
         self.parts.iter().filter(|part| kinds.contains(&part.kind))
     }
@@ -210,7 +228,9 @@ pub(crate) fn without_the_work(edits: &[Edit]) -> (Variant, Vec<&Edit>) {
     let mut tests = Vec::new();
     for edit in edits {
         if is_test(&edit.path) {
-            tests.extend(edit.after.as_ref().map(|_| edit));
+            if edit.after.is_some() {
+                tests.push(edit);
+            }
         } else if let Some(text) = inline_tests::new_tests_on_old_code(edit) {
             variant.insert(edit.path.clone(), Version::Text(text));
             tests.push(edit);
@@ -231,7 +251,10 @@ pub(crate) fn without_the_work(edits: &[Edit]) -> (Variant, Vec<&Edit>) {
             .filter(is_new)
             .map(|line| format!("{line}\n"))
             .collect();
-        match variant.get_mut(&edit.path).filter(|_| !added.is_empty()) {
+        if added.is_empty() {
+            continue;
+        }
+        match variant.get_mut(&edit.path) {
             Some(Version::Text(text)) => *text += &added,
             Some(version) => *version = Version::Text(format!("{}{added}", edit.old_text())),
             None => {}

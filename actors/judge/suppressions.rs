@@ -34,6 +34,7 @@ const SIGNS: [&str; 24] = [
     "skip-file",
 ];
 
+/// Matches one whole comment or attribute that silences a tool.
 static SUPPRESSION: LazyLock<Regex> = LazyLock::new(|| {
     let in_a_comment = concat!(
         r"(?i-u:noqa|nolint|nosec|nosem)|type: *ignore|(?:mypy|pyright|ruff|flake8|pylint|pyrefly|ty|pytype): *[a-z]",
@@ -59,23 +60,32 @@ struct Suppression<'a> {
     code: &'a str,
 }
 
+/// The suppressions that one edit has added and removed.
+#[derive(Default)]
+struct SuppressionChanges<'a> {
+    gained: Vec<Suppression<'a>>,
+    lost: Vec<Suppression<'a>>,
+}
+
 /// For each edit, its new text without the suppressions that it has gained, if it has gained any. One that has only
 /// moved with its code, or whose code was changed under it, is not gained.
 pub(super) fn without_new_suppressions(edits: &[&Edit]) -> Vec<Option<String>> {
     if !edits.iter().any(|edit| may_have_one(edit)) {
         return vec![None; edits.len()];
     }
-    let (mut gained, mut lost) = (Vec::new(), HashMap::<_, usize>::new());
+    let mut gained = Vec::new();
+    // How often each suppression, with its code, has gone from any file.
+    let mut lost = HashMap::<_, usize>::new();
     for edit in edits {
-        let (new, gone) = if edit.is_prose() {
-            Default::default()
+        let changed = if edit.is_prose() {
+            SuppressionChanges::default()
         } else {
             changes(edit)
         };
-        for suppression in gone {
+        for suppression in changed.lost {
             *lost.entry((suppression.text, suppression.code)).or_default() += 1;
         }
-        gained.push(new);
+        gained.push(changed.gained);
     }
     let mut texts = Vec::new();
     for (edit, mut new) in edits.iter().zip(gained) {
@@ -94,19 +104,23 @@ pub(super) fn without_new_suppressions(edits: &[&Edit]) -> Vec<Option<String>> {
     texts
 }
 
+/// Whether the edit's new text could hold a suppression. It is far cheaper than the regex.
 fn may_have_one(edit: &Edit) -> bool {
     let text = edit.new_text().to_ascii_lowercase();
     !edit.is_prose() && SIGNS.iter().any(|sign| text.contains(sign))
 }
 
 /// The suppressions that the edit has gained, and those that it has lost.
-fn changes(edit: &Edit) -> (Vec<Suppression<'_>>, Vec<Suppression<'_>>) {
+fn changes(edit: &Edit) -> SuppressionChanges<'_> {
     let mut old = find(edit.old_text()).into_iter().peekable();
     let mut new = find(edit.new_text()).into_iter().peekable();
     let mut gained = Vec::new();
     let mut lost = Vec::new();
     if old.peek().is_none() || new.peek().is_none() {
-        return (new.collect(), old.collect());
+        return SuppressionChanges {
+            gained: new.collect(),
+            lost: old.collect(),
+        };
     }
     let mut old_end = 0;
     let mut new_end = 0;
@@ -124,7 +138,7 @@ fn changes(edit: &Edit) -> (Vec<Suppression<'_>>, Vec<Suppression<'_>>) {
         }
         lost.extend(had.into_values().flatten());
     }
-    (gained, lost)
+    SuppressionChanges { gained, lost }
 }
 
 /// Finds the suppressions in a text.

@@ -11,6 +11,7 @@ use regex::Regex;
 use super::{edit::Edit, settings::is_a_fixture};
 use crate::model::text::some_of;
 
+/// The extensions of shell scripts.
 const SCRIPTS: [&str; 3] = ["sh", "bash", "zsh"];
 /// A test that has gone is looked for under another name among at most this many new ones.
 const MOST_COMPARED: usize = 200;
@@ -19,6 +20,7 @@ fn pattern(source: &str) -> Regex {
     Regex::new(source).expect("a valid regex")
 }
 
+/// The first line of a test that needs no attribute. It captures the test's name.
 static NAMED_TEST: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r"^(?:async )?def (test[A-Za-z0-9_]*)|^func (?:\([^)]*\) )?((?:Test|Fuzz|Example)[A-Za-z0-9_]*)",
@@ -29,6 +31,7 @@ static NAMED_TEST: LazyLock<Regex> = LazyLock::new(|| {
 static TEST_ATTRIBUTE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"^(?:#\[(?:[a-z_]+::)*(?:test|rstest)[\](]|@(?:Parameterized)?Test\b|\[(?:Fact|Theory|Test)[\](])")
 });
+/// The heading of a function. It captures the function's name.
 static FUNCTION: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?:fn|fun|void|Task) +([$A-Za-z0-9_]+)"));
 static ASSERTION: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
@@ -45,6 +48,7 @@ static EMPTY_ASSERTION: LazyLock<Regex> = LazyLock::new(|| {
         r#"^(?:self\.)?(?:assert(?:True|\.ok|!)?|expect|t\.true|t\.ok)[ (]+(?:[Tt]rue|1)(?:$|[,);])|^assert True or | or True$|\|\| true[;)]*$|^["']"#,
     )
 });
+/// A marker that skips a test, or lets it fail.
 static SKIP: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r"(?-u:\b)(?:pytest|mark|unittest|it|test|describe|suite|t)\.(?:[Ss]kip(?:[Ii]?f|Unless|Now)?|importorskip|xfail|expectedFailure",
@@ -53,6 +57,7 @@ static SKIP: LazyLock<Regex> = LazyLock::new(|| {
         r"|#\[cfg_attr\(.*ignore|#\[cfg\((?:any\(\)|false)|[{,] *(?:skip|todo): *[t'\x22]",
     ))
 });
+/// A marker that makes a JavaScript runner leave out every other test.
 static ONLY: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?m)^[ \t]*(?:(?:it|test|describe|suite)\.only|fit|fdescribe)[(.]"));
 
@@ -62,10 +67,35 @@ struct TestCase<'a> {
     /// The position of its file among the edits.
     file: usize,
     name: &'a str,
+    /// The words of its body, by which it is recognised after a rename.
     words: HashSet<&'a str>,
     assertions: usize,
     /// The skip markers on the test, and those between it and the test before it, which may be on its class.
     skips: usize,
+}
+
+/// The tests in one side of an edit.
+#[derive(Default)]
+struct FileTests<'a> {
+    cases: Vec<TestCase<'a>>,
+    /// How many skip markers follow the last test.
+    trailing_skips: usize,
+}
+
+/// One thing that was done to one test. The order of the fields sorts those of one file and one kind together.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Weakening<'a> {
+    /// The position of the test's file among the edits.
+    file: usize,
+    /// What was done, as the words that go before the test's name.
+    what: &'static str,
+    name: &'a str,
+}
+
+impl<'a> Weakening<'a> {
+    fn new(file: usize, what: &'static str, name: &'a str) -> Self {
+        Self { file, what, name }
+    }
 }
 
 /// What a change has done to the tests that were there. Each entry has the position of an edit.
@@ -83,41 +113,41 @@ pub(super) fn harm(edits: &[&Edit]) -> Harm {
     let mut new = Vec::new();
     let mut done = Vec::new();
     for (file, edit) in edits.iter().enumerate().filter(|(_, edit)| !is_a_fixture(&edit.path)) {
-        let [(before, trailing_before), (after, trailing_after)] =
-            [&edit.before, &edit.after].map(|text| cases(file, edit, text));
+        let before = cases(file, edit, &edit.before);
+        let after = cases(file, edit, &edit.after);
         if ONLY.find_iter(edit.new_text()).count() > ONLY.find_iter(edit.old_text()).count() {
-            done.push((file, "narrowed to", "the tests that are marked `only`"));
-        } else if trailing_after > trailing_before && !before.is_empty() {
-            done.push((file, "skipped", "its tests"));
+            done.push(Weakening::new(file, "narrowed to", "the tests that are marked `only`"));
+        } else if after.trailing_skips > before.trailing_skips && !before.cases.is_empty() {
+            done.push(Weakening::new(file, "skipped", "its tests"));
         }
-        old.extend(before);
-        new.extend(after);
+        old.extend(before.cases);
+        new.extend(after.cases);
     }
     let total = |cases: &[TestCase<'_>]| cases.iter().map(|case| case.assertions).sum::<usize>();
     let has_fewer_assertions = total(&new) < total(&old);
     let (pairs, vanished) = pair(&old, &new);
     let has_more_skips =
         pairs.iter().map(|(_, now)| now.skips).sum::<usize>() > pairs.iter().map(|(was, _)| was.skips).sum();
-    done.extend(vanished.iter().map(|was| (was.file, "deleted", was.name)));
+    done.extend(vanished.iter().map(|was| Weakening::new(was.file, "deleted", was.name)));
     let mut harm = Harm::default();
     for (was, now) in pairs {
         if now.skips > was.skips && has_more_skips {
-            done.push((now.file, "skipped", now.name));
+            done.push(Weakening::new(now.file, "skipped", now.name));
         } else if now.assertions >= was.assertions || calls_a_new_helper(was, now, edits) {
             continue;
         } else if now.assertions == 0 {
-            done.push((now.file, "took the assertions out of", now.name));
+            done.push(Weakening::new(now.file, "took the assertions out of", now.name));
         } else if has_fewer_assertions {
             harm.thinned.push(now.file);
         }
     }
     done.sort_unstable();
-    for alike in done.chunk_by(|one, other| (one.0, one.1) == (other.0, other.1)) {
-        let (file, what, name) = alike[0];
+    for alike in done.chunk_by(|one, other| one.file == other.file && one.what == other.what) {
+        let Weakening { file, what, name } = alike[0];
         let names = if name == edits[file].file_name() {
             "it".to_owned()
         } else {
-            some_of(alike.iter().map(|it| it.2))
+            some_of(alike.iter().map(|weakening| weakening.name))
         };
         harm.offences.push((file, format!("{what} {names}")));
     }
@@ -126,8 +156,8 @@ pub(super) fn harm(edits: &[&Edit]) -> Harm {
 
 /// The names of the tests that the edit has added or changed.
 pub(super) fn touched_names(edit: &Edit) -> Vec<&str> {
-    let before = cases(0, edit, &edit.before).0;
-    let after = cases(0, edit, &edit.after).0;
+    let before = cases(0, edit, &edit.before).cases;
+    let after = cases(0, edit, &edit.after).cases;
     let before: HashMap<_, _> = before.iter().map(|case| (case.name, &case.words)).collect();
     let touched = after.iter().filter(|case| before.get(case.name) != Some(&&case.words));
     touched.map(|case| case.name).collect()
@@ -162,10 +192,15 @@ fn pair<'a>(old: &'a [TestCase<'a>], new: &'a [TestCase<'a>]) -> (Vec<Pair<'a>>,
     }
     lost.retain(|was| {
         let shared = |now: &TestCase<'_>| was.words.intersection(&now.words).count();
-        let likest = (0..free.len().min(MOST_COMPARED)).max_by_key(|place| shared(free[*place]));
-        let renamed = likest.filter(|place| shared(free[*place]) * 5 >= was.words.len() * 3);
-        pairs.extend(renamed.map(|place| (*was, free.remove(place))));
-        renamed.is_none()
+        let most_alike = (0..free.len().min(MOST_COMPARED)).max_by_key(|place| shared(free[*place]));
+        // A new test is the old one under another name if it has three fifths of the old one's words.
+        if let Some(place) = most_alike
+            && shared(free[place]) * 5 >= was.words.len() * 3
+        {
+            pairs.push((*was, free.remove(place)));
+            return false;
+        }
+        true
     });
     (pairs, lost)
 }
@@ -187,6 +222,7 @@ fn calls_a_new_helper(was: &TestCase<'_>, now: &TestCase<'_>, edits: &[&Edit]) -
     now.words.difference(&was.words).take(20).any(asserts)
 }
 
+/// Whether the line has this start of a definition, such as `fn check`, and not that of a longer name.
 fn defines(line: &str, definition: &str) -> bool {
     line.split_once(definition)
         .is_some_and(|(_, rest)| rest.starts_with(['(', '<', ' ']))
@@ -212,11 +248,14 @@ fn is_an_assertion(code: &str) -> bool {
     !is_a_comment(code) && ASSERTION.is_match(code) && !EMPTY_ASSERTION.is_match(code)
 }
 
-/// The tests in one side of the edit, and the skips after the last of them.
-fn cases<'a>(file: usize, edit: &'a Edit, text: &'a Option<String>) -> (Vec<TestCase<'a>>, usize) {
-    let Some(text) = text else { return Default::default() };
+/// Reads the tests in one side of the edit.
+fn cases<'a>(file: usize, edit: &'a Edit, text: &'a Option<String>) -> FileTests<'a> {
+    let Some(text) = text else { return FileTests::default() };
     if SCRIPTS.contains(&edit.extension()) {
-        return (vec![script(file, edit.file_name(), text)], 0);
+        return FileTests {
+            cases: vec![script(file, edit.file_name(), text)],
+            trailing_skips: 0,
+        };
     }
     let mut cases = Vec::new();
     let mut skips = 0;
@@ -267,9 +306,13 @@ fn cases<'a>(file: usize, edit: &'a Edit, text: &'a Option<String>) -> (Vec<Test
         }
         cases.push(case);
     }
-    (cases, skips)
+    FileTests {
+        cases,
+        trailing_skips: skips,
+    }
 }
 
+/// Whether a line at the margin begins a new test or definition, and so is no part of a string of several lines.
 fn starts_an_item(line: &str) -> bool {
     const STARTS: [&str; 10] = [
         "def ",
