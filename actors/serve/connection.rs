@@ -28,7 +28,7 @@ use crate::{
         socket::LONGEST_LINE,
         store::Store,
     },
-    model::{ErrorCode, Result, Scope, Wake},
+    model::{ErrorCode, Result, Scope},
     settings::Settings,
     shell::ShellJobs,
     watcher::{Registry, Watcher},
@@ -37,7 +37,7 @@ use crate::{
 /// The shortest time between two lines that tell a session of a change.
 const BETWEEN_PUSHES: Duration = Duration::from_millis(100);
 /// How long a client may take to say hello. A silent one must not keep an idle `serve` alive.
-const GREETING: Duration = Duration::from_secs(10);
+const TIME_TO_SAY_HELLO: Duration = Duration::from_secs(10);
 
 /// What every connection shares.
 #[derive(Clone)]
@@ -57,12 +57,21 @@ struct RequestId {
     id: u64,
 }
 
+/// What a client can use once it has said hello.
+#[derive(Clone)]
+struct ClientTools {
+    watches: WatchTool,
+    shells: Rc<ShellJobs>,
+}
+
+/// The server's side of one client's socket.
 pub(super) struct Connection {
     shared: ServerHandles,
     /// The client's watches and shell jobs. There are none until the client has said hello.
-    client: RefCell<Option<(WatchTool, Rc<ShellJobs>)>>,
+    client: RefCell<Option<ClientTools>>,
     /// How to cut short each call that is under way.
-    waits: RefCell<HashMap<u64, oneshot::Sender<String>>>,
+    interrupters: RefCell<HashMap<u64, oneshot::Sender<String>>>,
+    /// Notified when the client is to be told that its watches or shell jobs have changed.
     changed: Rc<Notify>,
 }
 
@@ -71,7 +80,7 @@ impl Connection {
         Rc::new(Self {
             shared,
             client: RefCell::default(),
-            waits: RefCell::default(),
+            interrupters: RefCell::default(),
             changed: Rc::default(),
         })
     }
@@ -79,14 +88,16 @@ impl Connection {
     /// Tells the client that something in this scope has changed, if it is the pi session that owns the scope.
     pub(super) fn tell_of_change(&self, scope: &Scope) {
         if matches!(scope, Scope::Session(_))
-            && self.client().is_ok_and(|(watches, _)| watches.registry.scope == *scope)
+            && self
+                .client()
+                .is_ok_and(|client| client.watches.registry.scope == *scope)
         {
             self.changed.notify_one();
         }
     }
 
     pub(super) fn runs_a_shell_job(&self) -> bool {
-        self.client().is_ok_and(|(_, shells)| shells.is_running())
+        self.client().is_ok_and(|client| client.shells.is_running())
     }
 
     /// Answers the client's requests until it goes or the server stops, and then ends its shell jobs.
@@ -99,11 +110,15 @@ impl Connection {
         let mut lines = FramedRead::new(reader, codec);
         let reading = async {
             loop {
-                let patience = if self.client().is_ok() { Duration::MAX } else { GREETING };
-                match timeout(patience, lines.next()).await {
-                    Ok(Some(Ok(line))) => self.hear(&line, answers.clone()),
+                let longest_wait = if self.client().is_ok() {
+                    Duration::MAX
+                } else {
+                    TIME_TO_SAY_HELLO
+                };
+                match timeout(longest_wait, lines.next()).await {
+                    Ok(Some(Ok(line))) => self.handle_line(&line, answers.clone()),
                     Ok(Some(Err(AnyDelimiterCodecError::MaxChunkLengthExceeded))) => {
-                        let _ = answers.send(unreadable(0, "this one is longer"));
+                        let _ = answers.send(unreadable_request(0, "this one is longer"));
                         break;
                     }
                     _ => break,
@@ -111,8 +126,9 @@ impl Connection {
             }
         };
         self.shared.stopping.run_until_cancelled(reading).await;
-        if let Ok((_, shells)) = self.client() {
-            shells.end().await;
+
+        if let Ok(client) = self.client() {
+            client.shells.end().await;
         }
         drop(answers);
         // The answers that are still due go out, unless the client does not read them.
@@ -121,42 +137,45 @@ impl Connection {
         unread.abort();
     }
 
-    fn hear(self: &Rc<Self>, line: &[u8], answers: mpsc::UnboundedSender<Value>) {
+    /// Reads one request, and answers it in a task of its own, so that a long call holds up no other.
+    fn handle_line(self: &Rc<Self>, line: &[u8], answers: mpsc::UnboundedSender<Value>) {
         // JavaScript writes half a surrogate pair as an escape, which is no JSON to us.
         let line = crate::adapters::pi::without_lone_surrogates(line);
         let Request { id, call } = match serde_json::from_slice(&line) {
             Ok(request) => request,
             Err(cause) => {
                 let id = serde_json::from_slice::<RequestId>(&line).map_or(0, |request| request.id);
-                let _ = answers.send(unreadable(id, cause));
+                let _ = answers.send(unreadable_request(id, cause));
                 return;
             }
         };
+
         let connection = Rc::clone(self);
-        let (cut, is_cut) = oneshot::channel();
-        self.waits.borrow_mut().insert(id, cut);
+        let (interrupter, interruption) = oneshot::channel();
+        self.interrupters.borrow_mut().insert(id, interrupter);
         actix::spawn(async move {
-            let cut_short = async { is_cut.await.unwrap_or_default() };
+            let cut_short = async { interruption.await.unwrap_or_default() };
             let answer = match connection.answer(call, cut_short).await {
                 Ok(result) => json!({"id": id, "result": result}),
                 Err(error) => json!({"id": id, "error": error}),
             };
-            connection.waits.borrow_mut().remove(&id);
+            connection.interrupters.borrow_mut().remove(&id);
             let _ = answers.send(answer);
         });
     }
 
+    /// Carries out one call. `cut_short` resolves, with the reason, if the client interrupts it.
     async fn answer(&self, call: Call, cut_short: impl Future<Output = String>) -> Result<Value> {
         match call {
             Call::Hello(hello) => self.greet(hello).await?,
             Call::Tool { name, arguments } => return self.use_tool(&name, arguments, cut_short).await,
             Call::Interrupt { call, why } => {
-                if let Some(cut) = self.waits.borrow_mut().remove(&call) {
-                    let _ = cut.send(why);
+                if let Some(interrupter) = self.interrupters.borrow_mut().remove(&call) {
+                    let _ = interrupter.send(why);
                 }
             }
             Call::Overview => {
-                let (watches, shells) = self.client()?;
+                let ClientTools { watches, shells } = self.client()?;
                 let watches: Vec<_> = watches
                     .with(|registry| registry.list(false))
                     .await?
@@ -167,7 +186,7 @@ impl Connection {
             }
             Call::Wakes => return self.wakes().await,
             Call::Delivered { wake_id } => {
-                let (watches, shells) = self.client()?;
+                let ClientTools { watches, shells } = self.client()?;
                 if !shells.confirm(&wake_id).await {
                     watches.with(move |registry| registry.confirm(&wake_id)).await?;
                 }
@@ -181,6 +200,7 @@ impl Connection {
         Ok(Value::Null)
     }
 
+    /// Takes the client's hello, and gives it tools that use its own project and environment.
     async fn greet(&self, hello: Hello) -> Result<()> {
         let Hello {
             protocol,
@@ -200,6 +220,7 @@ impl Connection {
         if self.client().is_ok() {
             return Err(ErrorCode::Usage.because("a connection says hello once"));
         }
+
         let environment = environment
             .into_iter()
             .map(|(name, value)| (name.into(), value.into()))
@@ -207,6 +228,7 @@ impl Connection {
         let mut settings = self.shared.settings.borrow().of_client(project, environment, notify);
         settings.config.shell = shell.unwrap_or(settings.config.shell);
         settings.refuse_inside_a_worker()?;
+
         let is_session = session.is_some();
         let registry = Registry::new(
             self.shared.store.clone(),
@@ -221,7 +243,10 @@ impl Connection {
             registry,
             watcher: self.shared.watcher.clone(),
         };
-        self.client.replace(Some((watches.clone(), shells)));
+        self.client.replace(Some(ClientTools {
+            watches: watches.clone(),
+            shells,
+        }));
         if is_session {
             watches.lend_to_all().await
         } else {
@@ -230,7 +255,7 @@ impl Connection {
     }
 
     async fn use_tool(&self, name: &str, arguments: Value, cut_short: impl Future<Output = String>) -> Result<Value> {
-        let (watches, shells) = self.client()?;
+        let ClientTools { watches, shells } = self.client()?;
         match name {
             "watcher" => watches.call(arguments_of(arguments)?).await,
             "exec_command" if self.shared.shutdown.drain.is_cancelled() => {
@@ -245,10 +270,13 @@ impl Connection {
         }
     }
 
+    /// The wakes that wait for this client, from its watches and its shell jobs, each worded for the model.
     async fn wakes(&self) -> Result<Value> {
-        let (watches, shells) = self.client()?;
+        let ClientTools { watches, shells } = self.client()?;
         let prompts = watches.registry.settings.prompts()?;
-        let text = |wake: Wake| {
+
+        let mut wakes = Vec::new();
+        for wake in watches.with(Registry::take_wakes).await? {
             let values = [
                 ("watch", &*wake.watch_id),
                 ("kind", &wake.kind.to_string()),
@@ -257,18 +285,17 @@ impl Connection {
                 ("objective", wake.objective.as_deref().unwrap_or("-")),
                 ("evidence", &json!(wake.evidence).to_string()),
             ];
-            (wake.wake_id.clone(), prompts.fill(Prompt::WatchWake, &values))
-        };
-        let all = watches
-            .with(Registry::take_wakes)
-            .await?
-            .into_iter()
-            .map(text)
-            .chain(shells.wakes(&prompts).await);
-        Ok(all.map(|(id, text)| json!({"wakeId": id, "text": text})).collect())
+            let text = prompts.fill(Prompt::WatchWake, &values);
+            wakes.push(json!({"wakeId": wake.wake_id, "text": text}));
+        }
+        for (id, text) in shells.wakes(&prompts).await {
+            wakes.push(json!({"wakeId": id, "text": text}));
+        }
+        Ok(Value::Array(wakes))
     }
 
-    fn client(&self) -> Result<(WatchTool, Rc<ShellJobs>)> {
+    /// The client's tools. It is an error if the client has not said hello.
+    fn client(&self) -> Result<ClientTools> {
         self.client
             .borrow()
             .clone()
@@ -276,22 +303,24 @@ impl Connection {
     }
 }
 
-fn unreadable(id: u64, cause: impl std::fmt::Display) -> Value {
+/// The answer to a line that is no request.
+fn unreadable_request(id: u64, cause: impl std::fmt::Display) -> Value {
     let error = ErrorCode::Usage.because(format!("a request is one JSON line of at most {LONGEST_LINE}: {cause}"));
     json!({"id": id, "error": error})
 }
 
+/// Writes the answers to the socket, and between them a line whenever something has changed.
 async fn write(mut socket: OwnedWriteHalf, mut answers: mpsc::UnboundedReceiver<Value>, changed: Rc<Notify>) {
-    let mut rest = std::pin::pin!(sleep(Duration::ZERO));
+    let mut pause = std::pin::pin!(sleep(Duration::ZERO));
     loop {
         let news = async {
-            rest.as_mut().await;
+            pause.as_mut().await;
             changed.notified().await;
         };
         let line = tokio::select! {
             answer = answers.recv() => answer,
             () = news => {
-                rest.set(sleep(BETWEEN_PUSHES));
+                pause.set(sleep(BETWEEN_PUSHES));
                 Some(json!({"changed": true}))
             }
         };

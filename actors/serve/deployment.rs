@@ -27,6 +27,7 @@ use crate::{
     settings::{Settings, SettingsChanges},
 };
 
+/// How often the settings and the members are looked at.
 const TICK: Duration = Duration::from_secs(1);
 /// How long a project that cannot be served waits for its next try.
 const RETRY: Duration = Duration::from_secs(5);
@@ -35,6 +36,7 @@ const RETRY: Duration = Duration::from_secs(5);
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum DeploymentRecord {
+    /// The project is the one that `serve` was started in.
     #[serde(rename_all = "camelCase")]
     Home {
         daily_budget: Option<f64>,
@@ -50,6 +52,7 @@ impl ServiceRecord for DeploymentRecord {
 }
 
 impl DeploymentRecord {
+    /// The record's key, which is empty since a store has only one.
     const KEY: &str = "";
 
     pub(crate) fn of(store: &Store) -> Result<Option<Self>> {
@@ -60,11 +63,14 @@ impl DeploymentRecord {
 /// The two ways to end a whole `serve`.
 #[derive(Clone)]
 pub(super) struct Shutdown {
+    /// Cancelled when `serve` is to take no new work, and to end once its work has.
     pub drain: CancellationToken,
+    /// Cancelled when `serve` is to interrupt its work too.
     pub stop: CancellationToken,
 }
 
 impl Shutdown {
+    /// Makes the pair from the `stop` token, so that a stop also drains.
     pub(super) fn below(stop: CancellationToken) -> Self {
         Self {
             drain: stop.child_token(),
@@ -95,13 +101,26 @@ enum Member {
     Waiting { next_try: Instant },
 }
 
+/// A project of `serve.projects` whose server is running.
 struct ServedMember {
     /// The project's own settings, without what it inherits.
     own_settings: Settings,
     changes: SettingsChanges,
+    /// Gives the project's server its settings, with what it inherits.
     settings: watch::Sender<Arc<Settings>>,
     leaving: CancellationToken,
     task: JoinHandle<Result<()>>,
+}
+
+impl ServedMember {
+    /// Takes the project's reloaded settings, unless they name another state folder.
+    fn replace_own_settings(&mut self, new: Settings) -> Result<()> {
+        if new.state_folder() != self.own_settings.state_folder() {
+            return Err(ErrorCode::Settings.because("stateDir cannot change while the supervisor runs"));
+        }
+        self.own_settings = new;
+        Ok(())
+    }
 }
 
 impl Deployment {
@@ -147,14 +166,17 @@ impl Deployment {
                     tracing::error!("{error}");
                 }
             }
+
             for folder in &listed {
                 let next_try = Instant::now();
                 members.entry(folder.clone()).or_insert(Member::Waiting { next_try });
             }
             for (folder, member) in &mut members {
                 let is_listed = listed.contains(folder);
-                let looked = self.look_after(folder, member, is_listed, has_changed).await;
-                if let Some(result) = looked.filter(|_| !self.shutdown.drain.is_cancelled()) {
+                let tried = self.look_after(folder, member, is_listed, has_changed).await;
+                if let Some(result) = tried
+                    && !self.shutdown.drain.is_cancelled()
+                {
                     let troubles = troubles.clone();
                     let subject = format!("the project {}", folder.display());
                     blocking(move || troubles.follow(&subject, "project_trouble", &result)).await;
@@ -163,6 +185,7 @@ impl Deployment {
             members.retain(|folder, member| listed.contains(folder) || matches!(member, Member::Served(_)));
             self.shutdown.drain.run_until_cancelled(sleep(TICK)).await;
         }
+
         for member in members.into_values() {
             if let Member::Served(served) = member {
                 let _ = served.task.await;
@@ -187,7 +210,11 @@ impl Deployment {
             Member::Waiting { .. } => {
                 let started = self.start_member(folder).await;
                 *member = waiting;
-                return Some(started.map(|served| *member = Member::Served(Box::new(served))));
+                match started {
+                    Ok(served) => *member = Member::Served(Box::new(served)),
+                    Err(error) => return Some(Err(error)),
+                }
+                return Some(Ok(()));
             }
         };
         if let Some(ended) = (&mut served.task).now_or_never() {
@@ -197,14 +224,8 @@ impl Deployment {
         if !is_listed {
             served.leaving.cancel();
         }
-        let reloaded = served.changes.look().map(|new| {
-            let new = new?;
-            if new.state_folder() != served.own_settings.state_folder() {
-                return Err(ErrorCode::Settings.because("stateDir cannot change while the supervisor runs"));
-            }
-            served.own_settings = new;
-            Ok(())
-        });
+
+        let reloaded = served.changes.look().map(|new| served.replace_own_settings(new?));
         if has_home_changed || matches!(reloaded, Some(Ok(()))) {
             served
                 .settings
@@ -230,6 +251,7 @@ impl Deployment {
             deployment: self.clone(),
             leaving: leaving.clone(),
         };
+
         let (up, is_up) = tokio::sync::oneshot::channel();
         let stopping = self.shutdown.stop.child_token();
         let serving = serve_project(wiring, Some(membership), |_| _ = up.send(()), stopping.clone());
@@ -239,6 +261,7 @@ impl Deployment {
             let ended = task.await.ok().and_then(Result::err);
             return Err(ended.unwrap_or_else(crate::model::Error::stopped));
         }
+
         let record = DeploymentRecord::Member {
             state_of_the_home: self.home.store.dir().0.clone(),
         };
@@ -258,12 +281,8 @@ impl Deployment {
     fn inherited_by(&self, mut member: Settings) -> Arc<Settings> {
         let home = self.home_settings();
         member.environment = Arc::clone(&home.environment);
-        member.config.max_workers = member
-            .config
-            .max_workers
-            .into_iter()
-            .chain(home.config.max_workers)
-            .min();
+        let limits = [member.config.max_workers, home.config.max_workers];
+        member.config.max_workers = limits.into_iter().flatten().min();
         if member.config.notify.channels().is_empty() {
             member.config.notify = home.config.notify.clone();
             member.notify_folder = Some(home.project.clone());

@@ -22,6 +22,7 @@ use crate::{
 /// How long the next admission waits for the one before. So plans start in order, and a folder full of them does not
 /// start a preflight for each at once, but a long baseline holds nothing up.
 const HEAD_START: Duration = Duration::from_secs(2);
+/// The sleep between two looks at something that is expected soon.
 const SHORT_PAUSE: Duration = Duration::from_millis(20);
 
 /// Starts the work that its sources yield. It runs on a thread of its own.
@@ -31,12 +32,14 @@ pub(super) struct Intake {
     /// The admissions that have outlasted their head start.
     admitting: Vec<Admitting>,
     /// The work that could not start, by its key.
-    held: HashMap<String, Held>,
+    held: HashMap<String, HeldWork>,
     /// The batches that this intake has started, until they are let go.
     running: Vec<BatchId>,
+    /// The fault of the last round, kept so that it is logged only once.
     last_fault: Option<Error>,
 }
 
+/// Work that the supervisor has been asked to admit, and has not answered about.
 struct Admitting {
     /// The position of the work's source in `sources`.
     source: usize,
@@ -44,8 +47,10 @@ struct Admitting {
     answer: oneshot::Receiver<Result<BatchId>>,
 }
 
-struct Held {
+/// Work that could not start, and is tried again.
+struct HeldWork {
     source: usize,
+    /// The subject of the trouble that the work raises.
     subject: String,
     backoff: Backoff,
 }
@@ -67,14 +72,17 @@ impl Intake {
     pub(super) fn run(mut self) {
         while !self.project.closing.is_cancelled() {
             self.take_new_settings();
-            let mut faults = Vec::from_iter(self.settle_slow_admissions().err());
+            let mut first_fault = self.settle_slow_admissions().err();
             for source in 0..self.sources.len() {
-                faults.extend(self.take_work_of(source).err());
+                if let Err(fault) = self.take_work_of(source) {
+                    first_fault.get_or_insert(fault);
+                }
             }
-            self.log_once(faults.into_iter().next());
+            self.log_once(first_fault);
             self.forget_batches_that_were_let_go();
             self.project.rest(TICK);
         }
+
         while !self.admitting.is_empty() || !self.running.is_empty() {
             let fault = self.settle_slow_admissions().err();
             self.log_once(fault);
@@ -95,13 +103,14 @@ impl Intake {
         }
     }
 
+    /// Asks one source what is due, and admits each piece that is neither held nor being admitted.
     fn take_work_of(&mut self, source: usize) -> Result<()> {
         if self.project.closing.is_cancelled() {
             return Ok(());
         }
         let all_due = self.sources[source].due(&self.project, Timestamp::now())?;
         let is_gone =
-            |key: &String, held: &mut Held| held.source == source && !all_due.iter().any(|due| due.key == *key);
+            |key: &String, held: &mut HeldWork| held.source == source && !all_due.iter().any(|due| due.key == *key);
         for (_, held) in self.held.extract_if(is_gone) {
             self.project.troubles.end(&held.subject);
         }
@@ -115,11 +124,13 @@ impl Intake {
         Ok(())
     }
 
+    /// Hands one piece of work to the supervisor, and waits up to `HEAD_START` for the answer.
     fn admit(&mut self, source: usize, due: Due) -> Result<()> {
         // A `serve` that was killed may have stored the batch, and not have told the source.
         if let Some((batch, _)) = self.project.store.batch_with_key(&due.key)? {
             return self.sources[source].settle(&self.project, &due.key, Ok(batch));
         }
+
         let (task, retried_pause) = match self.sources[source].work(&self.project, &due.key) {
             Ok(Work::Plan(plan)) => {
                 let plan = self.project.within_budget(*plan).with_idempotency_key(&due.key);
@@ -142,9 +153,10 @@ impl Intake {
             project: Some(project),
             reply,
         });
+
         let began = Instant::now();
         while began.elapsed() < HEAD_START {
-            match arrived(&mut answer) {
+            match try_take_answer(&mut answer) {
                 Some(answer) => return self.settle(source, due, answer),
                 None => std::thread::sleep(SHORT_PAUSE),
             }
@@ -153,10 +165,11 @@ impl Intake {
         Ok(())
     }
 
+    /// Settles the admissions whose answers have come since their head start ended.
     fn settle_slow_admissions(&mut self) -> Result<()> {
         let mut settled = Ok(());
         for mut admitting in std::mem::take(&mut self.admitting) {
-            match arrived(&mut admitting.answer) {
+            match try_take_answer(&mut admitting.answer) {
                 Some(answer) => settled = settled.and(self.settle(admitting.source, admitting.due, answer)),
                 None => self.admitting.push(admitting),
             }
@@ -185,9 +198,10 @@ impl Intake {
         self.sources[source].settle(&self.project, &due.key, answer)
     }
 
+    /// Puts off work that could not start, and raises a trouble from its second failure on.
     fn hold(&mut self, source: usize, due: Due, error: &Error) {
         let was_held = self.held.contains_key(&due.key);
-        let held = self.held.entry(due.key).or_insert_with(|| Held {
+        let held = self.held.entry(due.key).or_insert_with(|| HeldWork {
             source,
             subject: format!("starting {}", due.subject),
             backoff: Backoff::default(),
@@ -220,7 +234,8 @@ impl Intake {
     }
 }
 
-fn arrived(answer: &mut oneshot::Receiver<Result<BatchId>>) -> Option<Result<BatchId>> {
+/// The supervisor's answer, if it has come.
+fn try_take_answer(answer: &mut oneshot::Receiver<Result<BatchId>>) -> Option<Result<BatchId>> {
     match answer.try_recv() {
         Ok(answer) => Some(answer),
         Err(TryRecvError::Empty) => None,

@@ -5,9 +5,10 @@
 //! |---|---|
 //! | `server`, `connection`, `watch_tool` | The socket, and the clients on it |
 //! | `deployment`, `project` | The projects of one `serve`, and what they share |
+//! | `tasks` | Starts what runs for each project, and waits for it to end |
 //! | `sources/`, `trackers/` | Where work comes from. Each piece has a key, which is stored with its batch |
 //! | `intake` | Has that work admitted, and holds what cannot start yet |
-//! | `upkeep` | Publishes finished work, follows its pull requests, and removes what is old |
+//! | `upkeep`, `publication` | Publishes finished work, follows its pull requests, and removes what is old |
 //! | `troubles` | What keeps `serve` from work, for `status --all` and `doctor` |
 //!
 //! The intakes and the upkeep each have a thread, and block on the store and on commands.
@@ -18,8 +19,10 @@ mod controls;
 mod deployment;
 mod intake;
 mod project;
+mod publication;
 mod server;
 mod sources;
+mod tasks;
 mod trackers;
 mod troubles;
 mod upkeep;
@@ -78,20 +81,26 @@ pub(crate) struct Wiring {
     pub store: Store,
     pub settings: watch::Receiver<Arc<Settings>>,
     pub supervisor: Addr<Supervisor>,
+    /// How `serve` gives commands to batches.
     pub controls: Arc<dyn Controls>,
     pub force_stop: CancellationToken,
 }
 
-/// Serves until it is stopped or has nothing to do, and then shuts the supervisor down. `up` is told once it listens.
-pub(crate) async fn serve(wiring: Wiring, up: impl FnOnce(ServeInfo), stopping: CancellationToken) -> Result<()> {
-    serve_project(wiring, None, up, stopping).await
+/// Serves until it is stopped or has nothing to do, and then shuts the supervisor down. `on_listening` is called once
+/// its socket is open.
+pub(crate) async fn serve(
+    wiring: Wiring,
+    on_listening: impl FnOnce(ServeInfo),
+    stopping: CancellationToken,
+) -> Result<()> {
+    serve_project(wiring, None, on_listening, stopping).await
 }
 
-/// Serves one project. `joins` is set for a project of `serve.projects`.
+/// Serves one project. `membership` is set for a project of `serve.projects`.
 async fn serve_project(
     wiring: Wiring,
-    joins: Option<deployment::Membership>,
-    up: impl FnOnce(ServeInfo),
+    membership: Option<deployment::Membership>,
+    on_listening: impl FnOnce(ServeInfo),
     stopping: CancellationToken,
 ) -> Result<()> {
     let store = wiring.store.clone();
@@ -99,8 +108,8 @@ async fn serve_project(
     wiring.settings.borrow().refuse_inside_a_worker()?;
     let claimed = stopping.run_until_cancelled(claim(&store, wiring.mode)).await;
     let lock = claimed.unwrap_or_else(|| Err(Error::stopped()))?;
-    if let Ok(card) = fs::read(state.serve_info_file())
-        && let Ok(predecessor) = serde_json::from_slice::<ServeInfo>(&card)
+    if let Ok(info_file) = fs::read(state.serve_info_file())
+        && let Ok(predecessor) = serde_json::from_slice::<ServeInfo>(&info_file)
     {
         socket::remove_if_dead(&predecessor.socket);
     }
@@ -116,20 +125,21 @@ async fn serve_project(
         on_demand: wiring.mode == ServeMode::OnDemand,
     };
     files::replace_json(&state.serve_info_file(), &info)?;
+
     let own_wiring = wiring.clone();
     let own_stopping = stopping.clone();
     let role = blocking(move || {
         own_wiring.store.create()?;
         own_wiring.store.prune_watches(jiff::Timestamp::now())?;
-        Ok(match (own_wiring.mode, joins) {
+        Ok(match (own_wiring.mode, membership) {
             (ServeMode::OnDemand, _) => Role::OnDemand,
             (ServeMode::Deployment, None) => Role::Home(Deployment::open(own_wiring, own_stopping)?),
-            (ServeMode::Deployment, Some(membership)) => Role::Member(membership),
+            (ServeMode::Deployment, Some(member)) => Role::Member(member),
         })
     })
     .await?;
     tracing::info!(socket = %info.socket.display(), on_demand = info.on_demand, "serving");
-    up(info);
+    on_listening(info);
 
     // After a crash, whatever this `serve` had started ends before the next one begins.
     let _ends_its_work = stopping.clone().drop_guard();
@@ -167,7 +177,8 @@ async fn claim(store: &Store, mode: ServeMode) -> Result<Lock> {
         match serve::find(state) {
             None if waiting_since.elapsed() < HANDOVER => sleep(Duration::from_millis(50)).await,
             Some(other) if other.on_demand && mode == ServeMode::Deployment => {
-                if asked_to_leave.replace(other.pid) != Some(other.pid) {
+                if asked_to_leave != Some(other.pid) {
+                    asked_to_leave = Some(other.pid);
                     tracing::info!(
                         pid = other.pid,
                         "taking over from a `serve` on demand, when its shell jobs have ended"

@@ -24,9 +24,11 @@ use crate::{
     watcher::{Changed, Finish, IsBusy, Registry, Reload, WatchSelection, Watcher},
 };
 
+/// How often the server considers whether to leave.
 const TICK: Duration = Duration::from_millis(500);
-/// An on-demand `serve` waits this long for the client that started it, and `LINGER` after any other.
+/// How long an on-demand `serve` waits for the client that started it.
 const FIRST_CLIENT: Duration = Duration::from_secs(5);
+/// How long an on-demand `serve` stays after a client has gone.
 const LINGER: Duration = Duration::from_secs(1);
 
 /// The part that a project's server plays in its `serve`.
@@ -38,6 +40,7 @@ pub(super) enum Role {
     Member(Membership),
 }
 
+/// The actor that serves one project.
 pub(super) struct Server {
     is_on_demand: bool,
     handles: ServerHandles,
@@ -47,13 +50,16 @@ pub(super) struct Server {
     draining: CancellationToken,
     /// The socket's listener, or `None` once the server is stopping.
     listener: Option<Listener>,
+    /// The project's watcher, which is held so that it runs as long as the server.
     _watcher: Companion<Watcher>,
     connections: Vec<Weak<Connection>>,
     /// What must end before the server does.
     tasks: TaskTracker,
+    /// The time before which an on-demand `serve` does not leave, even if it is unused.
     stays_until: Instant,
 }
 
+/// A client has connected on this socket.
 #[derive(Message)]
 #[rtype(result = "()")]
 pub(super) struct Connected(pub UnixStream);
@@ -88,6 +94,10 @@ impl Server {
             Role::Home(deployment) => (deployment.shutdown.clone(), deployment.shutdown.drain.clone()),
             Role::Member(member) => (member.deployment.shutdown.clone(), member.leaving.child_token()),
         };
+        let supervisor = match &role {
+            Role::OnDemand | Role::Home(_) => Some(wiring.supervisor.clone()),
+            Role::Member(_) => None,
+        };
         let mut server = Self {
             is_on_demand,
             handles: ServerHandles {
@@ -97,7 +107,7 @@ impl Server {
                 shutdown,
                 stopping: stopping.clone(),
             },
-            supervisor: (!matches!(role, Role::Member(_))).then(|| wiring.supervisor.clone()),
+            supervisor,
             draining: draining.clone(),
             listener: Some(listener),
             _watcher: watcher,
@@ -105,18 +115,20 @@ impl Server {
             tasks: TaskTracker::new(),
             stays_until: Instant::now() + FIRST_CLIENT,
         };
+
         match role {
             Role::OnDemand => {}
             Role::Home(deployment) => {
                 let project = Project::new(&wiring, deployment.clone(), draining, stopping.clone());
-                server.keep(deployment.serve_members(project.troubles.clone()), ctx);
-                server.keep(project.run(), ctx);
+                server.spawn_tracked(deployment.serve_members(project.troubles.clone()), ctx);
+                server.spawn_tracked(project.run(), ctx);
             }
             Role::Member(member) => {
                 let project = Project::new(&wiring, member.deployment, draining, stopping.clone());
-                server.keep(project.run(), ctx);
+                server.spawn_tracked(project.run(), ctx);
             }
         }
+
         let mut settings = wiring.settings;
         let watcher = server.handles.watcher.clone();
         let pass_on_reloads = async move {
@@ -126,27 +138,29 @@ impl Server {
         };
         ctx.spawn(pass_on_reloads.into_actor(&server));
         let stopped = stopping.cancelled_owned().into_actor(&server);
-        ctx.spawn(stopped.map(|(), server, ctx| server.wind_up(ctx)));
+        ctx.spawn(stopped.map(|(), server, ctx| server.begin_stopping(ctx)));
         ctx.run_interval(TICK, Self::leave_if_done);
         server
     }
 
     /// Runs a task that must end before the server does.
-    fn keep(&mut self, task: impl Future<Output = ()> + 'static, ctx: &mut Context<Self>) {
+    fn spawn_tracked(&mut self, task: impl Future<Output = ()> + 'static, ctx: &mut Context<Self>) {
         let tracked = self.tasks.track_future(task).into_actor(self);
         ctx.spawn(tracked.map(|(), server, ctx| server.leave_if_done(ctx)));
     }
 
-    fn wind_up(&mut self, ctx: &mut Context<Self>) {
+    /// Takes no more connections or work, and tells the supervisor and the watcher to finish.
+    fn begin_stopping(&mut self, ctx: &mut Context<Self>) {
         self.listener = None;
         self.draining.cancel();
         if let Some(supervisor) = &self.supervisor {
             supervisor.do_send(Request::Shutdown(oneshot::channel().0));
         }
         let finishing = self.handles.watcher.send(Finish);
-        self.keep(async { _ = finishing.await }, ctx);
+        self.spawn_tracked(async { _ = finishing.await }, ctx);
     }
 
+    /// Takes the next step toward leaving, if the server is stopping, has drained, or is on demand and idle.
     fn leave_if_done(&mut self, ctx: &mut Context<Self>) {
         self.connections.retain(|connection| connection.strong_count() > 0);
         let runs_shell_jobs = self.clients().any(|client| client.runs_a_shell_job());

@@ -34,11 +34,12 @@ pub(crate) fn troubles_of(store: &Store) -> Result<Vec<ServiceTrouble>> {
 pub(super) struct Troubles {
     store: Store,
     settings: watch::Receiver<Arc<Settings>>,
-    known: Arc<Mutex<Known>>,
+    known: Arc<Mutex<KnownTroubles>>,
 }
 
+/// The current troubles, kept in memory so that the store is written only when one changes.
 #[derive(Default)]
-struct Known {
+struct KnownTroubles {
     by_subject: BTreeMap<String, ServiceTrouble>,
     /// The subjects that have not been found again since the start or the last reload.
     doubted: BTreeSet<String>,
@@ -46,7 +47,7 @@ struct Known {
 
 impl Troubles {
     pub(super) fn new(store: Store, settings: watch::Receiver<Arc<Settings>>) -> Self {
-        let mut known = Known::default();
+        let mut known = KnownTroubles::default();
         for trouble in troubles_of(&store).unwrap_or_default() {
             known.by_subject.insert(trouble.subject.clone(), trouble);
         }
@@ -129,7 +130,7 @@ impl Troubles {
         }
     }
 
-    fn known(&self) -> MutexGuard<'_, Known> {
+    fn known(&self) -> MutexGuard<'_, KnownTroubles> {
         self.known.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

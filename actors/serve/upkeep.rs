@@ -6,66 +6,24 @@ use std::{
 };
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
 use super::{
     project::{Project, TICK},
+    publication::Publication,
     sources::{Backoff, remove_old_inbox_entries},
     trackers,
 };
 use crate::{
-    adapters::store::{ServiceRecord, Store},
-    model::{BatchId, BatchState, BatchStatus, Channel, Result, Span},
+    adapters::store::Store,
+    model::{BatchId, BatchState, BatchStatus, Channel, Result},
 };
 
-/// How often a pull request is looked at, unless its tracker says otherwise.
-const FOLLOW_EVERY: Duration = Duration::from_secs(60);
 /// A request on which nothing happens is looked at less and less often, to spare the rate limit, and at least this
 /// often.
 const LONGEST_BETWEEN_LOOKS: Duration = Duration::from_secs(15 * 60);
 const CLEAN_EVERY: Duration = Duration::from_secs(3600);
 /// After the start or a reload, a trouble that has not been found again in this time is over.
 const TIME_TO_FIND_TROUBLES: Duration = Duration::from_secs(20);
-
-/// The order to publish a batch, and how far that has got. It has the batch's key, and is stored before the batch is.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct Publication {
-    ordered_at: Timestamp,
-    /// The title of a new request. Left out, it is the batch's goal.
-    title: Option<String>,
-    follow_every: Span,
-    /// The batch's last event when it was last published, or found to have nothing to publish.
-    published_seq: Option<u64>,
-    pub url: Option<String>,
-    is_closed: bool,
-    /// Why the last try at publishing failed.
-    pub error: Option<String>,
-}
-
-impl ServiceRecord for Publication {
-    const KIND: &str = "publication";
-}
-
-impl Publication {
-    pub(super) fn order(store: &Store, key: &str, title: Option<String>, follow_every: Option<Span>) -> Result<()> {
-        let order = Self {
-            ordered_at: Timestamp::now(),
-            title,
-            follow_every: follow_every.unwrap_or(Span(FOLLOW_EVERY)),
-            published_seq: None,
-            url: None,
-            is_closed: false,
-            error: None,
-        };
-        store.put_service_record(key, &order)
-    }
-
-    /// Whether the batch has changed since it was last published.
-    pub(super) fn is_behind(&self, batch: &BatchStatus) -> bool {
-        self.published_seq != Some(batch.last_seq) && !self.is_closed
-    }
-}
 
 /// The batches that `serve` has yet to publish or report. With `counts_open_requests`, also those whose pull request it
 /// is following.
@@ -82,24 +40,30 @@ pub(crate) fn batches_still_needed(store: &Store, counts_open_requests: bool) ->
     Ok(needed)
 }
 
+/// The task that publishes a project's finished batches and removes its old ones. It runs on a thread of its own.
 pub(super) struct Upkeep {
     project: Project,
     /// When each publication is next looked at, by its key.
-    paces: HashMap<String, Pace>,
+    look_times: HashMap<String, LookTimes>,
     cleaned_at: Option<Instant>,
+    /// When the troubles were marked as possibly over. It is `None` once those that were not found again have been
+    /// ended.
     troubles_doubted_at: Option<Instant>,
 }
 
+/// The times that decide when a publication is next looked at.
 #[derive(Default)]
-struct Pace {
+struct LookTimes {
+    /// When the last look succeeded.
     followed_at: Option<Instant>,
     /// When the batch was last published, or first looked at.
     quiet_since: Option<Instant>,
     backoff: Backoff,
 }
 
-impl Pace {
-    fn is_resting(&self, every: Duration) -> bool {
+impl LookTimes {
+    /// Whether the next look must still wait. The wait is `every` at least, and grows while nothing happens.
+    fn is_too_soon(&self, every: Duration) -> bool {
         let quiet_for = self.quiet_since.map(|since| since.elapsed()).unwrap_or_default();
         let rest = every.max((quiet_for / 10).min(LONGEST_BETWEEN_LOOKS));
         self.followed_at.is_some_and(|at| at.elapsed() < rest)
@@ -110,7 +74,7 @@ impl Upkeep {
     pub(super) fn new(project: Project) -> Self {
         Self {
             project,
-            paces: HashMap::new(),
+            look_times: HashMap::new(),
             cleaned_at: None,
             troubles_doubted_at: Some(Instant::now()),
         }
@@ -131,6 +95,7 @@ impl Upkeep {
         }
     }
 
+    /// Ends the troubles that have not been found again some time after the start or a reload.
     fn forget_troubles_of_old_settings(&mut self) {
         if self.project.settings.has_changed().unwrap_or(false) {
             self.project.settings.mark_unchanged();
@@ -145,7 +110,8 @@ impl Upkeep {
 
     fn look_after_publications(&mut self) -> Result<()> {
         let publications = self.project.store.service_records::<Publication>()?;
-        self.paces.retain(|key, _| publications.contains_key(key));
+        self.look_times.retain(|key, _| publications.contains_key(key));
+
         let mut newest_by_url = HashMap::new();
         for publication in publications.values() {
             if let Some(url) = &publication.url {
@@ -153,6 +119,7 @@ impl Upkeep {
                 *newest = publication.ordered_at.max(*newest);
             }
         }
+
         for (key, mut publication) in publications {
             // Runs on one branch share a request. The newest follows it, so that a remark is not paid for once for each.
             let newest = publication.url.as_ref().map(|url| newest_by_url[url]);
@@ -160,41 +127,51 @@ impl Upkeep {
                 publication.is_closed = true;
                 self.project.store.put_service_record(&key, &publication)?;
             }
-            let pace = self.paces.entry(key.clone()).or_default();
-            if publication.is_closed || !pace.backoff.is_over() || self.project.closing.is_cancelled() {
-                continue;
-            }
-            let store = &self.project.store;
-            let Some((id, _)) = store.batch_with_key(&key)? else {
-                continue;
-            };
-            let batch = store.batch(&id)?.status;
-            if pace.is_resting(publication.follow_every.0) && !publication.is_behind(&batch) {
-                continue;
-            }
-            if !batch.status.has_ended() || store.is_owned(&id) || !store.controls(&id)?.is_empty() {
-                continue;
-            }
-            let mut updated = publication.clone();
-            let result = publish_or_follow(&self.project, &batch, &mut updated);
-            if updated != publication {
-                store.put_service_record(&key, &updated)?;
-                pace.quiet_since = None;
-            }
-            pace.quiet_since.get_or_insert_with(Instant::now);
-            match &result {
-                Ok(()) => {
-                    pace.backoff = Backoff::default();
-                    pace.followed_at = Some(Instant::now());
-                }
-                Err(_) => pace.backoff.fail(),
-            }
-            let subject = format!("the pull request of batch {id}");
-            self.project.troubles.follow(&subject, "publish_failed", &result);
+            self.look_after_publication(&key, &publication)?;
         }
         Ok(())
     }
 
+    /// Publishes one batch or follows its pull request, if that is due and the batch has nothing left to do.
+    fn look_after_publication(&mut self, key: &str, publication: &Publication) -> Result<()> {
+        let times = self.look_times.entry(key.to_owned()).or_default();
+        if publication.is_closed || !times.backoff.is_over() || self.project.closing.is_cancelled() {
+            return Ok(());
+        }
+        let store = &self.project.store;
+        let Some((id, _)) = store.batch_with_key(key)? else {
+            return Ok(());
+        };
+        let batch = store.batch(&id)?.status;
+        if times.is_too_soon(publication.follow_every.0) && !publication.is_behind(&batch) {
+            return Ok(());
+        }
+        if !batch.status.has_ended() || store.is_owned(&id) || !store.controls(&id)?.is_empty() {
+            return Ok(());
+        }
+
+        let mut updated = publication.clone();
+        let result = publish_or_follow(&self.project, &batch, &mut updated);
+        if updated != *publication {
+            store.put_service_record(key, &updated)?;
+            times.quiet_since = None;
+        }
+
+        times.quiet_since.get_or_insert_with(Instant::now);
+        match &result {
+            Ok(()) => {
+                times.backoff = Backoff::default();
+                times.followed_at = Some(Instant::now());
+            }
+            Err(_) => times.backoff.fail(),
+        }
+        let subject = format!("the pull request of batch {id}");
+        self.project.troubles.follow(&subject, "publish_failed", &result);
+        Ok(())
+    }
+
+    /// Removes the batches, inbox entries and undeliverable notifications that are older than `keep`, and the
+    /// publications whose batch has gone.
     fn remove_what_is_old(&self, keep: Duration) -> Result<()> {
         let project = &self.project;
         let store = &self.project.store;
@@ -206,6 +183,7 @@ impl Upkeep {
                 store.remove_service_record::<Publication>(&key)?;
             }
         }
+
         let view = project.view();
         project.deployment.home.controls.clean(&view, keep)?;
         project.deployment.daily_budget.prune(now)?;
@@ -215,12 +193,10 @@ impl Upkeep {
         // A notification is tried until it arrives, unless its channel has been taken out of the settings.
         for channel in [Channel::Command, Channel::Webhook] {
             if !view.settings.config.notify.channels().contains(&channel) {
-                for old in store
-                    .undelivered(channel)?
-                    .iter()
-                    .filter(|it| it.created_at + keep < now)
-                {
-                    store.settle_notification(old.id, true)?;
+                for notification in store.undelivered(channel)? {
+                    if notification.created_at + keep < now {
+                        store.settle_notification(notification.id, true)?;
+                    }
                 }
             }
         }
@@ -240,14 +216,16 @@ fn publish_or_follow(project: &Project, batch: &BatchStatus, publication: &mut P
     if !publication.is_behind(batch) || !project.store.controls(id)?.is_empty() || project.store.is_owned(id) {
         return Ok(());
     }
-    let has_landed = project
-        .store
-        .batch_and_jobs(id)?
-        .1
-        .iter()
-        .any(|job| job.commit.is_some());
+
+    let (_, jobs) = project.store.batch_and_jobs(id)?;
+    let has_landed = jobs.iter().any(|job| job.commit.is_some());
     if has_landed && batch.status != BatchState::Aborted {
-        let title = publication.title.clone().filter(|_| publication.url.is_none());
+        // A request that is open keeps its title.
+        let title = if publication.url.is_none() {
+            publication.title.clone()
+        } else {
+            None
+        };
         let published = controls.publish(&view, id, title);
         publication.error = published.as_ref().err().map(|error| error.message.clone());
         publication.url = published?.or(publication.url.take());

@@ -20,6 +20,7 @@ const FIRST_LOOK: Duration = Duration::from_secs(1);
 /// How long `check` waits for the look that it has asked for.
 const ASKED_LOOK: Duration = Duration::from_secs(40);
 
+/// What a call of the tool asks for.
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
 enum Action {
@@ -35,6 +36,7 @@ enum Action {
     Ack,
 }
 
+/// The arguments of an action on one existing watch.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct WatchArguments {
@@ -51,6 +53,7 @@ struct ListArguments {
     include_closed: bool,
 }
 
+/// The arguments of `ack`, which responds to an episode.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct Ack {
@@ -62,6 +65,25 @@ struct Ack {
     until: Option<String>,
 }
 
+/// The kind of watch that an action insists on.
+struct RequiredKind {
+    kind: WatchKind,
+    /// The argument that makes a watch of that kind.
+    key: &'static str,
+}
+
+impl RequiredKind {
+    const FILE: Self = Self {
+        kind: WatchKind::File,
+        key: "path",
+    };
+    const COMMAND: Self = Self {
+        kind: WatchKind::Command,
+        key: "cmd",
+    };
+}
+
+/// The `watcher` tool of one client.
 #[derive(Clone)]
 pub(super) struct WatchTool {
     pub registry: Registry,
@@ -69,14 +91,15 @@ pub(super) struct WatchTool {
 }
 
 impl WatchTool {
+    /// Carries out one call of the tool. An argument that is null counts as left out.
     pub(super) async fn call(&self, mut arguments: Map<String, Value>) -> Result<Value> {
         arguments.retain(|_, value| !value.is_null());
         let action = arguments_of(arguments.remove("action").unwrap_or_default())?;
         let arguments = Value::Object(arguments);
         let subject = || arguments_of::<WatchArguments>(arguments.clone());
         let status = match action {
-            Action::WatchFile => self.register(&arguments, Some(("path", WatchKind::File))).await?,
-            Action::WatchCheck => self.register(&arguments, Some(("cmd", WatchKind::Command))).await?,
+            Action::WatchFile => self.register(&arguments, Some(RequiredKind::FILE)).await?,
+            Action::WatchCheck => self.register(&arguments, Some(RequiredKind::COMMAND)).await?,
             Action::Register => self.register(&arguments, None).await?,
             Action::List => {
                 let all = arguments_of::<ListArguments>(arguments)?.include_closed;
@@ -88,7 +111,7 @@ impl WatchTool {
             Action::Check => {
                 let key = self.lend(&self.find(subject()?.id).await?);
                 let watch = self.with(move |registry| registry.refresh(&key)).await?;
-                self.looked(watch, ASKED_LOOK).await?
+                self.after_next_look(watch, ASKED_LOOK).await?
             }
             Action::Pause => self.control(subject()?, WatchControl::Paused).await?,
             Action::Resume => self.control(subject()?, WatchControl::Active).await?,
@@ -109,9 +132,12 @@ impl WatchTool {
         Ok(json!(status))
     }
 
-    async fn register(&self, arguments: &Value, needs: Option<(&str, WatchKind)>) -> Result<WatchStatus> {
+    /// Stores a new watch, and returns it after its first look.
+    async fn register(&self, arguments: &Value, required: Option<RequiredKind>) -> Result<WatchStatus> {
         let Watch(spec) = Watch::from_json(arguments.to_string().as_bytes())?;
-        if let Some((key, _)) = needs.filter(|(_, kind)| *kind != spec.kind()) {
+        if let Some(RequiredKind { kind, key }) = required
+            && kind != spec.kind()
+        {
             return Err(ErrorCode::Usage.because(format!("this action needs `{key}`")));
         }
         let draft = self.with(move |registry| registry.draft(spec)).await?;
@@ -123,9 +149,10 @@ impl WatchTool {
         }
         let watch = added?;
         self.lend(&watch);
-        self.looked(watch, FIRST_LOOK).await
+        self.after_next_look(watch, FIRST_LOOK).await
     }
 
+    /// Pauses, resumes or closes a watch.
     async fn control(&self, arguments: WatchArguments, wanted: WatchControl) -> Result<WatchStatus> {
         let WatchArguments {
             id,
@@ -140,7 +167,7 @@ impl WatchTool {
         };
         let change = move |registry: &Registry| registry.control(&key, wanted, expected_control_revision, reason);
         let watch = self.with(change).await?;
-        self.looked(watch, FIRST_LOOK).await
+        self.after_next_look(watch, FIRST_LOOK).await
     }
 
     /// Lends the client's settings to each of its live watches. That is how a session that returns brings their
@@ -165,7 +192,7 @@ impl WatchTool {
     }
 
     /// The watch after its next look, or as it is once `patience` is over.
-    async fn looked(&self, watch: WatchRecord, patience: Duration) -> Result<WatchStatus> {
+    async fn after_next_look(&self, watch: WatchRecord, patience: Duration) -> Result<WatchStatus> {
         let (asker, looked) = oneshot::channel();
         self.watcher.do_send(Looked(watch.status.key.clone(), asker));
         let _ = tokio::time::timeout(patience, looked).await;

@@ -14,6 +14,7 @@ pub(in crate::serve) struct Backoff {
 }
 
 impl Backoff {
+    /// Records a failure, and sets the time of the next try.
     pub(in crate::serve) fn fail(&mut self) {
         let so_far = self.first_failure.get_or_insert_with(Instant::now).elapsed();
         self.next_try = Some(Instant::now() + (so_far / 2).clamp(SHORTEST_WAIT, LONGEST_WAIT));

@@ -25,20 +25,32 @@ use crate::{
 };
 
 /// Endings that editors and downloads give to a file that is not ready.
-const UNREADY: [&str; 6] = ["~", ".tmp", ".part", ".partial", ".swp", ".crdownload"];
+const UNREADY_ENDINGS: [&str; 6] = ["~", ".tmp", ".part", ".partial", ".swp", ".crdownload"];
+/// The file beside an accepted plan that holds the id of its batch.
 const RECEIPT: &str = "batch";
+/// The inbox's folder for the plans that have been taken.
 const ACCEPTED: &str = "accepted";
+/// The inbox's folder for the plans that cannot run.
 const REJECTED: &str = "rejected";
 
+/// The source whose work is the plans in `serve.inbox`.
 #[derive(Default)]
 pub(in crate::serve) struct Inbox {
     folder: Option<PathBuf>,
     /// The length and the time of each file at the last look.
-    seen: HashMap<PathBuf, (u64, SystemTime)>,
+    seen: HashMap<PathBuf, FileStamp>,
     /// The plans that have been moved, and have no batch yet.
     taken: Vec<TakenPlan>,
 }
 
+/// What shows whether a file has been written to between two looks.
+#[derive(PartialEq)]
+struct FileStamp {
+    length: u64,
+    modified: SystemTime,
+}
+
+/// A plan that has been moved to `accepted/`.
 struct TakenPlan {
     path: PathBuf,
     key: String,
@@ -51,16 +63,20 @@ impl Inbox {
         let before = std::mem::take(&mut self.seen);
         for path in entries(folder) {
             let name = file_name(&path);
-            let is_meant = !name.starts_with('.') && !UNREADY.iter().any(|ending| name.ends_with(ending));
+            let may_be_a_plan = !name.starts_with('.') && !UNREADY_ENDINGS.iter().any(|ending| name.ends_with(ending));
             let Ok(file) = path.metadata() else { continue };
-            if !is_meant || !file.is_file() {
+            if !may_be_a_plan || !file.is_file() {
                 continue;
             }
-            let stamp = (file.len(), file.modified().cannot("look at", &path)?);
+            let stamp = FileStamp {
+                length: file.len(),
+                modified: file.modified().cannot("look at", &path)?,
+            };
             if before.get(&path) != Some(&stamp) {
                 self.seen.insert(path, stamp);
                 continue;
             }
+
             let unique = BatchId::new(Timestamp::now(), fastrand::u32(..));
             let plan_folder = folder.join(ACCEPTED).join(unique.as_str());
             let moved = plan_folder.join(path.file_name().unwrap_or_default());
@@ -71,6 +87,7 @@ impl Inbox {
         Ok(())
     }
 
+    /// Reads a plan that has been moved, and either notes it as due or rejects it.
     fn read_taken(&mut self, project: &Project, path: PathBuf) -> Result<()> {
         match Plan::from_file(&path) {
             Ok(plan) => {

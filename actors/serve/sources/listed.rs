@@ -10,6 +10,7 @@ use crate::{
     serve::project::Project,
 };
 
+/// The source whose work is the plans of `serve.plans`.
 #[derive(Default)]
 pub(in crate::serve) struct ListedPlans {
     plans: Vec<ListedPlan>,
@@ -22,6 +23,7 @@ struct ListedPlan {
 }
 
 impl ListedPlans {
+    /// The plans that wait to run under this key. Two files with the same content share one.
     fn waiting_with(&mut self, key: &str) -> impl Iterator<Item = &mut ListedPlan> {
         let plans = self.plans.iter_mut();
         plans.filter(move |plan| plan.waiting_key.as_deref() == Some(key))

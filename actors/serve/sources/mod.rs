@@ -55,6 +55,7 @@ pub(super) struct Due {
     pub subject: String,
 }
 
+/// What the supervisor is asked to do for a key: start a plan, or resume a batch.
 pub(super) enum Work {
     Plan(Box<Plan>),
     Resume {

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use super::{Backoff, PLAN_REJECTED};
 use crate::{model::Result, plan::Plan, serve::project::Project, settings::FileChanges};
 
+/// A plan's file, with the last good plan that was read from it.
 pub(in crate::serve) struct PlanFile {
     pub path: PathBuf,
     changes: FileChanges,
@@ -25,20 +26,24 @@ impl PlanFile {
     }
 
     /// Has the next `refresh` read the file again.
-    pub(in crate::serve) fn doubt(&mut self) {
+    pub(in crate::serve) fn mark_for_rereading(&mut self) {
         self.rereading = Some(Backoff::default());
     }
 
     /// Reads the file if it has changed. `check` says whether the plan is good.
     pub(in crate::serve) fn refresh(&mut self, project: &Project, check: impl FnOnce(&Plan) -> Result<()>) {
         if self.changes.has_stable_change() {
-            self.doubt();
+            self.mark_for_rereading();
         }
         let Some(backoff) = self.rereading.as_mut().filter(|backoff| backoff.is_over()) else {
             return;
         };
         let subject = self.path.display().to_string();
-        match Plan::from_file(&self.path).and_then(|plan| check(&plan).map(|()| plan)) {
+        let checked = Plan::from_file(&self.path).and_then(|plan| {
+            check(&plan)?;
+            Ok(plan)
+        });
+        match checked {
             Ok(plan) => {
                 self.last_good = Some(plan);
                 self.rereading = None;

@@ -11,7 +11,7 @@ use crate::{
     adapters::{serve::SERVED_KEY_PREFIX, store::ServiceRecord},
     model::{BatchId, Result, ScheduleConfig, text::digest},
     plan::Plan,
-    serve::{project::Project, upkeep::Publication},
+    serve::{project::Project, publication::Publication},
     settings::Timetable,
 };
 
@@ -27,6 +27,7 @@ impl ServiceRecord for ScheduleRecord {
     const KIND: &str = "schedule";
 }
 
+/// The source whose work is the runs of `serve.schedules`.
 #[derive(Default)]
 pub(in crate::serve) struct Schedules {
     schedules: Vec<Schedule>,
@@ -49,6 +50,8 @@ impl Schedule {
     fn subject_of_the_last_run(&self) -> String {
         format!("the last run of {}", self.file.path.display())
     }
+
+    /// The key of the run that is due, if one is.
     fn key_of_the_run(&self) -> Option<String> {
         Some(format!("{}{}", self.key_prefix, self.due_at?.as_millisecond()))
     }
@@ -73,6 +76,7 @@ impl Schedule {
         Ok(due)
     }
 
+    /// Stores the time from which the next run is counted, and returns it.
     fn count_from(&self, project: &Project, counted_from: Timestamp) -> Result<Timestamp> {
         let record = ScheduleRecord { counted_from };
         project.store.put_service_record(&self.record_key, &record)?;
@@ -99,12 +103,14 @@ fn on_a_free_branch(project: &Project, plan: Plan) -> Result<Plan> {
 }
 
 impl Schedules {
+    /// The schedule whose due run has this key.
     fn with_run(&mut self, key: &str) -> Option<&mut Schedule> {
         let mut schedules = self.schedules.iter_mut();
         schedules.find(|schedule| schedule.key_of_the_run().as_deref() == Some(key))
     }
 }
 
+/// The plan as the schedule runs it. One that is to be published becomes a queue, since that needs a branch.
 fn as_it_runs(config: &ScheduleConfig, plan: Plan) -> Plan {
     if config.publish { plan.into_queue() } else { plan }
 }
@@ -121,13 +127,14 @@ impl Source for Schedules {
             let identity = json!([name, config.cron, config.every, config.time_zone]);
             let record_key = format!("{:016x}", digest(identity.to_string()));
             let key_prefix = format!("{SERVED_KEY_PREFIX}schedule:{:016x}:", digest(json!(name).to_string()));
-            let kept = earlier.extract_if(.., |old| old.file.path == path).next();
-            let due_at = kept
-                .as_ref()
-                .filter(|old| old.record_key == record_key)
-                .and_then(|old| old.due_at);
-            let mut file = kept.map_or_else(|| PlanFile::new(path), |old| old.file);
-            file.doubt();
+
+            // A reload keeps the last good plan, and the run that is due unless the timetable has changed.
+            let (mut file, due_at) = match earlier.extract_if(.., |old| old.file.path == path).next() {
+                Some(old) if old.record_key == record_key => (old.file, old.due_at),
+                Some(old) => (old.file, None),
+                None => (PlanFile::new(path.clone()), None),
+            };
+            file.mark_for_rereading();
             self.schedules.push(Schedule {
                 config: config.clone(),
                 timetable,

@@ -34,6 +34,7 @@ impl ServiceRecord for DeadRun {
     const KIND: &str = "dead-run";
 }
 
+/// The source whose work is to resume batches.
 #[derive(Default)]
 pub(in crate::serve) struct UnfinishedBatches {
     batches: HashMap<BatchId, Watched>,
@@ -44,11 +45,36 @@ pub(in crate::serve) struct UnfinishedBatches {
 struct Watched {
     /// Spaces the resumptions after which the batch had got no further.
     backoff: Backoff,
-    /// The batch's tokens and its newest stored control, when it was last resumed.
-    resumed_with: Option<(u64, Option<i64>)>,
+    /// How far the batch had got when it was last resumed.
+    resumed_with: Option<BatchProgress>,
+    /// When this `serve` first found the batch's supervisor dead.
     dead_since: Option<Instant>,
     /// The work that `due` has named.
-    due: Option<(String, Option<PauseReason>)>,
+    due: Option<DueResumption>,
+}
+
+/// What shows whether a batch has got further since it was resumed.
+#[derive(PartialEq)]
+struct BatchProgress {
+    tokens: u64,
+    /// The id of the batch's newest stored control.
+    newest_control: Option<i64>,
+}
+
+impl BatchProgress {
+    fn of(batch: &BatchStatus, newest_control: Option<i64>) -> Self {
+        Self {
+            tokens: batch.usage.tokens,
+            newest_control,
+        }
+    }
+}
+
+/// A resumption that has been named as due.
+struct DueResumption {
+    key: String,
+    /// The pause that the batch is in, if `serve` only tries whether its cause has passed.
+    retried_pause: Option<PauseReason>,
 }
 
 /// Whether a pause can end with no word from the batch's user.
@@ -63,6 +89,7 @@ fn passes_with_time(reason: PauseReason) -> bool {
     )
 }
 
+/// Whether a batch that has no supervisor lost it in the middle of its work.
 fn was_cut_off(batch: &BatchStatus) -> bool {
     matches!(
         batch.status,
@@ -82,7 +109,7 @@ pub(in crate::serve) fn goes_on_by_itself(store: &Store, id: &BatchId) -> Result
 impl Watched {
     /// Whether a batch that `serve` runs should be resumed now.
     fn is_due(&mut self, batch: &BatchStatus, control: Option<i64>, has_budget: bool, now: Timestamp) -> bool {
-        let has_got_further = self.resumed_with != Some((batch.usage.tokens, control));
+        let has_got_further = self.resumed_with != Some(BatchProgress::of(batch, control));
         if has_got_further && self.resumed_with.take().is_some() {
             self.backoff = Backoff::default();
         }
@@ -97,7 +124,8 @@ impl Watched {
                     self.backoff.fail();
                 }
                 let troubles = &batch.provider_trouble;
-                let awaits_a_reset = !troubles.is_empty() && troubles.iter().all(|it| it.resets && now < it.next_try);
+                let awaits_a_reset =
+                    !troubles.is_empty() && troubles.iter().all(|trouble| trouble.resets && now < trouble.next_try);
                 !awaits_a_reset && self.backoff.is_over()
             }
             _ => false,
@@ -114,6 +142,7 @@ impl Watched {
         if record.is_none() && !(is_dead && batch.batch_dir.join("supervisor.log").exists()) {
             return Ok(false);
         }
+
         let mut record = record.unwrap_or_default();
         let most_restarts = store.setup(id)?.settings.recovery.max_restarts;
         if is_dead && record.last_seq != batch.last_seq {
@@ -141,9 +170,10 @@ impl Watched {
 }
 
 impl UnfinishedBatches {
+    /// The batch whose due resumption has this key.
     fn with_key(&mut self, key: &str) -> Option<(&BatchId, &mut Watched)> {
         let mut batches = self.batches.iter_mut();
-        batches.find(|(_, watched)| watched.due.as_ref().is_some_and(|(its_key, _)| its_key == key))
+        batches.find(|(_, watched)| watched.due.as_ref().is_some_and(|due| due.key == key))
     }
 }
 
@@ -167,6 +197,7 @@ impl Source for UnfinishedBatches {
                 store.remove_service_record::<DeadRun>(id.as_str())?;
             }
         }
+
         let mut all_due = Vec::new();
         for id in open {
             let watched = self.batches.entry(id.clone()).or_default();
@@ -176,16 +207,19 @@ impl Source for UnfinishedBatches {
             }
             let batch = store.batch(&id)?.status;
             let control = store.controls(&id)?.last().map(|(number, _)| *number);
-            let is_ours = own.contains(&id) || watched.is_adopted(project, &batch)?;
+            let is_served = own.contains(&id) || watched.is_adopted(project, &batch)?;
             watched.due = None;
-            if is_ours && watched.is_due(&batch, control, has_budget, now) {
+            if is_served && watched.is_due(&batch, control, has_budget, now) {
                 // A new control gives a new key, so it does not wait behind a resumption that has failed.
                 let key = format!("resume:{id}:{}", control.unwrap_or_default());
                 let is_a_retry =
                     |reason: &PauseReason| passes_with_time(*reason) && *reason != PauseReason::DailyBudget;
                 let retried_pause = batch.reason.filter(is_a_retry);
-                watched.due = Some((key.clone(), retried_pause));
-                watched.resumed_with = Some((batch.usage.tokens, control));
+                watched.due = Some(DueResumption {
+                    key: key.clone(),
+                    retried_pause,
+                });
+                watched.resumed_with = Some(BatchProgress::of(&batch, control));
                 let subject = format!("batch {id} again");
                 all_due.push(Due { key, subject });
             }
@@ -197,7 +231,7 @@ impl Source for UnfinishedBatches {
         let (batch, watched) = self.with_key(key).ok_or_else(no_longer_due)?;
         Ok(Work::Resume {
             batch: batch.clone(),
-            retried_pause: watched.due.as_ref().and_then(|(_, pause)| *pause),
+            retried_pause: watched.due.as_ref().and_then(|due| due.retried_pause),
         })
     }
 

@@ -10,6 +10,7 @@ use crate::{
     plan::Issue,
 };
 
+/// A tracker that is reached through the user's own commands.
 pub(super) struct CommandTracker {
     commands: OwnCommands,
     list: CommandLine,

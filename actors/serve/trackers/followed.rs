@@ -26,12 +26,13 @@ use crate::{
     report,
     serve::{
         project::Project,
+        publication::Publication,
         sources::{Backoff, Due, PLAN_REJECTED, PlanFile, goes_on_by_itself, no_longer_due},
-        upkeep::Publication,
     },
     settings::Settings,
 };
 
+/// What one issue may cost, in US dollars, unless its tracker says otherwise.
 const DEFAULT_BUDGET: f64 = 10.0;
 /// The default limit on tokens, which bounds an issue on a model that has no price.
 const DEFAULT_TOKENS: Option<NonZeroU64> = NonZeroU64::new(50_000_000);
@@ -39,8 +40,10 @@ const DEFAULT_TOKENS: Option<NonZeroU64> = NonZeroU64::new(50_000_000);
 const ISSUES_AT_ONCE: usize = 8;
 /// How long one look may spend on reports, before issues get their turn to start.
 const TIME_FOR_REPORTS: Duration = Duration::from_secs(2);
+/// The `type` of the notification about a tracker that cannot be listed or reported to.
 const TRACKER_TROUBLE: &str = "tracker_trouble";
 
+/// One entry of `serve.trackers`, with all that `serve` knows of its issues.
 pub(super) struct FollowedTracker {
     config: TrackerConfig,
     /// What tells this tracker from the project's others. It holds nothing of a command, which may hold a token.
@@ -49,6 +52,7 @@ pub(super) struct FollowedTracker {
     /// labels are.
     pub key_prefix: String,
     pub file: PlanFile,
+    /// The stored record of each issue, by its key.
     pub records: BTreeMap<String, IssueRecord>,
     tracker: Box<dyn Tracker>,
     listed_at: Option<Instant>,
@@ -102,7 +106,7 @@ impl FollowedTracker {
     /// Keeps what a reload must not lose: the last good plan, and which issues are being admitted.
     pub(super) fn take_over_from(&mut self, old: Self) {
         self.file = old.file;
-        self.file.doubt();
+        self.file.mark_for_rereading();
         self.admitting = old.admitting;
     }
 
@@ -121,6 +125,7 @@ impl FollowedTracker {
             let plan = with_issue(&self.config, plan, &Issue::sample(), &settings)?;
             plan.expand(&settings).map(drop)
         });
+
         if self.listed_at.is_none_or(|at| at.elapsed() >= self.config.every.0) {
             self.listed_at = Some(Instant::now());
             self.unsettled = self.records.keys().cloned().collect();
@@ -136,6 +141,7 @@ impl FollowedTracker {
                 failed => project.troubles.follow(&self.subject(), TRACKER_TROUBLE, &failed),
             }
         }
+
         for record in self.records.values() {
             if let Stage::Refused(why) = &record.stage {
                 project.troubles.record(&subject_of(&record.issue), why);
@@ -167,6 +173,7 @@ impl FollowedTracker {
         result
     }
 
+    /// Stores a listed issue as waiting, unless it is known, has run before, or was not rightly asked for.
     fn record_if_new(&mut self, project: &Project, key: String, listed: &Issue) -> Result<()> {
         let store = &project.store;
         if store.was_served(&key)? || store.service_record::<IssueRecord>(&key)?.is_some() {
@@ -193,7 +200,7 @@ impl FollowedTracker {
                 // Once the work has its request, the batch only runs for the reviews there.
                 let is_published = store
                     .service_record::<Publication>(key)?
-                    .is_some_and(|it| it.url.is_some());
+                    .is_some_and(|publication| publication.url.is_some());
                 let is_unfinished = !is_published && !store.batch(&batch)?.status.status.has_ended();
                 if is_unfinished && store.controls(&batch)?.is_empty() && self.tracker.has_left(&record.issue)? {
                     let controls = &project.deployment.home.controls;
@@ -215,6 +222,7 @@ impl FollowedTracker {
         Ok(())
     }
 
+    /// Answers the question of the issue's job with what people have replied on the tracker, if anything.
     fn pass_on_a_reply(&mut self, project: &Project, key: &str) -> Result<()> {
         let store = &project.store;
         let record = &self.records[key];
@@ -253,6 +261,7 @@ impl FollowedTracker {
         Ok(Some(outcome))
     }
 
+    /// Reports on the unsettled issues, for as long as `TIME_FOR_REPORTS` allows.
     fn report_outcomes(&mut self, project: &Project) -> Result<()> {
         let began = Instant::now();
         for key in Vec::from_iter(self.unsettled.iter().cloned()) {
@@ -272,6 +281,7 @@ impl FollowedTracker {
         Ok(())
     }
 
+    /// Gives the tracker one issue's outcome, if that differs from the last one that it was given.
     fn report_outcome(&mut self, project: &Project, key: &str) -> Result<()> {
         let store = &project.store;
         let mut record = self.records[key].clone();
@@ -290,6 +300,7 @@ impl FollowedTracker {
                 return Ok(());
             }
         }
+
         let Some(outcome) = self.outcome(project, key)? else {
             self.unsettled.remove(key);
             return Ok(());
@@ -305,6 +316,7 @@ impl FollowedTracker {
             }
             return Ok(());
         }
+
         self.report_backoffs.remove(key);
         if outcome.is_running() {
             self.unsettled.insert(key.to_owned());
@@ -327,19 +339,20 @@ impl FollowedTracker {
         if waiting.is_empty() || self.file.last_good().is_none() {
             return Ok(Vec::new());
         }
-        let mut room = project
-            .settings()
-            .config
-            .max_workers
-            .map_or(ISSUES_AT_ONCE, usize::from);
+
+        let max_workers = project.settings().config.max_workers;
+        let mut room = max_workers.map_or(ISSUES_AT_ONCE, usize::from);
         for batch in project.store.open_batches_keyed(&self.key_prefix)? {
-            room = room.saturating_sub(goes_on_by_itself(&project.store, &batch)?.into());
+            if goes_on_by_itself(&project.store, &batch)? {
+                room = room.saturating_sub(1);
+            }
         }
+
         waiting.sort_by_key(|(_, record)| record.first_listed_at);
         let mut all_due = Vec::new();
         for (position, (key, record)) in waiting.into_iter().enumerate() {
             // An issue whose batch is stored needs no room. It only has to be settled.
-            if position < room || position < ISSUES_AT_ONCE && project.store.batch_with_key(key)?.is_some() {
+            if position < room || (position < ISSUES_AT_ONCE && project.store.batch_with_key(key)?.is_some()) {
                 let subject = subject_of(&record.issue);
                 let key = key.clone();
                 all_due.push(Due { key, subject });
@@ -348,13 +361,16 @@ impl FollowedTracker {
         Ok(all_due)
     }
 
+    /// The plan to submit for an issue. This also orders its publication, and counts it as being admitted.
     pub(super) fn plan_for(&mut self, project: &Project, key: &str) -> Result<Plan> {
         let settings = project.settings();
         let issue = &self.records[key].issue;
         let plan = self.file.last_good().ok_or_else(no_longer_due)?;
         let mut plan = with_issue(&self.config, plan, issue, &settings)?;
         plan.refuse_paths_from_the_issue(&settings)?;
-        if let Some(branch) = plan.chosen_branch(&settings)?.filter(|_| plan.is_a_queue()) {
+        if let Some(branch) = plan.chosen_branch(&settings)?
+            && plan.is_a_queue()
+        {
             plan = plan.on_branch(format!("{}-{}", branch.trim(), issue.job_id()));
         }
         if self.config.publish {
@@ -365,6 +381,7 @@ impl FollowedTracker {
         Ok(plan)
     }
 
+    /// Records that the issue has its batch, or has been refused.
     pub(super) fn settle(&mut self, project: &Project, key: &str, outcome: Result<BatchId>) -> Result<()> {
         let mut record = self.records[key].clone();
         self.admitting.remove(key);

@@ -31,6 +31,7 @@ const EDITS_QUERY: &str = "query($id: ID!) { node(id: $id) { ... on Issue { \
 /// often.
 const LONGEST_BETWEEN_READS: Duration = Duration::from_secs(15 * 60);
 
+/// A tracker whose issues are those with one label in the project's repository on GitHub.
 pub(super) struct GitHubTracker {
     github: GitHub,
     label: String,
@@ -38,7 +39,9 @@ pub(super) struct GitHubTracker {
     listed: HashMap<String, Listed>,
 }
 
+/// What is remembered of an issue from one listing to the next.
 struct Listed {
+    /// The issue's id in GitHub's GraphQL API.
     node_id: String,
     updated_at: Timestamp,
     /// Whether the issue, as of that update, has been found not to count.
@@ -66,6 +69,7 @@ struct Label {
     name: String,
 }
 
+/// An entry of an issue's history, such as a labelling or a change of its title.
 #[derive(Deserialize)]
 struct IssueEvent {
     event: String,
@@ -80,6 +84,7 @@ struct Rename {
     from: String,
 }
 
+/// One version of an issue's body.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Edit {
@@ -112,6 +117,7 @@ impl GitHubTracker {
         label.name.to_lowercase() == self.label.to_lowercase()
     }
 
+    /// The issue's body as it stood at this time. There is none if that version cannot be had.
     fn body_at(&mut self, issue: &Issue, time: Timestamp) -> Result<Option<String>> {
         let listed = &self.listed[&issue.id];
         if listed.updated_at <= time {
@@ -148,12 +154,12 @@ impl Tracker for GitHubTracker {
         let mut issues = Vec::new();
         for issue in found.into_iter().filter(|issue| issue.pull_request.is_none()) {
             let id = issue.number.to_string();
-            let unchanged = earlier.get(&id).filter(|it| it.updated_at == issue.updated_at);
+            let unchanged = earlier.get(&id).filter(|known| known.updated_at == issue.updated_at);
             let listed = Listed {
                 node_id: issue.node_id,
                 updated_at: issue.updated_at,
-                is_passed_over: unchanged.is_some_and(|it| it.is_passed_over),
-                had_no_reply_at: unchanged.and_then(|it| it.had_no_reply_at),
+                is_passed_over: unchanged.is_some_and(|known| known.is_passed_over),
+                had_no_reply_at: unchanged.and_then(|known| known.had_no_reply_at),
             };
             self.listed.insert(id.clone(), listed);
             issues.push(Issue {
@@ -167,12 +173,13 @@ impl Tracker for GitHubTracker {
     }
 
     fn as_it_was_asked_for(&mut self, listed: &Issue) -> Result<Option<Issue>> {
-        if self.listed.get(&listed.id).is_none_or(|it| it.is_passed_over) {
+        if self.listed.get(&listed.id).is_none_or(|known| known.is_passed_over) {
             return Ok(None);
         }
         let events: Vec<IssueEvent> = self.github.list(&format!("issues/{}/events", listed.id), None)?;
-        let is_the_labelling =
-            |it: &IssueEvent| it.event == "labeled" && it.label.as_ref().is_some_and(|label| self.is_the_label(label));
+        let is_the_labelling = |event: &IssueEvent| {
+            event.event == "labeled" && event.label.as_ref().is_some_and(|label| self.is_the_label(label))
+        };
         // An event can lag behind the list, so the issue is looked at again next time.
         let Some(position) = events.iter().rposition(is_the_labelling) else {
             return Ok(None);
@@ -204,7 +211,8 @@ impl Tracker for GitHubTracker {
     /// Asks about the issue itself, since a list that changes between two pages can skip one.
     fn has_left(&mut self, issue: &Issue) -> Result<bool> {
         let found: Option<GitHubIssue> = self.github.get(&format!("issues/{}", issue.id))?;
-        let is_listed = |it: GitHubIssue| it.state == "open" && it.labels.iter().any(|label| self.is_the_label(label));
+        let is_listed =
+            |issue: GitHubIssue| issue.state == "open" && issue.labels.iter().any(|label| self.is_the_label(label));
         Ok(!found.is_some_and(is_listed))
     }
 
@@ -215,6 +223,7 @@ impl Tracker for GitHubTracker {
             text += &format!("<!-- attempt {attempts} -->");
         }
         let body = json!({"body": text});
+
         let mut written: Option<IssueComment> = None;
         // Replies count from the time at which the question was written, so one that is there already is not written
         // again.
@@ -235,7 +244,7 @@ impl Tracker for GitHubTracker {
             // A request that seemed to fail may have made the comment.
             written = match comments
                 .into_iter()
-                .find(|it| it.body.starts_with(&record.comment_mark))
+                .find(|comment| comment.body.starts_with(&record.comment_mark))
             {
                 Some(own) if own.body.trim() == text.trim() => Some(own),
                 Some(own) => self
@@ -246,6 +255,7 @@ impl Tracker for GitHubTracker {
                     .change("POST", &format!("issues/{}/comments", record.issue.id), &body)?,
             };
         }
+
         let written =
             written.ok_or_else(|| ErrorCode::Io.because("GitHub has not taken the comment; check the token"))?;
         record.comment = Some(Comment {
@@ -260,10 +270,14 @@ impl Tracker for GitHubTracker {
             return Ok(None);
         };
         let age = Duration::try_from(Timestamp::now().duration_since(question.updated_at)).unwrap_or_default();
-        let last_read = self.listed.get(&record.issue.id).and_then(|it| it.had_no_reply_at);
+        let last_read = self
+            .listed
+            .get(&record.issue.id)
+            .and_then(|known| known.had_no_reply_at);
         if last_read.is_some_and(|at| at.elapsed() < (age / 10).min(LONGEST_BETWEEN_READS)) {
             return Ok(None);
         }
+
         let mut replies = Vec::new();
         for comment in self.comments(&record.issue)? {
             let is_later = comment.id > question.id && comment.created_at >= question.updated_at;

@@ -48,6 +48,7 @@ trait Tracker: Send {
     }
 }
 
+/// The source whose work is the issues of all the project's trackers.
 #[derive(Default)]
 pub(super) struct Trackers {
     trackers: Vec<FollowedTracker>,
@@ -60,9 +61,12 @@ impl Trackers {
     /// of the same kind.
     fn load_records(&mut self, store: &Store) -> Result<()> {
         for (key, record) in store.service_records::<IssueRecord>()? {
-            let its_own = self.trackers.iter().position(|it| it.name == record.tracker);
-            let heir = self.trackers.iter().position(|it| key.starts_with(&it.key_prefix));
-            if let Some(position) = its_own.or(heir) {
+            let original = self.trackers.iter().position(|tracker| tracker.name == record.tracker);
+            let of_the_same_kind = self
+                .trackers
+                .iter()
+                .position(|tracker| key.starts_with(&tracker.key_prefix));
+            if let Some(position) = original.or(of_the_same_kind) {
                 self.trackers[position].records.insert(key, record);
             }
         }
@@ -70,8 +74,11 @@ impl Trackers {
         Ok(())
     }
 
+    /// The tracker that has the issue with this key.
     fn with_issue(&mut self, key: &str) -> Option<&mut FollowedTracker> {
-        self.trackers.iter_mut().find(|it| it.records.contains_key(key))
+        self.trackers
+            .iter_mut()
+            .find(|tracker| tracker.records.contains_key(key))
     }
 }
 
@@ -106,10 +113,10 @@ impl Source for Trackers {
     }
 
     fn settle(&mut self, project: &Project, key: &str, outcome: Result<BatchId>) -> Result<()> {
-        match (self.with_issue(key), outcome) {
-            (Some(tracker), outcome) => tracker.settle(project, key, outcome),
+        match self.with_issue(key) {
+            Some(tracker) => tracker.settle(project, key, outcome),
             // The issue's tracker has been taken out of the settings meanwhile.
-            (None, _) => Ok(()),
+            None => Ok(()),
         }
     }
 }

@@ -8,12 +8,13 @@ use crate::{
         redact::redact_with_environment,
         text::{head, printable},
     },
-    serve::upkeep::Publication,
+    serve::publication::Publication,
     settings::Settings,
 };
 
 const LONGEST_TEXT: usize = 4000;
 
+/// What a tracker is told about an issue's batch.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Outcome {
@@ -67,6 +68,7 @@ impl Outcome {
         }
     }
 
+    /// The outcome of an issue that got no batch, for this reason.
     pub(super) fn of_a_refusal(why: &str) -> Self {
         Self {
             message: Some(why.to_owned()),
@@ -74,15 +76,16 @@ impl Outcome {
         }
     }
 
+    /// The outcome of an issue whose batch stands like this.
     pub(super) fn of(batch: &BatchStatus, publication: Option<&Publication>) -> Self {
         let mut outcome = Self {
             batch_id: Some(batch.batch_id.clone()),
-            pull_request: publication.and_then(|it| it.url.clone()),
+            pull_request: publication.and_then(|publication| publication.url.clone()),
             ..Self::with_only(IssueStatus::Running)
         };
         // The work is not reported as done before its pull request is there, or has failed.
-        let is_being_published =
-            batch.status.has_ended() && publication.is_some_and(|it| it.is_behind(batch) && it.error.is_none());
+        let is_being_published = batch.status.has_ended()
+            && publication.is_some_and(|publication| publication.is_behind(batch) && publication.error.is_none());
         let asking = batch
             .jobs
             .iter()
@@ -96,6 +99,7 @@ impl Outcome {
             BatchState::Paused | BatchState::Stopped => IssueStatus::Paused,
             _ => return outcome,
         };
+
         if let Some(job) = asking {
             outcome.question.clone_from(&job.question);
             outcome.choices.clone_from(&job.choices);
@@ -104,9 +108,10 @@ impl Outcome {
             outcome.cost = Some(job.usage.cost);
             return outcome;
         }
+
         outcome.cost = Some(batch.usage.cost);
         outcome.reason = batch.reason;
-        outcome.publish_error = publication.and_then(|it| it.error.clone());
+        outcome.publish_error = publication.and_then(|publication| publication.error.clone());
         let failed = batch.jobs.iter().find(|job| job.status == JobState::Error);
         outcome.message = failed.and_then(|job| job.reason.clone()).or(batch.message.clone());
         if outcome.status == IssueStatus::Success {

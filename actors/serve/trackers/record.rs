@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::outcome::Outcome;
 use crate::{adapters::store::ServiceRecord, model::BatchId, plan::Issue};
 
+/// One issue that `serve` follows. It is stored under the key of the issue's batch.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct IssueRecord {
@@ -29,6 +30,7 @@ impl ServiceRecord for IssueRecord {
     const KIND: &str = "issue";
 }
 
+/// How far an issue has got toward having a batch.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) enum Stage {
