@@ -11,10 +11,13 @@ use crate::{
     },
 };
 
+/// The most lines in one repair. Each line becomes a job.
 const MOST_LINES: usize = 3;
+/// The most paths that one line of a repair may name.
 const MOST_PATHS: usize = 32;
 const LONGEST_PATH: usize = 512;
 const LONGEST_PROMPT: usize = 16 << 10;
+/// Why a proposal about a job that is not open to it is rejected.
 const NO_SUCH_JOB: &str = "it names no failed job of this review that is still undecided and unchanged";
 
 /// What may still be spent on one job.
@@ -51,6 +54,7 @@ impl RecoveryLeft {
         }
     }
 
+    /// Whether a retry or a repair is left.
     pub(crate) fn any(self) -> bool {
         self.retries + self.repairs > 0
     }
@@ -93,6 +97,7 @@ pub(crate) struct Ruling {
     pub action: &'static str,
     /// The job that the proposal names, which may not exist.
     pub job_id: Option<JobId>,
+    /// The proposer's account of what went wrong.
     pub diagnosis: String,
     /// The grant, or why there is none.
     pub grant: Result<Grant, String>,
@@ -261,44 +266,46 @@ fn repair_job(line: &RepairLine, original: &JobSpec, setup: &BatchSetup) -> Resu
             "each line needs a prompt of up to {LONGEST_PROMPT} bytes, and 1 to {MOST_PATHS} paths"
         ));
     }
-    let own = PathPattern::all(
-        original
-            .acceptance
-            .allowed_write_paths
-            .as_deref()
-            .unwrap_or(&["./".into()]),
-        &original.cwd,
-    );
-    let queue = setup.queue.as_ref().zip(setup.settings.queue.allowed_paths.as_ref());
-    let queue = queue.map(|(queue, paths)| {
-        (
+
+    let whole_folder = ["./".to_owned()];
+    let job_paths = original
+        .acceptance
+        .allowed_write_paths
+        .as_deref()
+        .unwrap_or(&whole_folder);
+    let mut bounds = vec![("the failed job's paths", PathPattern::all(job_paths, &original.cwd))];
+    if let Some(queue) = &setup.queue
+        && let Some(paths) = &setup.settings.queue.allowed_paths
+    {
+        bounds.push((
             "queue.allowedPaths",
             PathPattern::all(paths, &queue.root.join(&queue.project)),
-        )
-    });
-    let bounds: Vec<_> = [("the failed job's paths", own)].into_iter().chain(queue).collect();
+        ));
+    }
+
     for written in &line.paths {
         let is_plain = !written.trim().is_empty()
             && written.len() <= LONGEST_PATH
             && !written.contains(char::is_control)
             && Path::new(written.trim()).is_relative();
-        let area = is_plain
-            .then(|| PathPattern::new(written, &original.cwd))
-            .ok_or("a repair's path must be a short relative path")?;
-        if let Some((name, _)) = bounds
-            .iter()
-            .find(|(_, patterns)| !patterns.iter().any(|pattern| pattern.contains(&area)))
-        {
-            return Err(format!("`{}` is outside {name}", head(written, 100)));
+        if !is_plain {
+            return Err("a repair's path must be a short relative path".into());
+        }
+        let area = PathPattern::new(written, &original.cwd);
+        for (name, patterns) in &bounds {
+            if !patterns.iter().any(|pattern| pattern.contains(&area)) {
+                return Err(format!("`{}` is outside {name}", head(written, 100)));
+            }
         }
     }
+
     let acceptance = Contract {
         allowed_write_paths: Some(line.paths.clone()),
         forbidden_write_paths: original.acceptance.forbidden_write_paths.clone(),
         forbidden_paths: original.acceptance.forbidden_paths.clone(),
         protected_paths: original.acceptance.protected_paths.clone(),
         review: original.acceptance.review.clone(),
-        require_changes: setup.queue.as_ref().map(|_| true),
+        require_changes: setup.queue.is_some().then_some(true),
         ..Contract::default()
     };
     Ok(JobSpec {

@@ -18,6 +18,7 @@ pub(crate) enum ManagerRequest {
 #[derive(Debug, Message)]
 #[rtype(result = "()")]
 pub(crate) enum ManagerUpdate {
+    /// The manager's model has used this much more.
     Spent(Usage),
     /// The gate's ruling on each proposal, or why the review gave no proposals.
     Rulings(Result<Vec<Ruling>, String>),

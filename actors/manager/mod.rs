@@ -31,6 +31,7 @@ use crate::{
 pub(crate) struct Chat {
     /// The attempt that each review runs as, complete but for its prompt.
     pub spec: AttemptSpec,
+    /// What starts the attempt's processes.
     pub host: Executor,
 }
 
@@ -38,20 +39,24 @@ pub(crate) struct Chat {
 pub(crate) struct Wiring {
     /// How to run the manager's model, or why it cannot be used.
     pub chat: Result<Chat, String>,
+    /// What is asked in place of the model, if the embedding program has given one.
     pub proposer: Option<Arc<dyn Proposer>>,
     pub config: Config,
     pub store: Store,
     pub batch_id: BatchId,
     pub shared_services: SharedServices,
+    /// Who starts the model's attempt: the supervisor.
     pub starter: Recipient<StartAttempt>,
+    /// Where the throttle sends its notices about the manager's permit.
     pub notices: Recipient<Notice>,
+    /// Where the rulings and the spending go.
     pub batch: Recipient<ManagerUpdate>,
 }
 
 /// The actor that reviews a batch's failures.
 pub(crate) struct Manager {
     wiring: Wiring,
-    doing: ManagerState,
+    state: ManagerState,
     /// The incidents of the review that is under way.
     incidents: Incidents,
 }
@@ -92,7 +97,7 @@ impl Incidents {
 
 /// What the manager is doing.
 enum ManagerState {
-    Nothing,
+    Idle,
     /// The manager waits for a permit to start, or for the host's proposer.
     Waiting(SpawnHandle),
     /// The manager's model is running, and takes orders through this channel.
@@ -107,7 +112,7 @@ impl Manager {
     pub(crate) fn new(wiring: Wiring) -> Self {
         Self {
             wiring,
-            doing: ManagerState::Nothing,
+            state: ManagerState::Idle,
             incidents: Incidents::default(),
         }
     }
@@ -122,7 +127,7 @@ impl Manager {
 
     /// Ends the review: puts its proposals through the gate, and sends the batch the rulings.
     fn conclude(&mut self, proposals: Result<Vec<Entry>, String>, ctx: &mut Context<Self>) {
-        self.doing = ManagerState::Nothing;
+        self.state = ManagerState::Idle;
         let incidents = std::mem::take(&mut self.incidents);
         let store = self.wiring.store.clone();
         let batch = self.wiring.batch_id.clone();
@@ -152,7 +157,7 @@ impl Manager {
                 };
                 manager.conclude(proposals, ctx);
             });
-        self.doing = ManagerState::Waiting(ctx.spawn(waiting));
+        self.state = ManagerState::Waiting(ctx.spawn(waiting));
     }
 
     /// Asks the manager's model: waits for a permit, and then starts an attempt whose prompt is the review as JSON.
@@ -165,6 +170,7 @@ impl Manager {
             }
             Err(why) => return self.conclude(Err(why.clone()), ctx),
         };
+
         let lane = spec.settings.throttle.enabled.then(|| Lane {
             model: spec.settings.model.to_string(),
             config: spec.settings.throttle,
@@ -177,15 +183,12 @@ impl Manager {
                 notices: self.wiring.notices.clone(),
             },
         );
-        let folder = self
-            .wiring
-            .store
-            .dir()
-            .batch(&self.wiring.batch_id)
-            .review(review.number);
-        self.doing = ManagerState::Waiting(ctx.spawn(answer.into_actor(self).map(|_, manager, ctx| {
+
+        let batch_folder = self.wiring.store.dir().batch(&self.wiring.batch_id);
+        let folder = batch_folder.review(review.number);
+        self.state = ManagerState::Waiting(ctx.spawn(answer.into_actor(self).map(|_, manager, ctx| {
             let (worker, orders) = mpsc::unbounded_channel();
-            manager.doing = ManagerState::Chatting(worker);
+            manager.state = ManagerState::Chatting(worker);
             manager.wiring.starter.do_send(StartAttempt {
                 spec,
                 host,
@@ -202,14 +205,16 @@ impl Handler<ManagerRequest> for Manager {
     type Result = ();
 
     fn handle(&mut self, request: ManagerRequest, ctx: &mut Context<Self>) {
-        match (request, &self.doing) {
+        match (request, &self.state) {
             (ManagerRequest::Review(review), _) => self.begin(*review, ctx),
-            (ManagerRequest::Stop, ManagerState::Chatting(worker)) => drop(worker.send(Order::Interrupt)),
+            (ManagerRequest::Stop, ManagerState::Chatting(worker)) => {
+                let _ = worker.send(Order::Interrupt);
+            }
             (ManagerRequest::Stop, ManagerState::Waiting(waiting)) => {
                 ctx.cancel_future(*waiting);
                 self.conclude(Err("it was interrupted".into()), ctx);
             }
-            (ManagerRequest::Stop, ManagerState::Nothing) => {}
+            (ManagerRequest::Stop, ManagerState::Idle) => {}
         }
     }
 }
@@ -220,14 +225,14 @@ impl Handler<Progress> for Manager {
     fn handle(&mut self, Progress { update, .. }: Progress, ctx: &mut Context<Self>) {
         match update {
             Update::Spent { usage, .. } => self.wiring.batch.do_send(ManagerUpdate::Spent(usage)),
-            Update::Finished(outcome) => self.conclude(read(*outcome), ctx),
+            Update::Finished(outcome) => self.conclude(proposals_of(*outcome), ctx),
             _ => {}
         }
     }
 }
 
 /// The proposals in an attempt's final text, or why the attempt gave none.
-fn read(outcome: Outcome) -> Result<Vec<Entry>, String> {
+fn proposals_of(outcome: Outcome) -> Result<Vec<Entry>, String> {
     match outcome.conclusion {
         Conclusion::Judged(Verdict::Failed { reason, .. })
         | Conclusion::OutOfQuota(reason)

@@ -27,6 +27,7 @@ pub(super) fn proposals(reply: &str) -> Result<Vec<Entry>, String> {
     }
 }
 
+/// Reads one element of the list of `proposals`.
 fn entry(proposal: Value) -> Entry {
     let job = proposal["jobId"]
         .as_str()

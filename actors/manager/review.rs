@@ -73,6 +73,16 @@ impl FailedJob {
             .filter(|check| !check.passed)
             .take(3);
         let contract = json!(spec.acceptance);
+
+        let mut actions = Vec::new();
+        if left.retries > 0 {
+            actions.push("retry");
+        }
+        if left.repairs > 0 {
+            actions.push("repair");
+        }
+        actions.push("wait");
+
         Self {
             job_id: spec.id.clone(),
             prompt: head(&spec.prompt, 4000),
@@ -91,14 +101,7 @@ impl FailedJob {
                 .collect(),
             summary: job.summary.as_ref().map(|summary| head(summary, 1500)),
             retries_left: left.retries,
-            actions: [
-                ("retry", left.retries > 0),
-                ("repair", left.repairs > 0),
-                ("wait", true),
-            ]
-            .into_iter()
-            .filter_map(|(action, open)| open.then_some(action))
-            .collect(),
+            actions,
             rejection: if let JobPhase::UnderReview(_, reviews) = job.phase() {
                 reviews.rejection.clone()
             } else {

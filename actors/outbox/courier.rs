@@ -16,8 +16,11 @@ use crate::{
     settings::Settings,
 };
 
-const PATIENCE: Duration = Duration::from_secs(10);
+/// How long the command or the webhook may take over one notification.
+const DELIVERY_TIMEOUT: Duration = Duration::from_secs(10);
+/// The shortest wait before a round of retries.
 const SHORTEST_WAIT: Duration = Duration::from_secs(1);
+/// The longest wait before a round of retries.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 /// A round of retries ends after at most so many failures, since the channel is then down.
 const MOST_FAILURES: u32 = 8;
@@ -36,6 +39,7 @@ pub(crate) struct Scope {
 pub(crate) enum Round {
     /// Each new notification, and the failed ones if their wait is over.
     Usual,
+    /// Only the notifications that have never been tried.
     NewOnly,
     /// Only the newest one, if that has never been tried.
     LastOnly,
@@ -58,6 +62,7 @@ pub(crate) struct Courier {
 struct Outage {
     since: Instant,
     next_round: Instant,
+    /// How many rounds have failed so far.
     rounds: u32,
 }
 
@@ -102,21 +107,27 @@ impl Courier {
         if round == Round::LastOnly {
             waiting = Vec::from_iter(waiting.pop());
         }
-        let retries = round == Round::Usual && self.next_retry().is_none_or(|due| due <= Instant::now());
+        let are_retries_due = round == Round::Usual && self.next_retry().is_none_or(|due| due <= Instant::now());
         // Each round gets further than the one before, so a notification that is always refused holds up no other.
         let failures_allowed = self.outage.as_ref().map_or(1, |outage| outage.rounds + 1);
         let mut failures = 0;
         // However many are always refused, the one that has been tried least gets its turn.
-        let least_tried = waiting.iter().min_by_key(|it| it.failures).map(|it| it.id);
-        let least_tried = least_tried.filter(|_| failures_allowed > MOST_FAILURES);
+        let least_tried = if failures_allowed > MOST_FAILURES {
+            let notification = waiting.iter().min_by_key(|notification| notification.failures);
+            notification.map(|notification| notification.id)
+        } else {
+            None
+        };
+
         for notification in waiting {
             let is_new = notification.failures == 0;
-            let is_hurried = self.finish_early.is_cancelled() && round != Round::LastOnly;
-            let may_retry =
-                retries && (failures < failures_allowed.min(MOST_FAILURES) || least_tried == Some(notification.id));
-            if is_hurried || self.force_stop.is_cancelled() || !is_new && !may_retry {
+            let ends_early = self.finish_early.is_cancelled() && round != Round::LastOnly;
+            let may_retry = are_retries_due
+                && (failures < failures_allowed.min(MOST_FAILURES) || least_tried == Some(notification.id));
+            if ends_early || self.force_stop.is_cancelled() || (!is_new && !may_retry) {
                 continue;
             }
+
             let store = self.store.clone();
             let id = notification.id;
             let Some(body) = blocking(move || store.claim_notification(id)).await? else {
@@ -129,16 +140,20 @@ impl Courier {
             self.last_took = began.elapsed();
             let store = self.store.clone();
             blocking(move || store.settle_notification(id, has_arrived)).await?;
-            failures += u32::from(!has_arrived);
+            if !has_arrived {
+                failures += 1;
+            }
         }
-        if failures > 0 && (retries || self.outage.is_none()) {
+
+        if failures > 0 && (are_retries_due || self.outage.is_none()) {
             self.postpone_retries();
-        } else if retries {
+        } else if are_retries_due {
             self.outage = None;
         }
         Ok(())
     }
 
+    /// Counts a failed round. The next comes after half as long as the outage has lasted.
     fn postpone_retries(&mut self) {
         let now = Instant::now();
         let outage = self.outage.get_or_insert(Outage {
@@ -150,6 +165,7 @@ impl Courier {
         outage.next_round = now + ((now - outage.since) / 2).clamp(SHORTEST_WAIT, LONGEST_WAIT);
     }
 
+    /// The undelivered notifications that are in this courier's scope.
     async fn waiting(&self) -> Result<Vec<Undelivered>> {
         let store = self.store.clone();
         let channel = self.channel;
@@ -177,10 +193,13 @@ impl Courier {
             }
             _ => Err("is not set".into()),
         };
-        sent.inspect_err(|why| tracing::warn!("notify.{} {why}", self.channel))
-            .is_ok()
+        if let Err(why) = &sent {
+            tracing::warn!("notify.{} {why}", self.channel);
+        }
+        sent.is_ok()
     }
 
+    /// Runs `notify.command` with the notification as its input, and ends what a failed run has left.
     async fn run_command(&self, settings: &Settings, words: &[String], body: &str) -> Result<(), String> {
         let state = self.store.dir();
         let owner = match &self.scope.batch {
@@ -195,7 +214,7 @@ impl Courier {
         let environment = (*settings.environment).clone();
         let launcher = Launcher::plain(folder.clone(), environment, ProcessTag::of(&owner), grace);
         let input = format!("{body}\n");
-        let ran = process::run(&launcher, words, input.as_bytes(), PATIENCE, &self.force_stop).await;
+        let ran = process::run(&launcher, words, input.as_bytes(), DELIVERY_TIMEOUT, &self.force_stop).await;
         if ran.succeeded() {
             return Ok(());
         }
@@ -209,6 +228,6 @@ pub(crate) async fn post_to_webhook(url: &str, body: &str) -> Result<(), String>
     let url = url.to_owned();
     let body = body.to_owned();
     let (done, posted) = oneshot::channel();
-    std::thread::spawn(move || done.send(webhook::post(&url, &body, PATIENCE)));
+    std::thread::spawn(move || done.send(webhook::post(&url, &body, DELIVERY_TIMEOUT)));
     posted.await.unwrap_or_else(|_| Err("failed".into()))
 }

@@ -20,10 +20,10 @@ pub(crate) fn about_an_event(settings: &Settings, batch: &BatchStatus, event: &E
     if let Some(job) = &event.job_id {
         subject += &format!(", job {job}");
     }
-    let said = format!("{subject} ({}): {}", event.status, event.message);
+    let description = format!("{subject} ({}): {}", event.status, event.message);
     for_each_channel(
         settings,
-        with_text(json!(event), settings, &said, &command),
+        with_text(json!(event), settings, &description, &command),
         Some(&event.batch_id),
     )
 }
@@ -47,19 +47,19 @@ pub(crate) fn about_the_service(
         "message": message,
         "data": {"subject": subject},
     });
-    let said = format!("{}: {message}", printable(subject));
+    let description = format!("{}: {message}", printable(subject));
     let command = command_line(settings, words, batch);
-    for_each_channel(settings, with_text(event, settings, &said, &command), batch)
+    for_each_channel(settings, with_text(event, settings, &description, &command), batch)
 }
 
 /// The event with `project`, `command` and `text`.
-pub(crate) fn with_text(mut event: Value, settings: &Settings, said: &str, command: &str) -> Value {
+pub(crate) fn with_text(mut event: Value, settings: &Settings, description: &str, command: &str) -> Value {
     // A chat reads `<!channel>` and `@name` as calls to people, and a model may have written them.
-    let said = defuse_mentions(said).replace('<', "<\u{200b}");
+    let description = defuse_mentions(description).replace('<', "<\u{200b}");
     let name = settings.project.file_name().unwrap_or_default().to_string_lossy();
     event["project"] = json!(settings.project);
     event["command"] = json!(command);
-    event["text"] = json!(format!("{name}: {said}\n{command}"));
+    event["text"] = json!(format!("{name}: {description}\n{command}"));
     event
 }
 
@@ -80,6 +80,7 @@ pub(crate) fn command_line(settings: &Settings, words: &str, batch: Option<&Batc
     line
 }
 
+/// The words of the `pi-actors` command that a person should run next, after this event.
 fn what_to_run(batch: &BatchStatus, event: &Event) -> String {
     match (event.kind, &event.job_id, batch.reason) {
         (EventType::JobBlocked, Some(job), _) if event.data.get("changedTests").is_some() => format!("show {job}"),

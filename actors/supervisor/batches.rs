@@ -25,13 +25,16 @@ pub(super) struct Child {
     opener: Option<oneshot::Sender<Result<()>>>,
 }
 
+/// Where a batch is in its life under the supervisor.
 enum Phase {
+    /// The batch is being read from the store, and has no actor yet.
     Loading,
     Running(RunningBatch),
     /// The batch's actor has gone, and its workers are on their way out.
     Down(Afterwards),
 }
 
+/// The handles to a batch's actor.
 pub(super) struct RunningBatch {
     pub address: Addr<Batch>,
     pub task: AbortHandle,
@@ -39,7 +42,9 @@ pub(super) struct RunningBatch {
 
 /// What becomes of a batch once its last worker has gone.
 enum Afterwards {
+    /// The batch is loaded from the store again, and gets a new actor.
     Rebuild,
+    /// The supervisor gives up its ownership. A `fault` is passed to whoever waits for the batch.
     LetGo { fault: Option<Error> },
 }
 
@@ -79,8 +84,12 @@ impl Supervisor {
             supervisor.admitting -= 1;
             match admitted {
                 Ok(Admitted::Owned(ownership)) => supervisor.take_on(ownership, project, reply, ctx),
-                Ok(Admitted::Known(id)) => _ = reply.send(Ok(id)),
-                Err(refusal) => _ = reply.send(Err(supervisor.gave_up.clone().unwrap_or(refusal))),
+                Ok(Admitted::Known(id)) => {
+                    let _ = reply.send(Ok(id));
+                }
+                Err(refusal) => {
+                    let _ = reply.send(Err(supervisor.gave_up.clone().unwrap_or(refusal)));
+                }
             }
             supervisor.stop_if_done(ctx);
         }));
@@ -109,7 +118,7 @@ impl Supervisor {
         self.load(id.clone(), ctx);
         actix::spawn(async move {
             let opened = opened.await.unwrap_or(Ok(()));
-            reply.send(opened.map(|()| id))
+            reply.send(opened.and(Ok(id)))
         });
     }
 
@@ -155,6 +164,7 @@ impl Supervisor {
             address,
             task: task.abort_handle(),
         });
+
         ctx.spawn(task.into_actor(self).map(move |ended, supervisor, ctx| {
             let afterwards = match (how_it_closed.try_recv(), ended) {
                 (Ok(Ok(Closed::ForRestart)), _) => Afterwards::Rebuild,
@@ -180,6 +190,7 @@ impl Supervisor {
         self.went_down(id, afterwards, ctx);
     }
 
+    /// Records that the batch's actor has gone, and what is to follow.
     fn went_down(&mut self, id: &BatchId, afterwards: Afterwards, ctx: &mut Context<Self>) {
         if let Some(child) = self.batches.get_mut(id) {
             child.phase = Phase::Down(afterwards);
@@ -201,6 +212,7 @@ impl Supervisor {
             Phase::Down(Afterwards::Rebuild) => self.gave_up.clone(),
             Phase::Down(Afterwards::LetGo { fault }) => fault.clone().or(self.gave_up.clone()),
         };
+
         let opener = child.opener.take();
         let store = child.project.store.clone();
         if let Some(fault) = &fault {

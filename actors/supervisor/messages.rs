@@ -15,6 +15,7 @@ use crate::{
     settings::{Overrides, Settings},
 };
 
+/// What the runtime and `serve` ask of the supervisor.
 #[derive(Message)]
 #[rtype(result = "()")]
 pub(crate) enum Request {

@@ -45,8 +45,10 @@ pub(crate) struct Supervisor {
     /// The project of the batches whose request names no other.
     own_project: BatchProject,
     faults: Faults,
+    /// What the embedding program has put in place of the manager's model, if anything.
     proposer: Option<Arc<dyn Proposer>>,
     shared_services: SharedServices,
+    /// The socket on which clients reach the running batches. It is opened for the first batch.
     socket: Option<Listener>,
     batches: HashMap<BatchId, Child>,
     /// How many batches are being admitted.
@@ -70,6 +72,7 @@ pub(crate) fn spawn<A: Actor<Context = Context<A>>>(actor: A) -> (Addr<A>, JoinH
 }
 
 impl Supervisor {
+    /// Starts the throttle and the supervisor. Returns the supervisor's address, and its task to await.
     pub(crate) fn start(
         settings: Settings,
         store: Store,

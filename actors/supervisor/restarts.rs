@@ -19,15 +19,16 @@ impl Restarts {
     pub(super) fn count(&mut self, who: &str, crash: Option<JoinError>, now: Moment) -> Result<(), String> {
         let how = crash.map_or_else(|| "it stopped".to_owned(), |crash| crash.to_string());
         tracing::error!("{who} crashed: {how}");
-        let why = || {
-            format!(
-                "more than {MOST} crashes in {}s; the last was of {who}: {how}",
-                WITHIN.as_secs()
-            )
-        };
-        self.allow(now).then_some(()).ok_or_else(why)
+        if self.allow(now) {
+            return Ok(());
+        }
+        Err(format!(
+            "more than {MOST} crashes in {}s; the last was of {who}: {how}",
+            WITHIN.as_secs()
+        ))
     }
 
+    /// Records a crash at this moment, and says whether a restart may follow.
     fn allow(&mut self, now: Moment) -> bool {
         self.0.retain(|then| now - *then < WITHIN);
         self.0.push_back(now);

@@ -23,7 +23,9 @@ impl Supervisor {
         ctx.spawn(task.into_actor(self).map(|ended, supervisor, ctx| {
             supervisor.services -= 1;
             match ended {
-                Ok(result) => _ = reply.send(result),
+                Ok(result) => {
+                    let _ = reply.send(result);
+                }
                 Err(crash) => {
                     supervisor.crashed("a service", Some(crash), ctx);
                     supervisor.run_service(service, reply, ctx);
