@@ -37,32 +37,30 @@ impl Client {
             let checkout = SavedCheckout::of(settings, batch);
             let confined = MachineSurvey::of_batch(settings, &setup)?.confining_git(settings);
             let git = confined.git_for(&setup.settings, &store.dir().batch(batch).0, &CancellationToken::new());
+
             let mut changes = Vec::new();
             for name in &names {
                 let job = client.failed_job(batch, name)?;
-                let branch = job.latest().branch.as_ref();
-                let work = branch
-                    .map(|branch| checkout.repository(&git).recorded_work(branch))
-                    .transpose()?
-                    .flatten();
+                let work = match &job.latest().branch {
+                    Some(branch) => checkout.repository(&git).recorded_work(branch)?,
+                    None => None,
+                };
                 let work = work.ok_or_else(|| ErrorCode::Usage.because(format!("job {} changed nothing", job.id)))?;
                 changes.push((job.id.of_job(), work));
             }
+
             let mut done = Applied::default();
             for (job, work) in changes {
                 let cwd = store.spec(batch, &job)?.cwd;
                 let commit = work.head.clone();
                 let root = setup.checkout_for(&cwd).unwrap_or(&cwd);
-                match checkout.deliver(
-                    &WorkToDeliver {
-                        job: job.clone(),
-                        root,
-                        work,
-                        folder: None,
-                    },
-                    &commit,
-                    &git,
-                )? {
+                let delivery = WorkToDeliver {
+                    job: job.clone(),
+                    root,
+                    work,
+                    folder: None,
+                };
+                match checkout.deliver(&delivery, &commit, &git)? {
                     Delivered::Whole => done.applied.push(job),
                     Delivered::Conflict(files) => {
                         let files = some_of(files.iter().map(|file| file.display()));
@@ -71,6 +69,7 @@ impl Client {
                     }
                 }
             }
+
             store.amend(batch, |_, jobs| {
                 for job in jobs.iter_mut().filter(|job| done.applied.contains(&job.id)) {
                     job.warnings
@@ -82,7 +81,8 @@ impl Client {
                 }
             })?;
             checkout.note_side_effects(store, batch)?;
-            client.write_files_if_ended(batch).map(|()| done)
+            client.write_files_if_ended(batch)?;
+            Ok(done)
         })
     }
 

@@ -5,7 +5,7 @@ use std::{collections::HashSet, fs};
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
-use super::{Client, Reply};
+use super::{Client, Reply, feedback::FeedbackRecord, transfer::Scratch};
 use crate::{
     adapters::{files, lock::Lock},
     batch::{moving::follow_the_project, sweep_leftovers},
@@ -68,7 +68,9 @@ impl Client {
                     cleaned.kept.insert(id.clone(), why.into());
                 } else if is_named && is_old_enough {
                     match client.clean_one(&id, &options, needed.contains(&id), &mut cleaned.processes)? {
-                        Some(why) => drop(cleaned.kept.insert(id.clone(), why)),
+                        Some(why) => {
+                            cleaned.kept.insert(id.clone(), why);
+                        }
                         None => cleaned.removed.push(id.clone()),
                     }
                 }
@@ -76,8 +78,9 @@ impl Client {
                     needed.extend(batch.parent_batch_id);
                 }
             }
+
             if !options.dry_run {
-                super::transfer::Scratch::remove_if_unused(&client.store)?;
+                Scratch::remove_if_unused(&client.store)?;
             }
             let state = client.store.dir();
             if !options.dry_run
@@ -103,9 +106,8 @@ impl Client {
         let lock = if options.dry_run {
             None
         } else {
-            fs::create_dir_all(&folder.0)
-                .cannot("create", &folder.0)
-                .and_then(|()| Lock::take(&folder.owner_lock()))?
+            fs::create_dir_all(&folder.0).cannot("create", &folder.0)?;
+            Lock::take(&folder.owner_lock())?
         };
         if lock.is_none() && (!options.dry_run || self.store.is_owned(id)) {
             return Ok(Some("it is running".into()));
@@ -113,6 +115,7 @@ impl Client {
         if lock.is_some() {
             follow_the_project(&self.store, &self.settings, id)?;
         }
+
         let (batch, jobs) = self.store.batch_and_jobs(id)?;
         let setup = self.store.setup(id)?;
         let has_ended = batch.status.status.has_ended();
@@ -128,6 +131,7 @@ impl Client {
                 SavedCheckout::of(&self.settings, id).take_over(&self.store, id, &setup, &self.settings.git())?;
             }
         }
+
         let is_given_up = options.force && options.batch.is_some();
         if !is_given_up && (!has_ended || !self.store.controls(id)?.is_empty()) {
             return Ok(Some("it is unfinished".into()));
@@ -141,44 +145,46 @@ impl Client {
                 "it has the only copy of {files}, which `undo` puts back; --force removes that too"
             )));
         }
+
         let confined = MachineSurvey::of_batch(&self.settings, &setup)?.confining_git(&self.settings);
         let git = confined.git_for(&setup.settings, &folder.0, &CancellationToken::new());
         let leftovers = BatchFolders::of(&self.settings, &setup, &git, (&batch, &jobs))?;
-        let unlanded = leftovers
-            .as_ref()
-            .filter(|_| !options.force)
-            .map_or(Ok(Vec::new()), BatchFolders::unlanded)?;
+        let unlanded = match &leftovers {
+            Some(leftovers) if !options.force => leftovers.unlanded()?,
+            _ => Vec::new(),
+        };
         if !unlanded.is_empty() {
             return Ok(Some(format!(
                 "it has work that never landed, of {}; --force removes that too",
                 some_of(unlanded.iter().map(|job| &job.id))
             )));
         }
-        if !options.dry_run {
-            if setup.runs_on_hosts() {
-                let removed = actix::System::new().block_on(remove_refs(&setup, id, &git));
-                match removed {
-                    Err(error) if !options.force => return Ok(Some(format!("{error}; --force leaves its refs there"))),
-                    removed => removed.unwrap_or_else(|error| tracing::warn!("the refs of {id} are left: {error}")),
-                }
-            }
-            if let Some(leftovers) = leftovers {
-                leftovers.remove_folders(true)?;
-                leftovers.remove_branches()?;
-                // While a queue is unfinished no other batch can have its branch, so the folders that its trees share
-                // are its own.
-                if !has_ended || setup.queue.is_none() {
-                    leftovers.remove_shared_folders()?;
-                }
-            }
-            SavedCheckout::of(&self.settings, id).remove()?;
-            [&self.store.dir().caches().join(id.as_str()), &folder.0]
-                .into_iter()
-                .try_for_each(|path| files::remove(path))?;
-            self.store
-                .remove_service_record::<super::feedback::FeedbackRecord>(id.as_str())?;
-            self.store.remove_batch(id)?;
+        if options.dry_run {
+            return Ok(None);
         }
+
+        if setup.runs_on_hosts()
+            && let Err(error) = actix::System::new().block_on(remove_refs(&setup, id, &git))
+        {
+            if !options.force {
+                return Ok(Some(format!("{error}; --force leaves its refs there")));
+            }
+            tracing::warn!("the refs of {id} are left: {error}");
+        }
+        if let Some(leftovers) = leftovers {
+            leftovers.remove_folders(true)?;
+            leftovers.remove_branches()?;
+            // While a queue is unfinished no other batch can have its branch, so the folders that its trees share
+            // are its own.
+            if !has_ended || setup.queue.is_none() {
+                leftovers.remove_shared_folders()?;
+            }
+        }
+        SavedCheckout::of(&self.settings, id).remove()?;
+        files::remove(&self.store.dir().caches().join(id.as_str()))?;
+        files::remove(&folder.0)?;
+        self.store.remove_service_record::<FeedbackRecord>(id.as_str())?;
+        self.store.remove_batch(id)?;
         Ok(None)
     }
 }

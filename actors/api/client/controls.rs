@@ -20,6 +20,7 @@ use crate::{
 
 /// How long to wait for a deployment to pick a control up.
 const PICK_UP: Duration = Duration::from_secs(15);
+/// The most that an answer, a steering message, a revision or a reason may hold.
 const LONGEST_TEXT: Size = Size(1 << 20);
 
 /// How far a control got.
@@ -40,11 +41,11 @@ impl Client {
         self.on_job(batch, job, move |client, batch, job| {
             let job = client.asking(batch, job)?;
             match job.waiting_for {
-                Some(WaitingFor::Dialog) => client.tell(
+                Some(WaitingFor::Dialog) => client.send_to_supervisor(
                     batch,
                     LiveRequest::AnswerDialog {
                         job: job.id,
-                        text: bounded(text)?,
+                        text: within_size_limit(text)?,
                     },
                 ),
                 waiting if waiting == Some(WaitingFor::Question) || client.is_retried_unanswered(batch, &job)? => {
@@ -53,7 +54,7 @@ impl Client {
                         Control::Answer {
                             job: job.id,
                             attempt: job.attempts,
-                            text: filled(text)?,
+                            text: checked_text(text)?,
                         },
                     )
                 }
@@ -68,7 +69,8 @@ impl Client {
     /// Whether the job has reported `blocked`, and is being tried again with no answer.
     fn is_retried_unanswered(&self, batch: &BatchId, job: &JobStatus) -> Result<bool> {
         let record = self.store.job(batch, &job.id)?;
-        Ok(record.is_some_and(|it| it.unanswered.is_some() && !it.has_ended() && it.landing().is_none()))
+        Ok(record
+            .is_some_and(|record| record.unanswered.is_some() && !record.has_ended() && record.landing().is_none()))
     }
 
     /// The first of the job's tries that waits for a person, or else the job itself. Its `attempts` counts only its
@@ -77,7 +79,7 @@ impl Client {
         let mut job = job
             .tries
             .iter()
-            .find(|one| one.waiting_for.is_some())
+            .find(|one_try| one_try.waiting_for.is_some())
             .unwrap_or(&job)
             .clone();
         job.attempts = self.store.job(batch, &job.id)?.map_or(0, |record| record.attempts);
@@ -90,17 +92,21 @@ impl Client {
         let names: Vec<_> = jobs.iter().map(|job| job.as_ref().to_owned()).collect();
         self.on(batch, move |client, batch| {
             client.settings.refuse_inside_a_worker()?;
-            let held = |name: &String| match client.asking(batch, client.job_named(batch, name)?)? {
-                job if job.changed_tests.is_empty() => Err(ErrorCode::Usage.because(format!(
-                    "job {} is {}, and has no work that is held for changing its judge",
-                    job.id, job.status
-                ))),
-                job => Ok(Control::Accept {
+            let mut controls = Vec::new();
+            for name in &names {
+                let job = client.asking(batch, client.job_named(batch, name)?)?;
+                if job.changed_tests.is_empty() {
+                    return Err(ErrorCode::Usage.because(format!(
+                        "job {} is {}, and has no work that is held for changing its judge",
+                        job.id, job.status
+                    )));
+                }
+                controls.push(Control::Accept {
                     job: job.id,
                     attempt: job.attempts,
-                }),
-            };
-            let controls = names.iter().map(held).collect::<Result<Vec<_>>>()?;
+                });
+            }
+
             let mut delivery = None;
             for control in controls {
                 delivery = Some(client.control(batch, control)?);
@@ -113,10 +119,10 @@ impl Client {
     pub fn steer(&self, batch: &BatchId, job: &str, text: &str) -> Reply<Delivery> {
         let text = text.to_owned();
         self.on_job(batch, job, move |client, batch, job| {
-            let text = filled(text)?;
-            let running = job.tries.iter().filter(|one| one.status == JobState::Running);
+            let text = checked_text(text)?;
+            let running = job.tries.iter().filter(|one_try| one_try.status == JobState::Running);
             let steer = |job: &JobStatus| {
-                client.tell(
+                client.send_to_supervisor(
                     batch,
                     LiveRequest::Steer {
                         job: job.id.clone(),
@@ -124,6 +130,7 @@ impl Client {
                     },
                 )
             };
+            // Every running try is sent the message, and it is enough that one gets it.
             running.map(steer).reduce(Result::or).unwrap_or_else(|| steer(&job))
         })
     }
@@ -133,7 +140,7 @@ impl Client {
         let text = text.to_owned();
         self.on(batch, move |client, batch| {
             client.settings.refuse_inside_a_worker()?;
-            client.control(batch, Control::SteerAll(filled(text)?))
+            client.control(batch, Control::SteerAll(checked_text(text)?))
         })
     }
 
@@ -145,45 +152,45 @@ impl Client {
                 .store
                 .job(batch, &job.id)?
                 .is_some_and(|job| job.is_under_review());
-            match job.status.has_ended() && !is_under_review {
-                true => Err(ErrorCode::Usage.because(format!("job {} has already ended as {}", job.id, job.status))),
-                false => client.control(batch, Control::Cancel { job: job.id }),
+            if job.status.has_ended() && !is_under_review {
+                return Err(ErrorCode::Usage.because(format!("job {} has already ended as {}", job.id, job.status)));
             }
+            client.control(batch, Control::Cancel { job: job.id })
         })
     }
 
     /// Has each of these jobs, which have ended, go on in its pi session with your words. Its contract is checked
     /// again.
     pub fn revise(&self, batch: &BatchId, jobs: &[impl AsRef<str>], text: &str) -> Reply<Delivery> {
-        let (names, text): (Vec<_>, _) = (
-            jobs.iter().map(|job| job.as_ref().to_owned()).collect(),
-            text.to_owned(),
-        );
+        let names: Vec<_> = jobs.iter().map(|job| job.as_ref().to_owned()).collect();
+        let text = text.to_owned();
         self.on(batch, move |client, batch| {
             client.settings.refuse_inside_a_worker()?;
-            let revisable = |name: &String| {
-                let job = client.job_named(batch, name)?;
-                let why = match job.status {
-                    _ if job.id.is_a_try() => "is a try; name its job".into(),
-                    _ if job.question.is_some() => "has asked something; `answer` it".into(),
-                    state if !state.has_ended() => format!("is {state}; `steer` talks to a job while it runs"),
-                    _ if job.attempts == 0 => "has never run".into(),
-                    _ if client.is_being_rejected(batch, &job.id)? => "is being rejected".into(),
-                    _ => return Ok(job.id),
-                };
-                Err(ErrorCode::Usage.because(format!("job {} {why}", job.id)))
-            };
-            match Vec::from_iter(names.iter().map(revisable).collect::<Result<BTreeSet<_>>>()?) {
-                jobs if jobs.is_empty() => Err(ErrorCode::Usage.because("name the jobs to revise")),
-                jobs => client.control(
-                    batch,
-                    Control::Revise {
-                        jobs,
-                        text: filled(text)?,
-                    },
-                ),
+            let mut named = BTreeSet::new();
+            for name in &names {
+                named.insert(client.revisable_job(batch, name)?);
             }
+            if named.is_empty() {
+                return Err(ErrorCode::Usage.because("name the jobs to revise"));
+            }
+            let jobs = named.into_iter().collect();
+            let text = checked_text(text)?;
+            client.control(batch, Control::Revise { jobs, text })
         })
+    }
+
+    /// The id of the named job. It is an error if the job cannot be revised now.
+    fn revisable_job(&self, batch: &BatchId, name: &str) -> Result<JobId> {
+        let job = self.job_named(batch, name)?;
+        let why = match job.status {
+            _ if job.id.is_a_try() => "is a try; name its job".into(),
+            _ if job.question.is_some() => "has asked something; `answer` it".into(),
+            state if !state.has_ended() => format!("is {state}; `steer` talks to a job while it runs"),
+            _ if job.attempts == 0 => "has never run".into(),
+            _ if self.is_being_rejected(batch, &job.id)? => "is being rejected".into(),
+            _ => return Ok(job.id),
+        };
+        Err(ErrorCode::Usage.because(format!("job {} {why}", job.id)))
     }
 
     /// Takes a landed job's change off the branch, with a new commit that passes the queue's checks. Work that is held
@@ -214,7 +221,7 @@ impl Client {
             named.sort();
             named.dedup();
             let jobs = named.into_iter().rev().map(|(_, id)| id).collect();
-            let why = why.map(filled).transpose()?;
+            let why = why.map(checked_text).transpose()?;
             client.control(batch, Control::Reject { jobs, why })
         })
     }
@@ -264,6 +271,7 @@ impl Client {
         Ok(None)
     }
 
+    /// Whether a rejection of the job is under way, or is stored and waits.
     fn is_being_rejected(&self, batch: &BatchId, job: &JobId) -> Result<bool> {
         let rejection = OperationKind::Reject(job.clone());
         let is_under_way = self
@@ -271,8 +279,13 @@ impl Client {
             .batch(batch)?
             .operations
             .iter()
-            .any(|it| it.kind == rejection);
-        Ok(is_under_way || self.store.controls(batch)?.iter().any(|(_, it)| it.rejects(job)))
+            .any(|operation| operation.kind == rejection);
+        Ok(is_under_way
+            || self
+                .store
+                .controls(batch)?
+                .iter()
+                .any(|(_, control)| control.rejects(job)))
     }
 
     /// Runs a control for the named job. Controls are refused from inside a job.
@@ -293,7 +306,7 @@ impl Client {
     /// effect sooner. A control that a running batch refuses is an error.
     pub(crate) fn control(&self, batch: &BatchId, control: Control) -> Result<Delivery> {
         let id = self.store.add_control(batch, control)?;
-        let _ = self.tell(batch, LiveRequest::Nudge);
+        let _ = self.send_to_supervisor(batch, LiveRequest::Nudge);
         let is_waiting = || Ok(self.store.controls(batch)?.iter().any(|(waiting, _)| *waiting == id));
         // A deployment resumes its own batch for a control, so that nobody else need.
         let is_deployed = serve::find(self.store.dir()).is_some_and(|found| !found.on_demand);
@@ -317,37 +330,42 @@ impl Client {
     }
 
     /// Sends a request over the socket of the batch's supervisor. It is an error if the batch is not running.
-    fn tell(&self, batch: &BatchId, ask: LiveRequest) -> Result<Delivery> {
-        let path = self.store.socket(batch)?.filter(|_| self.store.is_owned(batch));
-        let path = path.ok_or_else(|| {
-            ErrorCode::Usage.because(format!("batch {batch} is not running, so there is no pi to talk to"))
-        })?;
-        let reached = socket::call(
-            &path,
-            &Request {
-                batch: batch.clone(),
-                ask,
-            },
-        );
-        reached
-            .map_err(|cause| ErrorCode::Io.because(format!("the supervisor of batch {batch} did not answer: {cause}")))?
-            .map(|()| Delivery::Applied)
+    fn send_to_supervisor(&self, batch: &BatchId, ask: LiveRequest) -> Result<Delivery> {
+        let path = match self.store.socket(batch)? {
+            Some(path) if self.store.is_owned(batch) => path,
+            _ => {
+                return Err(
+                    ErrorCode::Usage.because(format!("batch {batch} is not running, so there is no pi to talk to"))
+                );
+            }
+        };
+        let request = Request {
+            batch: batch.clone(),
+            ask,
+        };
+        match socket::call(&path, &request) {
+            Ok(Ok(())) => Ok(Delivery::Applied),
+            Ok(Err(refusal)) => Err(refusal),
+            Err(cause) => {
+                Err(ErrorCode::Io.because(format!("the supervisor of batch {batch} did not answer: {cause}")))
+            }
+        }
     }
 }
 
 /// The text, unless it is too long.
-fn bounded(text: String) -> Result<String> {
-    match text.len() as u64 > LONGEST_TEXT.0 {
-        true => Err(ErrorCode::Usage.because(format!("the text is past the limit of {LONGEST_TEXT}"))),
-        false => Ok(text),
+fn within_size_limit(text: String) -> Result<String> {
+    if text.len() as u64 > LONGEST_TEXT.0 {
+        return Err(ErrorCode::Usage.because(format!("the text is past the limit of {LONGEST_TEXT}")));
     }
+    Ok(text)
 }
 
 /// The text, unless it is empty or too long.
-fn filled(text: String) -> Result<String> {
+fn checked_text(text: String) -> Result<String> {
     if text.trim().is_empty() {
         Err(ErrorCode::Usage.because("the text is empty"))
     } else {
-        bounded(text)
+        within_size_limit(text)
     }
 }

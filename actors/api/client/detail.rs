@@ -55,19 +55,22 @@ impl Client {
             let job = client.store.result(batch, &job.id)?.complete(job);
             let spec = client.store.spec(batch, &job.id.of_job())?;
             let record = client.store.job(batch, &job.id)?;
-            let attempts = record
-                .as_ref()
-                .map_or(Ok(Vec::new()), |record| client.store.all_attempts(batch, record))?;
-            let landing_checks = record
-                .as_ref()
-                .map(|job| job.latest().failed_checks.clone())
-                .unwrap_or_default();
-            let held_diff = record
-                .as_ref()
-                .and_then(|job| Some(job.waiting()?.1.held.as_ref()?.diff.clone()));
+
+            let mut attempts = Vec::new();
+            let mut landing_checks = Vec::new();
+            let mut held_diff = None;
+            if let Some(record) = &record {
+                attempts = client.store.all_attempts(batch, record)?;
+                landing_checks = record.latest().failed_checks.clone();
+                if let Some((_, waiting)) = record.waiting() {
+                    held_diff = waiting.held.as_ref().map(|held| held.diff.clone());
+                }
+            }
+
             let mut timeline = client.store.job_events(batch, &job.id.of_job())?;
-            let is_its_own = |event: &Event| job.id.try_number().is_none_or(|number| event.data["try"] == number);
-            timeline.retain(|event| event.kind != EventType::JobActivity && is_its_own(event));
+            let is_about_this_try =
+                |event: &Event| job.id.try_number().is_none_or(|number| event.data["try"] == number);
+            timeline.retain(|event| event.kind != EventType::JobActivity && is_about_this_try(event));
             let recent = match client.sessions(batch, &job.id)?.pop() {
                 Some((_, path)) => recent_entries(&path).cannot("read", &path)?,
                 None => Vec::new(),
@@ -93,28 +96,29 @@ impl Client {
     /// A job's conversation so far, through all its attempts and their reviews. For a job with several tries it is
     /// that of the one which counts, or else the first; `parser+2` names another.
     pub fn transcript(&self, batch: &BatchId, job: &str) -> Feed<TranscriptEntry> {
-        self.read_on(batch, job, false)
+        self.transcript_feed(batch, job, false)
     }
 
     /// A job's [`transcript`](Self::transcript), and then what is added to it, until the job ends or asks a question,
     /// or the batch stops running.
     pub fn follow(&self, batch: &BatchId, job: &str) -> Feed<TranscriptEntry> {
-        self.read_on(batch, job, true)
+        self.transcript_feed(batch, job, true)
     }
 
-    fn read_on(&self, batch: &BatchId, job: &str, follow: bool) -> Feed<TranscriptEntry> {
+    /// Feeds a job's transcript so far, and with `follow`, what is added to it.
+    fn transcript_feed(&self, batch: &BatchId, job: &str, follow: bool) -> Feed<TranscriptEntry> {
         let client = self.clone();
         let batch = batch.clone();
         let name = job.to_owned();
-        Feed::from_thread(move |tap| {
+        Feed::from_thread(move |writer| {
             let mut reader = client.transcript_reader(&batch, &name);
             let mut seen = 0;
             loop {
                 let owned = client.store.is_owned(&batch);
                 let job = client.job_named(&batch, &name)?;
-                reader.read_new(|entry| tap.send(entry))?;
+                reader.read_new(|entry| writer.send(entry))?;
                 let asks = job.status == JobState::Blocked && job.waiting_for == Some(WaitingFor::Question);
-                if !follow || !owned || job.status.has_ended() || asks || !tap.is_wanted() {
+                if !follow || !owned || job.status.has_ended() || asks || !writer.is_wanted() {
                     return Ok(());
                 }
                 client.store.wait_for_change(&mut seen);
@@ -127,7 +131,7 @@ impl Client {
         let shown = self.store.job(batch, job)?.filter(|record| record.best_of.tries() > 0);
         let shown = shown.map(|record| record.shown_try.unwrap_or_else(|| job.of_try(1)));
         let mut sessions = Vec::new();
-        let mut firsts = HashMap::new();
+        let mut session_starts = HashMap::new();
         for id in shown.iter().chain([job]) {
             for Attempt {
                 attempt_id,
@@ -137,11 +141,13 @@ impl Client {
             } in self.store.attempts(batch, id)?
             {
                 let first = continues
-                    .and_then(|before| firsts.get(&before).cloned())
+                    .and_then(|before| session_starts.get(&before).cloned())
                     .unwrap_or(attempt_id.clone());
-                firsts.insert(attempt_id, first.clone());
+                session_starts.insert(attempt_id, first.clone());
                 let path = self.store.dir().batch(batch).attempt(id, number).session();
-                sessions.extend(path.exists().then_some((first, path)));
+                if path.exists() {
+                    sessions.push((first, path));
+                }
             }
         }
         Ok(sessions)

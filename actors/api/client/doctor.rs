@@ -90,10 +90,7 @@ impl Client {
     fn state_folder(&self, batches: usize) -> Finding {
         let folder = &self.store.dir().0;
         let nearest = folder.ancestors().find(|folder| folder.exists()).unwrap_or(folder);
-        let writable = |path: &Path| match path.is_dir() {
-            true => access(path, AccessFlags::W_OK | AccessFlags::X_OK).map_err(io::Error::from),
-            false => Err(io::ErrorKind::NotADirectory.into()),
-        };
+
         if let Some(kind) = mounts::network_file_system(nearest) {
             return Finding::problem(
                 Subject::Store,
@@ -104,7 +101,7 @@ impl Client {
                 "set stateDir to a folder on a local disk",
             );
         }
-        match writable(nearest) {
+        match check_writable(nearest) {
             Ok(()) if batches == 0 => Finding::ok(Subject::Store, format!("{} has no batch yet", folder.display())),
             Ok(()) => Finding::ok(
                 Subject::Store,
@@ -118,14 +115,19 @@ impl Client {
         }
     }
 
+    /// Checks that the project's `serve` answers. There is no finding if none is running.
     fn serve_finding(&self) -> Option<Finding> {
         let state = self.store.dir();
-        Lock::is_held(&state.serve_lock()).then(|| match serve::probe(state) {
+        if !Lock::is_held(&state.serve_lock()) {
+            return None;
+        }
+        Some(match serve::probe(state) {
             Ok(pid) => Finding::ok(Subject::Serve, format!("it answers, as process {pid}")),
             Err(fault) => Finding::problem(Subject::Serve, fault.message, "restart `pi-actors serve`"),
         })
     }
 
+    /// Checks Temporal, the git remote and the hosts. There is no finding if `temporal.address` is not set.
     fn temporal(&self) -> Option<Finding> {
         let address = self.settings.config.temporal.address.as_ref()?;
         Some(match actix::System::new().block_on(remote::examine(&self.settings)) {
@@ -152,13 +154,13 @@ impl Client {
         let mut findings = Vec::new();
         for BatchStatus { batch_id: id, .. } in batches.iter().filter(|batch| is_active(batch.status)) {
             if self.store.is_owned(id) {
-                findings.extend(self.is_unresponsive(id)?.then(|| {
-                    Finding::warning(
+                if self.is_unresponsive(id)? {
+                    findings.push(Finding::warning(
                         Subject::Owners,
                         format!("the supervisor of batch {id} holds it, and does not answer"),
                         "if it is suspended, bring it back with `fg`; or end it, and run `pi-actors resume`",
-                    )
-                }));
+                    ));
+                }
             // The batch is read again, since its owner may have finished in the meantime.
             } else if is_active(self.store.batch(id)?.status.status) {
                 findings.push(Finding::warning(
@@ -170,26 +172,24 @@ impl Client {
                 ));
             }
         }
-        Ok(or_else(findings, Subject::Owners, "no batch has lost its supervisor"))
+        Ok(or_all_is_well(
+            findings,
+            Subject::Owners,
+            "no batch has lost its supervisor",
+        ))
     }
 
     /// Whether a request to the batch's supervisor times out.
     fn is_unresponsive(&self, id: &BatchId) -> Result<bool> {
-        let nudge = |path| {
-            socket::call(
-                path,
-                &Request {
-                    batch: id.clone(),
-                    ask: LiveRequest::Nudge,
-                },
-            )
+        let Some(path) = self.store.socket(id)? else {
+            return Ok(false);
+        };
+        let nudge = Request {
+            batch: id.clone(),
+            ask: LiveRequest::Nudge,
         };
         let timed_out = |cause: io::Error| matches!(cause.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut);
-        Ok(self
-            .store
-            .socket(id)?
-            .as_deref()
-            .is_some_and(|path| nudge(path).is_err_and(timed_out)))
+        Ok(socket::call(&path, &nudge).is_err_and(timed_out))
     }
 
     /// Finds the processes that unfinished batches with no supervisor have left running.
@@ -208,12 +208,20 @@ impl Client {
                 ));
             }
         }
-        Ok(or_else(findings, Subject::Processes, "none is left over"))
+        Ok(or_all_is_well(findings, Subject::Processes, "none is left over"))
     }
 }
 
+/// Checks that this is a folder in which we may make files.
+fn check_writable(folder: &Path) -> io::Result<()> {
+    if !folder.is_dir() {
+        return Err(io::ErrorKind::NotADirectory.into());
+    }
+    access(folder, AccessFlags::W_OK | AccessFlags::X_OK).map_err(io::Error::from)
+}
+
 /// The findings, or else one that says that all is well.
-fn or_else(findings: Vec<Finding>, subject: Subject, all_is_well: &str) -> Vec<Finding> {
+fn or_all_is_well(findings: Vec<Finding>, subject: Subject, all_is_well: &str) -> Vec<Finding> {
     if findings.is_empty() {
         vec![Finding::ok(subject, all_is_well)]
     } else {

@@ -15,7 +15,7 @@ use crate::{
         store::ServiceRecord,
     },
     model::{
-        BatchId, Control, JobId, Result,
+        BatchId, BatchStatus, Control, JobId, Result,
         text::{digest, head},
     },
     report,
@@ -23,7 +23,9 @@ use crate::{
 
 /// How many times failed CI goes back to the jobs.
 const MOST_CI_ROUNDS: u32 = 2;
+/// The length to which one remark or one report of CI is cut.
 const LONGEST_ITEM: usize = 8000;
+/// The length to which all the feedback of one revision is cut.
 const LONGEST_REVISION: usize = 200_000;
 
 /// What [`Client::take_feedback`] found on a pull request.
@@ -42,7 +44,9 @@ pub enum Feedback {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct FeedbackRecord {
+    /// The keys of the items that the jobs have been given.
     given: BTreeSet<String>,
+    /// How many times failed CI has gone back to the jobs.
     ci_rounds: u32,
     /// The revision that is about to be stored as a control. It is still here if the process was killed meanwhile.
     pending: Option<Revision>,
@@ -63,6 +67,7 @@ impl ServiceRecord for FeedbackRecord {
 
 /// One thing that was said on a pull request.
 struct Item {
+    /// What tells the item from every other, so that it is given only once.
     key: String,
     text: String,
 }
@@ -73,6 +78,7 @@ struct PullRequest {
     head: Head,
 }
 
+/// The branch that a pull request asks to merge, with its newest commit.
 #[derive(Deserialize)]
 struct Head {
     sha: String,
@@ -92,6 +98,7 @@ struct Remark {
     line: Option<u64>,
 }
 
+/// One CI job, as GitHub's checks API lists it.
 #[derive(Deserialize)]
 struct CheckRun {
     name: String,
@@ -108,6 +115,7 @@ struct CheckOutput {
     text: Option<String>,
 }
 
+/// One CI result, as GitHub's older API of commit statuses lists it.
 #[derive(Deserialize)]
 struct CommitStatus {
     context: String,
@@ -126,6 +134,7 @@ impl Client {
         })
     }
 
+    /// Does the work of [`take_feedback`](Self::take_feedback), and blocks meanwhile.
     fn take_feedback_now(&self, batch: &BatchId, url: &str) -> Result<Feedback> {
         let settings = &self.settings;
         let owner = self.store.dir().0.join("trackers");
@@ -149,16 +158,18 @@ impl Client {
         if !status.status.has_ended() || !status.stored_controls.is_empty() {
             return Ok(Feedback::Nothing);
         }
+
         let mut record: FeedbackRecord = self.store.service_record(batch.as_str())?.unwrap_or_default();
-        if let Some(left) = &record.pending {
+        if let Some(pending) = &record.pending {
             let mut instructions = status.jobs.iter().flat_map(|job| &job.instructions);
-            if instructions.any(|text| text.starts_with(&left.mark)) {
+            if instructions.any(|text| text.starts_with(&pending.mark)) {
                 record.pending = None;
             }
         }
         // Batches that follow one another on a branch share its request, and each remark is for one of them.
         let mut of_the_request: FeedbackRecord = self.store.service_record(url)?.unwrap_or_default();
         record.given.extend(of_the_request.given.iter().cloned());
+
         if record.pending.is_none() {
             let mut items = reviews(&mut github, number, &record.given)?;
             let ci_key = format!("ci:{}", request.head.sha);
@@ -173,36 +184,26 @@ impl Client {
                 record.ci_rounds += 1;
                 items.push(Item { key: ci_key, text });
             }
-            let mut jobs = Vec::from_iter(status.jobs.iter().filter(|job| job.commit.is_some()));
-            // With `publish --each`, a request is one job's, and its branch ends in that job's id.
-            let its_job = |job: &&&crate::model::JobStatus| {
-                status
-                    .branch
-                    .as_ref()
-                    .map(|branch| format!("{branch}-{}", job.id))
-                    .as_ref()
-                    == Some(&request.head.branch)
-            };
-            if let Some(job) = jobs.iter().find(its_job) {
-                jobs = vec![job];
-            }
+
+            let jobs = jobs_of_the_request(&status, &request.head.branch);
             if items.is_empty() || jobs.is_empty() {
                 return Ok(Feedback::Nothing);
             }
-            let said: Vec<_> = items.iter().map(|item| head(&item.text, LONGEST_ITEM)).collect();
+            let texts: Vec<_> = items.iter().map(|item| head(&item.text, LONGEST_ITEM)).collect();
             record.given.extend(items.into_iter().map(|item| item.key));
             let mark = format!("[{:08x}]", digest(format!("{:?}", record.given)) >> 32);
-            let feedback = head(&said.join("\n\n"), LONGEST_REVISION);
+            let feedback = head(&texts.join("\n\n"), LONGEST_REVISION);
             let text = settings
                 .prompts()?
                 .fill(Prompt::PullRequestFeedback, &[("feedback", &feedback)]);
             record.pending = Some(Revision {
                 text: format!("{mark} {text}"),
                 mark,
-                jobs: jobs.iter().map(|job| job.id.clone()).collect(),
+                jobs,
             });
             self.store.put_service_record(batch.as_str(), &record)?;
         }
+
         of_the_request.given.clone_from(&record.given);
         self.store.put_service_record(url, &of_the_request)?;
         if let Some(Revision { jobs, text, .. }) = record.pending.take() {
@@ -211,6 +212,19 @@ impl Client {
         self.store.put_service_record(batch.as_str(), &record)?;
         Ok(Feedback::Revised)
     }
+}
+
+/// The landed jobs whose work is in the pull request that has this branch as its head.
+fn jobs_of_the_request(batch: &BatchStatus, head_branch: &str) -> Vec<JobId> {
+    let landed = batch.jobs.iter().filter(|job| job.commit.is_some());
+    let ids: Vec<JobId> = landed.map(|job| job.id.clone()).collect();
+    // With `publish --each`, a request is one job's, and its branch ends in that job's id.
+    if let Some(branch) = &batch.branch
+        && let Some(id) = ids.iter().find(|id| format!("{branch}-{id}") == head_branch)
+    {
+        return vec![id.clone()];
+    }
+    ids
 }
 
 /// The reviews and the comments on lines that ask for something, by people with write access.
@@ -243,8 +257,8 @@ fn failed_ci(github: &mut GitHub, commit: &str) -> Result<Option<String>> {
             None => return Ok(None),
             Some("failure" | "timed_out") => {
                 let CheckOutput { title, summary, text } = run.output;
-                let said: Vec<_> = [title, summary, text].into_iter().flatten().collect();
-                failures.push(format!("CI check `{}` failed. {}", run.name, said.join("\n")));
+                let texts: Vec<_> = [title, summary, text].into_iter().flatten().collect();
+                failures.push(format!("CI check `{}` failed. {}", run.name, texts.join("\n")));
             }
             Some(_) => {}
         }

@@ -5,8 +5,10 @@ mod clean;
 mod controls;
 mod detail;
 mod doctor;
+mod export;
 mod feedback;
 mod goal;
+mod import;
 mod ownership;
 mod publish;
 mod queue;
@@ -28,13 +30,13 @@ pub use clean::{CleanOptions, Cleaned};
 pub use controls::Delivery;
 pub use detail::JobDetail;
 pub use feedback::Feedback;
+pub use import::Imported;
 pub use publish::{PublishOptions, Published, PublishedBranch};
 pub use queue::{Amended, QueueControl};
 pub use reply::{Feed, Reply};
 pub use request_text::RequestPreview;
 pub(crate) use service::ClientControls;
 pub use transcript::TranscriptReader;
-pub use transfer::Imported;
 
 use crate::{
     adapters::{files, store::Store},
@@ -56,6 +58,7 @@ use crate::{
 pub struct Client {
     pub(crate) settings: Arc<Settings>,
     pub(crate) store: Store,
+    /// Why this process's supervisor let go of a batch, for those who wait for it.
     pub(crate) faults: Faults,
 }
 
@@ -83,7 +86,8 @@ impl Client {
         let settings = Arc::clone(&self.settings);
         Reply::from_thread(move |_| {
             settings.refuse_inside_a_worker()?;
-            settings.trust().map(|()| settings.untrusted().to_vec())
+            settings.trust()?;
+            Ok(settings.untrusted().to_vec())
         })
     }
 
@@ -115,7 +119,7 @@ impl Client {
         Reply::from_thread(move |_| {
             let batches: Vec<_> = store.batches()?.into_iter().map(|batch| batch.status).collect();
             let is_an_id = batches.iter().any(|batch| batch.batch_id.as_str() == name);
-            if let Some(named) = batches.iter().find(|batch| batch.batch_name == name && !is_an_id) {
+            if !is_an_id && let Some(named) = batches.iter().find(|batch| batch.batch_name == name) {
                 return Ok(named.batch_id.clone());
             }
             let ids: Vec<_> = batches.into_iter().map(|batch| batch.batch_id).collect();
@@ -165,7 +169,10 @@ impl Client {
                 client.store.wait_for_change(&mut seen);
             }
             let fault = client.faults.lock().ok().and_then(|faults| faults.get(&batch).cloned());
-            fault.map_or_else(|| read(&client.store, &batch), Err)
+            match fault {
+                Some(fault) => Err(fault),
+                None => read(&client.store, &batch),
+            }
         })
     }
 
@@ -173,10 +180,10 @@ impl Client {
     pub fn events(&self, batch: &BatchId, mut seq: u64) -> Feed<Event> {
         let store = self.store.clone();
         let batch = batch.clone();
-        Feed::from_thread(move |tap| {
+        Feed::from_thread(move |writer| {
             store.batch(&batch)?;
             let mut seen = 0;
-            while tap.is_wanted() {
+            while writer.is_wanted() {
                 let owned = store.is_owned(&batch);
                 let page = store.events(&batch, seq)?;
                 match page.last() {
@@ -184,7 +191,11 @@ impl Client {
                     None if owned => store.wait_for_change(&mut seen),
                     None => break,
                 }
-                page.into_iter().all(|event| tap.send(event));
+                for event in page {
+                    if !writer.send(event) {
+                        break;
+                    }
+                }
             }
             Ok(())
         })
@@ -239,7 +250,8 @@ impl Client {
                 );
             }
         }
-        let mut jobs = self.store.batch_and_jobs(batch)?.1;
+
+        let (_, mut jobs) = self.store.batch_and_jobs(batch)?;
         jobs.retain(|job| !job.id.is_a_try());
         let id = JobId::from(unique("job", name, jobs.iter().map(|job| job.id.as_str()))?);
         self.job_named(batch, id.as_str())
@@ -250,8 +262,8 @@ impl Client {
         let in_full = |path: &str| files::normal(&self.settings.project.join(path));
         let wanted = in_full(path);
         let found = self.store.map_specs(batch, |job| {
-            let its_path = job.vars.get("path")?.as_str()?;
-            (in_full(its_path) == wanted && !job.id.is_a_try()).then_some(job.id)
+            let row_path = job.vars.get("path")?.as_str()?;
+            (in_full(row_path) == wanted && !job.id.is_a_try()).then_some(job.id)
         })?;
         Ok(found.into_iter().flatten().collect())
     }

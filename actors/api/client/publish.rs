@@ -1,13 +1,12 @@
 //! `publish`: pushes a queue's work, and opens its pull requests. Nothing else pushes for people to see.
 
-use crate::model::BatchState;
 use serde::Serialize;
 
 use super::{Client, Reply, request_text::default_title};
 use crate::{
     adapters::git::{PullRequest, PullRequests, Repository, Upstream},
     model::{
-        BatchId, BatchSetup, ErrorCode, JobRecord, OperationKind, QueueSetup, Result, Usage,
+        BatchId, BatchSetup, BatchState, ErrorCode, JobRecord, OperationKind, QueueSetup, Result, Usage,
         text::{defuse_mentions, one_line, some_of},
     },
     report::{self, changes, results::family},
@@ -106,11 +105,8 @@ impl Client {
             }
             let repository = Repository::open(&queue.root, &client.settings.git())?;
             let upstream = repository.upstream(options.remote.as_deref())?;
-            let its_base = queue.base.as_deref().and_then(|base| {
-                base.strip_prefix("refs/heads/")
-                    .or_else(|| Some(base.strip_prefix("refs/remotes/")?.split_once('/')?.1))
-            });
-            let base = options.base.clone().or(its_base.map(str::to_owned));
+            let queue_base = queue.base.as_deref().and_then(branch_name_of);
+            let base = options.base.clone().or(queue_base.map(str::to_owned));
             if base.as_ref() == Some(&queue.branch) {
                 return Err(ErrorCode::Usage.because(format!(
                     "{} cannot be its own base; name another with --base",
@@ -176,7 +172,17 @@ impl Client {
     }
 }
 
+/// The name of the branch that a full ref names, whether that is local or a remote's.
+fn branch_name_of(full_ref: &str) -> Option<&str> {
+    if let Some(name) = full_ref.strip_prefix("refs/heads/") {
+        return Some(name);
+    }
+    let (_remote, name) = full_ref.strip_prefix("refs/remotes/")?.split_once('/')?;
+    Some(name)
+}
+
 impl Publisher<'_> {
+    /// Publishes the queue's branch, or with `each`, a branch for every job that has landed.
     fn run(mut self) -> Result<Published> {
         let store = &self.client.store;
         let queue = self.queue;
@@ -202,7 +208,8 @@ impl Publisher<'_> {
                 None => default_title(self.setup, queue, &status.batch_name),
             };
             let body = self.body(&jobs, usage)?;
-            return self.publish(&queue.branch, &tip, &title, body).map(|()| self.done);
+            self.publish(&queue.branch, &tip, &title, body)?;
+            return Ok(self.done);
         }
         for (batch, job) in jobs.iter().filter(|(_, job)| job.commit.is_some()) {
             if let Err(error) = self.publish_apart(batch, job, &tip) {
@@ -219,12 +226,13 @@ impl Publisher<'_> {
         let queue = self.queue;
         let [stored, written] = queue.base(&self.setup.settings.queue);
         let base = repository.first_known([self.options.base.as_deref().unwrap_or(stored), written])?;
-        let base = base
-            .map(|(_, base)| repository.merge_base(&base, tip))
-            .transpose()?
-            .flatten();
+        let base = match base {
+            Some((_, commit)) => repository.merge_base(&commit, tip)?,
+            None => None,
+        };
         let base =
             base.ok_or_else(|| ErrorCode::Usage.because("the queue's base is not known here; name it with --base"))?;
+
         let mut tree = base.clone();
         let mut landed = job.clone();
         landed.latest_mut().branch = None;
@@ -236,10 +244,11 @@ impl Publisher<'_> {
                 ))
             })?;
         }
+
         let name = QueueSetup::job_branch(batch, &job.id, 0).replacen(&QueueSetup::job_branches(batch), "", 1);
-        let kept = Repository::published_refs(batch) + &name;
+        let published_ref = Repository::published_refs(batch) + &name;
         let last = job.commit.as_deref().unwrap_or_default();
-        let commit = match repository.commit_named(&kept)? {
+        let commit = match repository.commit_named(&published_ref)? {
             Some(earlier) if repository.difference(&earlier, &tree)?.0.is_empty() => earlier,
             Some(earlier) if repository.is_ancestor(&base, &earlier)? => {
                 repository.commit(&tree, &[&earlier], &(repository.message(last)? + "\n"))?
@@ -249,7 +258,8 @@ impl Publisher<'_> {
                 repository.commit(&tree, &parents, &(repository.message(last)? + "\n"))?
             }
         };
-        repository.set_ref(&kept, &commit)?;
+        repository.set_ref(&published_ref, &commit)?;
+
         let title = defuse_mentions(&repository.subject(job.commits().next().map_or(last, String::as_str))?);
         let body = self.body(&[(batch.clone(), job.clone())], job.usage)?;
         self.publish(&format!("{}-{name}", queue.branch), &commit, &title, body)

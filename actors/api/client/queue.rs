@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, num::NonZeroUsize, path::PathBuf};
 use super::{Client, Delivery, Reply};
 use crate::{
     model::{
-        BatchId, Control, ErrorCode, FailureKind, JobStatus, Move, OperationKind, Result,
+        BatchId, Control, ErrorCode, FailureKind, JobId, JobStatus, Move, OperationKind, Result,
         text::{did_you_mean, some_of},
     },
     plan::{Plan, changed_plan_file},
@@ -74,6 +74,7 @@ impl Client {
         Ok(Amended { delivery, changes })
     }
 
+    /// The control that retries the jobs which have failed in one of these ways, apart from rejected ones.
     fn retry_of_kinds(&self, batch: &BatchId, kinds: &[FailureKind]) -> Result<Control> {
         let mut jobs = report::overview(&self.store, batch)?.jobs;
         jobs.retain(|job| job.failure_kind != FailureKind::None && kinds.contains(&job.failure_kind) && !job.rejected);
@@ -104,11 +105,11 @@ impl Client {
                 QueueControl::Rerun(names) if names.is_empty() => {
                     return Err(ErrorCode::Usage.because("`rerun` pays for passed work again, so name the jobs"));
                 }
-                QueueControl::Retry(names) => client.moved(batch, Move::Retry, &names)?,
-                QueueControl::Recheck(names) => client.moved(batch, Move::Recheck, &names)?,
-                QueueControl::Rerun(names) => client.moved(batch, Move::Rerun, &names)?,
-                QueueControl::Unpark(names) => client.moved(batch, Move::Unpark, &names)?,
-                QueueControl::Next(names) => client.moved(batch, Move::Next, &names)?,
+                QueueControl::Retry(names) => client.move_control(batch, Move::Retry, &names)?,
+                QueueControl::Recheck(names) => client.move_control(batch, Move::Recheck, &names)?,
+                QueueControl::Rerun(names) => client.move_control(batch, Move::Rerun, &names)?,
+                QueueControl::Unpark(names) => client.move_control(batch, Move::Unpark, &names)?,
+                QueueControl::Next(names) => client.move_control(batch, Move::Next, &names)?,
             };
             client.control(batch, control)
         })
@@ -129,69 +130,41 @@ impl Client {
     }
 
     /// The control that makes this move with the jobs that the names cover. It is an error if a name covers none.
-    fn moved(&self, batch: &BatchId, how: Move, names: &[String]) -> Result<Control> {
+    fn move_control(&self, batch: &BatchId, how: Move, names: &[String]) -> Result<Control> {
         let jobs = report::overview(&self.store, batch)?.jobs;
         let waiting = self.store.controls(batch)?;
-        let added = waiting
-            .iter()
-            .filter_map(|(_, control)| {
-                if let Control::Add(jobs) = control {
-                    Some(jobs)
-                } else {
-                    None
-                }
-            })
-            .flatten();
-        let ids: Vec<_> = jobs.iter().map(|job| &job.id).chain(added.map(|job| &job.id)).collect();
+        let mut ids: Vec<&JobId> = jobs.iter().map(|job| &job.id).collect();
+        for (_, control) in &waiting {
+            if let Control::Add(added) = control {
+                ids.extend(added.iter().map(|job| &job.id));
+            }
+        }
+
         let mut named = BTreeSet::new();
         for name in names {
             if jobs
                 .iter()
                 .flat_map(|job| &job.tries)
-                .any(|one| one.id.as_str() == name)
+                .any(|one_try| one_try.id.as_str() == name)
             {
                 return Err(ErrorCode::Usage.because(format!("job {name} is a try; name its job")));
             }
-            let exact = ids.iter().any(|id| id.as_str() == name);
-            let with_the_path = if exact {
-                Vec::new()
-            } else {
-                self.jobs_with_path(batch, name)?
-            };
-            let covered: Vec<_> = ids
-                .iter()
-                .filter(|id| {
-                    if exact {
-                        id.as_str() == name
-                    } else if !with_the_path.is_empty() {
-                        with_the_path.contains(id)
-                    } else {
-                        !name.is_empty() && id.as_str().starts_with(name)
-                    }
-                })
-                .copied()
-                .collect();
-            if covered.is_empty() {
-                return Err(ErrorCode::NotFound.because(format!(
-                    "there is no job `{name}`{}",
-                    did_you_mean(name, ids.iter().map(|id| id.as_str()))
-                )));
-            }
-            named.extend(covered);
+            named.extend(self.ids_covered_by(batch, name, &ids)?);
         }
+
         let jobs: Vec<_> = jobs.iter().filter(|job| named.contains(&job.id)).collect();
         let applies = |job: &&JobStatus| {
             self.store.spec(batch, &job.id).is_ok_and(|spec| {
                 job.tries
                     .iter()
-                    .filter(|one| !one.status.has_ended())
+                    .filter(|one_try| !one_try.status.has_ended())
                     .chain([*job])
-                    .any(|it| how.applies_to(it.status, spec.kind))
+                    .any(|job_or_try| how.applies_to(job_or_try.status, spec.kind))
             })
         };
         if let Some(job) = jobs
             .iter()
-            .find(|job| waiting.iter().any(|(_, it)| it.rejects(&job.id)))
+            .find(|job| waiting.iter().any(|(_, control)| control.rejects(&job.id)))
         {
             return Err(ErrorCode::Usage.because(format!("job {} is being rejected; `resume` first", job.id)));
         }
@@ -203,5 +176,26 @@ impl Client {
             )));
         }
         Ok(Control::Move(how, named.into_iter().cloned().collect()))
+    }
+
+    /// The ids that a name covers: the id that it is, or else those whose row has it as its `path`, or else those that
+    /// start with it. It is an error if there is none.
+    fn ids_covered_by<'a>(&self, batch: &BatchId, name: &str, ids: &[&'a JobId]) -> Result<Vec<&'a JobId>> {
+        if let Some(exact) = ids.iter().copied().find(|id| id.as_str() == name) {
+            return Ok(vec![exact]);
+        }
+
+        let with_the_path = self.jobs_with_path(batch, name)?;
+        let mut covered = ids.to_vec();
+        if with_the_path.is_empty() {
+            covered.retain(|id| !name.is_empty() && id.as_str().starts_with(name));
+        } else {
+            covered.retain(|id| with_the_path.contains(id));
+        }
+        if covered.is_empty() {
+            let suggestion = did_you_mean(name, ids.iter().map(|id| id.as_str()));
+            return Err(ErrorCode::NotFound.because(format!("there is no job `{name}`{suggestion}")));
+        }
+        Ok(covered)
     }
 }

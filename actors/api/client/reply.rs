@@ -18,6 +18,7 @@ use crate::model::{Error, ErrorCode, Result};
 pub struct Reply<T>(oneshot::Receiver<Result<T>>);
 
 impl<T: Send + 'static> Reply<T> {
+    /// A reply, and the sender through which it is answered.
     pub(crate) fn channel() -> (oneshot::Sender<Result<T>>, Self) {
         let (answer, reply) = oneshot::channel();
         (answer, Self(reply))
@@ -68,6 +69,7 @@ impl<T> FeedWriter<T> {
         self.0.blocking_send(Ok(item)).is_ok()
     }
 
+    /// Whether the feed still has its reader.
     pub(super) fn is_wanted(&self) -> bool {
         !self.0.is_closed()
     }

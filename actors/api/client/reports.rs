@@ -14,15 +14,13 @@ impl Client {
         self.on(batch, move |client, batch| {
             let mut status = report::overview(&client.store, batch)?;
             if format == ReportFormat::Junit {
-                let jobs = report::whole_jobs(&client.store, &status);
-                status.jobs = jobs
-                    .map(|job| {
-                        job.map(|mut job| {
-                            job.data = None;
-                            job
-                        })
-                    })
-                    .collect::<Result<_>>()?;
+                let mut jobs = Vec::new();
+                for job in report::whole_jobs(&client.store, &status) {
+                    let mut job = job?;
+                    job.data = None;
+                    jobs.push(job);
+                }
+                status.jobs = jobs;
             }
             report::document(&client.store, status, format, Timestamp::now())
         })

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::{Client, Reply};
 use crate::{
     model::{
-        BatchId, BatchSetup, ErrorCode, JobRecord, JobStatus, QueueSetup, Result, Usage,
+        BatchId, BatchSetup, ErrorCode, JobId, JobRecord, JobStatus, QueueSetup, Result, Usage,
         redact::redact,
         text::{defuse_mentions, one_line},
     },
@@ -45,16 +45,18 @@ impl Client {
     /// The jobs that a request is about, each with the batch that ran it last, and what they have spent. A rerun lands
     /// on the same branch, so its parent's jobs are among them.
     pub(super) fn jobs_on_the_branch(&self, batch: &BatchId) -> Result<(Vec<(BatchId, JobRecord)>, Usage)> {
-        let mut jobs = Vec::new();
+        let mut jobs: Vec<(BatchId, JobRecord)> = Vec::new();
         let mut usage = Usage::default();
-        let mut places = HashMap::new();
+        let mut places: HashMap<JobId, usize> = HashMap::new();
         for id in family(&self.store, batch)? {
             let (batch, records) = self.store.batch_and_jobs(&id)?;
             usage += batch.status.usage;
             for job in records.into_iter().filter(|job| !job.id.is_a_try()) {
-                match *places.entry(job.id.clone()).or_insert(jobs.len()) {
-                    place if place == jobs.len() => jobs.push((id.clone(), job)),
-                    place => jobs[place] = (id.clone(), job),
+                if let Some(&place) = places.get(&job.id) {
+                    jobs[place] = (id.clone(), job);
+                } else {
+                    places.insert(job.id.clone(), jobs.len());
+                    jobs.push((id.clone(), job));
                 }
             }
         }
@@ -80,10 +82,12 @@ impl Client {
         for command in &mut checks {
             *command = redact(command);
         }
+
+        let goal_note = self.store.batch(batch)?.status.goal_note();
         Ok(body(&Contents {
             batch,
             goal: setup.goal.as_deref(),
-            progress: self.store.batch(batch)?.status.goal_note().filter(|_| !is_apart),
+            progress: if is_apart { None } else { goal_note },
             jobs: &jobs,
             usage,
             checks: &checks,

@@ -15,9 +15,9 @@ impl Client {
         let store = self.store.clone();
         let batch = batch.clone();
         let explode = explode.map(str::to_owned);
-        Feed::from_thread(move |tap| {
+        Feed::from_thread(move |writer| {
             cells::write(&Results::of(&store, &batch, explode.as_deref())?, format, |row| {
-                tap.send(row)
+                writer.send(row)
             })
         })
     }
@@ -29,8 +29,10 @@ impl Client {
         self.on(batch, move |client, id| {
             let Self { settings, store, .. } = client;
             let setup = client.setup_here(id)?;
-            let job = job.map(|job| client.job_named(id, &job)).transpose()?.map(|job| job.id);
-            let job = job.map(|job| store.job(id, &job)).transpose()?.flatten();
+            let job = match job {
+                Some(name) => store.job(id, &client.job_named(id, &name)?.id)?,
+                None => None,
+            };
             let Some(queue) = setup.queue else {
                 return client.diff_of_a_plain_batch(id, job.as_ref(), stat);
             };
@@ -52,6 +54,7 @@ impl Client {
         })
     }
 
+    /// The diff of a plain batch, or of one of its jobs, against the checkout as the batch saved it.
     fn diff_of_a_plain_batch(&self, id: &BatchId, job: Option<&JobRecord>, stat: bool) -> Result<Patch, Error> {
         let saved = SavedCheckout::of(&self.settings, id);
         let git = self.settings.git();
@@ -59,7 +62,9 @@ impl Client {
             return Err(ErrorCode::NotFound.because(format!("batch {id} did not save the checkout, so it has no diff")));
         }
         saved.upgrade(&self.store, id, &git)?;
-        if let Some(work) = job.map(|job| saved.undelivered_work(job, &git)).transpose()?.flatten() {
+        if let Some(job) = job
+            && let Some(work) = saved.undelivered_work(job, &git)?
+        {
             let bytes = saved.repository(&git).whole_patch(&work.base, &work.head, stat)?;
             return Ok(Patch {
                 bytes,

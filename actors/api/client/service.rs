@@ -51,6 +51,7 @@ impl Client {
         Reply::from_thread(move |_| client.current_troubles())
     }
 
+    /// The troubles of a running `serve`, and one for each channel whose notifications do not arrive.
     fn current_troubles(&self) -> Result<Vec<ServiceTrouble>> {
         let mut troubles = Vec::new();
         if Lock::is_held(&self.store.dir().serve_lock()) {
@@ -120,6 +121,7 @@ impl Client {
         Ok(findings)
     }
 
+    /// A client for one of the projects of `serve`.
     fn of(project: &ProjectView) -> Self {
         Self {
             settings: Arc::clone(&project.settings),

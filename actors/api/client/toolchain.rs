@@ -19,6 +19,7 @@ use crate::{
     worker::Executor,
 };
 
+/// The advice for a Node or a pi that is missing or too old.
 const INSTALL: &str = "run `pi-actors doctor --install`, and put the folder that it names first on PATH";
 
 /// Checks Node, pi, the models and the sandbox.
@@ -33,9 +34,10 @@ pub(super) async fn examine(settings: &Settings) -> Result<Vec<Finding>> {
             ..settings.config.sandbox
         };
     }
+
     let config = &settings.config;
     let workers = Trial::new(&settings, config)?;
-    Prompts::read(workers.host.prompts_dir.as_deref())?;
+    Prompts::read(workers.executor.prompts_dir.as_deref())?;
     let mut node = workers.node().await;
     let pi = workers.pi().await;
     let mut models = Vec::new();
@@ -48,14 +50,15 @@ pub(super) async fn examine(settings: &Settings) -> Result<Vec<Finding>> {
             node = Finding::ok(Subject::Node, "pi runs, whatever `node` on PATH is");
         }
         if config.manager.enabled && config.manager.model.is_some() {
-            let bare = config.for_manager();
+            let manager_config = config.for_manager();
             models.push(
-                Trial::new(&settings, &bare)?
+                Trial::new(&settings, &manager_config)?
                     .model(Subject::Manager, "manager.model")
                     .await,
             );
         }
     }
+
     sweep_after_preflight(&workers.launcher).await;
     workers.confinement.tidy();
     Ok([node, pi].into_iter().chain(models).chain([sandbox]).collect())
@@ -76,15 +79,15 @@ pub(super) fn sandbox(settings: &Settings) -> Finding {
     let survey = settings
         .refuse_the_home_folder(&settings.project)
         .and_then(|()| MachineSurvey::survey(settings, &settings.config, Vec::new()));
-    let host = match survey.and_then(|found| Executor::new(settings, &found, &settings.config, [].into())) {
-        Ok(host) => host,
+    let executor = match survey.and_then(|found| Executor::new(settings, &found, &settings.config, [].into())) {
+        Ok(executor) => executor,
         Err(fault) => return problem(fault),
     };
-    let Some(rules) = &host.sandbox else {
+    let Some(rules) = &executor.sandbox else {
         let found = "it is off, so jobs can write and read all that you can";
         return Finding::warning(Subject::Sandbox, found, "leave sandbox.enabled out of your settings");
     };
-    let check = |checkouts| rules.check(checkouts, host.scratch(&settings.state_dir().0, None));
+    let check = |checkouts| rules.check(checkouts, executor.scratch(&settings.state_dir().0, None));
     let checkout = root_of(&settings.project).unwrap_or(&settings.project).to_owned();
     let Sandbox { mechanism, lacks, .. } = rules.sandbox();
     let gaps: String = rules.sandbox().gaps().iter().map(|gap| format!("\n- {gap}")).collect();
@@ -93,6 +96,7 @@ pub(super) fn sandbox(settings: &Settings) -> Finding {
     } else {
         format!(". It cannot do all that namespaces do:{gaps}")
     };
+
     match (check(Some(vec![checkout])), check(None)) {
         (Ok(()), _) => Finding::ok(Subject::Sandbox, format!("{mechanism}{gaps}")),
         (Err(_), Ok(())) if !settings.config.worker.in_place => {
@@ -112,7 +116,7 @@ pub(super) fn sandbox(settings: &Settings) -> Finding {
 /// Starts Node and pi as a worker would, to see whether they run.
 struct Trial<'a> {
     config: &'a Config,
-    host: Executor,
+    executor: Executor,
     launcher: Launcher,
     confinement: Confinement,
 }
@@ -125,13 +129,17 @@ impl<'a> Trial<'a> {
             .iter()
             .filter_map(|(name, value)| Some((name.clone(), value.clone()?)));
         let survey = MachineSurvey::survey(settings, config, Vec::new())?;
-        let host = Executor::new(settings, &survey, config, variables.collect())?;
-        let mark = settings.state_dir().0;
-        let (launcher, confinement) =
-            host.preflight_launcher(&settings.project, &mark, &config.limits, &CancellationToken::new())?;
+        let executor = Executor::new(settings, &survey, config, variables.collect())?;
+        let owner_folder = settings.state_dir().0;
+        let (launcher, confinement) = executor.preflight_launcher(
+            &settings.project,
+            &owner_folder,
+            &config.limits,
+            &CancellationToken::new(),
+        )?;
         Ok(Self {
             config,
-            host,
+            executor,
             launcher,
             confinement,
         })
@@ -148,21 +156,16 @@ impl<'a> Trial<'a> {
             &CancellationToken::new(),
         )
         .await;
-        match ran.succeeded() {
-            true => Ok(one_line(ran.output.lines().next_back().unwrap_or_default(), 80)),
-            false => {
-                let said = ran
-                    .output
-                    .lines()
-                    .find(|line| line.contains("Error"))
-                    .unwrap_or(&ran.output);
-                Err(format!("`{}` {} {}", words.join(" "), ran.ended, one_line(said, 300))
-                    .trim_end()
-                    .to_owned())
-            }
+        if ran.succeeded() {
+            return Ok(one_line(ran.output.lines().next_back().unwrap_or_default(), 80));
         }
+        let error_line = ran.output.lines().find(|line| line.contains("Error"));
+        let output = one_line(error_line.unwrap_or(&ran.output), 300);
+        let why = format!("`{}` {} {output}", words.join(" "), ran.ended);
+        Err(why.trim_end().to_owned())
     }
 
+    /// Checks that Node runs, and is new enough for pi.
     async fn node(&self) -> Finding {
         let [major, minor] = OLDEST_NODE;
         let mend = format!("install Node {major}.{minor} or later; or {INSTALL}");
@@ -173,12 +176,15 @@ impl<'a> Trial<'a> {
         }
     }
 
+    /// Checks that pi runs, and is new enough for pi-actors.
     async fn pi(&self) -> Finding {
-        let mend = match self.config.worker.command[0] == "pi" && self.host.wrapper.is_empty() {
-            true => INSTALL,
-            false => "check worker.command and worker.wrapper",
+        let is_plain_pi = self.config.worker.command[0] == "pi" && self.executor.wrapper.is_empty();
+        let mend = if is_plain_pi {
+            INSTALL
+        } else {
+            "check worker.command and worker.wrapper"
         };
-        let name = match self.version_of(&self.host.command).await {
+        let name = match self.version_of(&self.executor.command).await {
             Ok(name) => name,
             Err(why) => return Finding::problem(Subject::Pi, why, mend),
         };
@@ -199,7 +205,7 @@ impl<'a> Trial<'a> {
         let Config { worker, limits, .. } = self.config;
         let invocation = Invocation {
             model: worker.model.clone(),
-            ..self.host.invocation()
+            ..self.executor.invocation()
         };
         match preflight(&self.launcher, &invocation, limits.startup).await {
             Ok(model) => match self.config.refuse_a_cost_that_cannot_be_counted(&model) {

@@ -25,15 +25,17 @@ impl Client {
                     queue.branch
                 )));
             }
-            let job = job
-                .map(|job| client.job_named(batch, &job))
-                .transpose()?
-                .map(|job| job.id);
+            let job = match job {
+                Some(name) => Some(client.job_named(batch, &name)?.id),
+                None => None,
+            };
+
             let _owner = client.take_over(batch)?;
             let confined = MachineSurvey::of_batch(settings, &setup)?.confining_git(settings);
             let git = confined.git_for(&setup.settings, &folder.0, &CancellationToken::new());
             let undone = undo(&SavedCheckout::of(settings, batch), store, batch, job.as_ref(), &git)?;
-            client.write_files_if_ended(batch).map(|()| undone)
+            client.write_files_if_ended(batch)?;
+            Ok(undone)
         })
     }
 }

@@ -72,10 +72,11 @@ impl Client {
         Reply::from_thread(move |is_wanted| {
             let mut seen = 0;
             loop {
-                match registry.take_wakes()? {
-                    wakes if wakes.is_empty() && is_wanted() => store.wait_for_change(&mut seen),
-                    wakes => return Ok(wakes),
+                let wakes = registry.take_wakes()?;
+                if !wakes.is_empty() || !is_wanted() {
+                    return Ok(wakes);
                 }
+                store.wait_for_change(&mut seen);
             }
         })
     }
@@ -113,16 +114,16 @@ impl Client {
         Reply::from_thread(move |is_wanted| {
             client.settings.refuse_inside_a_worker()?;
             let lock = client.store.dir().serve_lock();
-            let mut told = None;
+            let mut asked_to_stop = None;
             let was_there = Lock::is_held(&lock);
             while Lock::is_held(&lock) && is_wanted() {
-                match (serve::find(client.store.dir()), &told) {
+                match (serve::find(client.store.dir()), &asked_to_stop) {
                     (Some(found), None) => match client.call::<()>(Call::Shutdown { drain }) {
                         Err(error) if error.code != ErrorCode::Stopped => return Err(error),
-                        _ => told = Some(found),
+                        _ => asked_to_stop = Some(found),
                     },
                     // A client has already started the next one.
-                    (Some(found), Some(told)) if found != *told => break,
+                    (Some(found), Some(asked_to_stop)) if found != *asked_to_stop => break,
                     _ => std::thread::sleep(Duration::from_millis(25)),
                 }
             }
@@ -130,10 +131,12 @@ impl Client {
         })
     }
 
+    /// The registry of the project's own watches.
     pub(crate) fn registry(&self) -> Registry {
         Registry::new(self.store.clone(), Arc::clone(&self.settings), Scope::Project)
     }
 
+    /// Runs blocking work about watches on a thread of its own.
     fn on_watches<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Self, &Registry) -> Result<T> + Send + 'static,

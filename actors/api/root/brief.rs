@@ -58,18 +58,18 @@ pub(super) fn row(job: &JobStatus, room: usize) -> String {
         (None, _) if !job.changed_tests.is_empty() => " (the user can `accept` or `answer`)".into(),
         (None, _) => String::new(),
     };
-    let said = [&job.question, &job.reason, &job.activity, &job.summary]
+    let detail = [&job.question, &job.reason, &job.activity, &job.summary]
         .into_iter()
         .find_map(Option::as_ref);
-    let said = said
+    let detail = detail
         .map(|text| format!(": {}", one_line(text, room)))
         .unwrap_or_default();
     let concern = job
         .concerns
         .first()
-        .map(|it| format!(" [{}]", one_line(it, 100)))
+        .map(|concern| format!(" [{}]", one_line(concern, 100)))
         .unwrap_or_default();
-    format!("{}{name} {}{kind}{concern}{said}", job.id, job.status)
+    format!("{}{name} {}{kind}{concern}{detail}", job.id, job.status)
 }
 
 /// The headline, and a line for each of the first jobs that are running or blocked.
@@ -93,24 +93,17 @@ pub(super) fn result(batch: &BatchStatus) -> String {
     let room = ROOM / jobs.len().clamp(2, JOBS_SHOWN);
     for job in jobs.iter().take(JOBS_SHOWN) {
         lines.push(format!("- {}", row(job, room)));
-        lines.extend(
-            job.data
-                .iter()
-                .map(|data| format!("  data: {}", one_line(&data.to_string(), room))),
-        );
-        lines.extend(
-            job.warnings
-                .iter()
-                .take(2)
-                .map(|warning| format!("  warning: {}", one_line(warning, 200))),
-        );
+        if let Some(data) = &job.data {
+            lines.push(format!("  data: {}", one_line(&data.to_string(), room)));
+        }
+        for warning in job.warnings.iter().take(2) {
+            lines.push(format!("  warning: {}", one_line(warning, 200)));
+        }
     }
-    lines.extend(
-        jobs.len()
-            .checked_sub(JOBS_SHOWN)
-            .filter(|more| *more > 0)
-            .map(|more| format!("- and {more} more")),
-    );
+    if jobs.len() > JOBS_SHOWN {
+        lines.push(format!("- and {} more", jobs.len() - JOBS_SHOWN));
+    }
+
     let folder = printable(&batch.batch_dir.to_string_lossy());
     lines.push(format!(
         "Artifacts: {folder}/summary.md, and beside it report.html, jobs/ID.json and \
@@ -142,7 +135,10 @@ pub(super) fn overview(batch: &BatchStatus) -> String {
             row(alike[0], 200)
         )
     }));
-    lines.extend((causes.len() > CAUSES_SHOWN).then(|| format!("and {} more causes", causes.len() - CAUSES_SHOWN)));
+    if causes.len() > CAUSES_SHOWN {
+        lines.push(format!("and {} more causes", causes.len() - CAUSES_SHOWN));
+    }
+
     let is_open = |job: &&&JobStatus| !job.status.has_ended() && job.status != JobState::Queued;
     lines.extend(jobs.iter().filter(is_open).take(JOBS_SHOWN).map(|job| row(job, 200)));
     let decisions = batch.decisions.iter().rev().take(5).rev();
@@ -152,23 +148,22 @@ pub(super) fn overview(batch: &BatchStatus) -> String {
 
 /// The headline, and the notes about the batch as a whole.
 fn opening(batch: &BatchStatus) -> Vec<String> {
-    let branch = batch
-        .branch
-        .iter()
-        .map(|branch| format!("Its work lands on the branch {branch}."));
-    let notes = batch
-        .message
-        .iter()
-        .chain(batch.refusals())
-        .chain(batch.warnings.iter().take(5))
-        .cloned()
-        .chain(batch.provider_trouble.iter().map(ToString::to_string))
-        .chain(batch.model_lines())
-        .chain(batch.estimate_note().map(|note| format!("The rest takes {note}.")))
-        .chain(batch.removed_work_note())
-        .chain(batch.check_notes().into_iter().map(|note| one_line(&note, 400)))
-        .chain(branch);
-    std::iter::once(headline(batch))
-        .chain(notes.map(|note| one_line(&note, 400)))
-        .collect()
+    let mut notes: Vec<String> = Vec::new();
+    notes.extend(batch.message.clone());
+    notes.extend(batch.refusals().cloned());
+    notes.extend(batch.warnings.iter().take(5).cloned());
+    notes.extend(batch.provider_trouble.iter().map(ToString::to_string));
+    notes.extend(batch.model_lines());
+    if let Some(estimate) = batch.estimate_note() {
+        notes.push(format!("The rest takes {estimate}."));
+    }
+    notes.extend(batch.removed_work_note());
+    notes.extend(batch.check_notes().iter().map(|note| one_line(note, 400)));
+    if let Some(branch) = &batch.branch {
+        notes.push(format!("Its work lands on the branch {branch}."));
+    }
+
+    let mut lines = vec![headline(batch)];
+    lines.extend(notes.iter().map(|note| one_line(note, 400)));
+    lines
 }

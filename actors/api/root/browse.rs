@@ -18,11 +18,13 @@ use crate::{
 
 const USAGE: &str = "use /jobs-ui [BATCH [job ID | attempt ID N|latest]], or /jobs-ui rerun FILTER BATCH [ID…], where FILTER is \
                      failed, acceptance-failed, provider-transient or selected";
+/// The kinds of rerun that choose their own jobs, each with the word that names it.
 const FILTERS: [(&str, Rerun); 3] = [
     ("failed", Rerun::Failed),
     ("acceptance-failed", Rerun::AcceptanceFailed),
     ("provider-transient", Rerun::ProviderTransient),
 ];
+/// The length to which a page's lines are cut.
 const WIDTH: usize = 150;
 
 /// The page that these words name.
@@ -63,6 +65,7 @@ fn help() -> Page {
     Page::Notice { text: lines.join("\n") }
 }
 
+/// The page that lists the batches.
 fn batches(all: &[BatchStatus]) -> Page {
     let choices = all
         .iter()
@@ -80,6 +83,7 @@ fn batches(all: &[BatchStatus]) -> Page {
     }
 }
 
+/// The page of one batch: its jobs, and the reruns that it allows.
 fn batch(batch: &BatchStatus) -> Page {
     let id = batch.batch_id.as_str();
     let reruns = FILTERS.iter().filter_map(|(name, which)| {
@@ -96,20 +100,20 @@ fn batch(batch: &BatchStatus) -> Page {
         .chain([batch.batch_dir.display().to_string()]);
     Page::Menu {
         title: brief::headline(batch),
-        lines: shown(lines),
+        lines: cut_to_width(lines),
         choices: jobs.chain(reruns).collect(),
     }
 }
 
-fn job(
-    JobDetail {
+/// The page of one job, from which its attempts are reached.
+fn job(detail: &JobDetail) -> Page {
+    let JobDetail {
         batch_id,
         job,
         prompt,
         attempts,
         ..
-    }: &JobDetail,
-) -> Page {
+    } = detail;
     let batch = batch_id.as_str();
     let id = job.id.as_str();
     let lines = [format!("Prompt: {prompt}"), format!("{}; {}", job.model, job.usage)];
@@ -122,7 +126,7 @@ fn job(
         .status
         .has_ended()
         .then(|| choice("Prepare a rerun", &["rerun", "selected", batch, id]));
-    let lines = shown(lines.into_iter().chain(job.warnings.iter().take(3).cloned()));
+    let lines = cut_to_width(lines.into_iter().chain(job.warnings.iter().take(3).cloned()));
     Page::Menu {
         title: brief::row(job, 400),
         lines,
@@ -130,6 +134,7 @@ fn job(
     }
 }
 
+/// The page of one attempt. `number` may be `latest`.
 fn attempt(JobDetail { job, attempts, .. }: &JobDetail, number: &str) -> Result<Page> {
     let attempt = attempts
         .iter()
@@ -142,26 +147,24 @@ fn attempt(JobDetail { job, attempts, .. }: &JobDetail, number: &str) -> Result<
             ))
         })?;
     let (failed, passed): (Vec<_>, Vec<_>) = attempt.checks.iter().partition(|check| !check.passed);
-    let lines = (attempt.reason.iter().cloned())
-        .chain(
-            failed
-                .iter()
-                .take(5)
-                .map(|check| format!("Failed {}: {} {}", check.key, check.detail, check.output)),
-        )
-        .chain(
-            attempt
-                .report
-                .iter()
-                .map(|report| format!("Report ({}): {}", report.status, report.summary)),
-        )
-        .chain([format!(
-            "{} checks passed; {} files changed; {}",
-            passed.len(),
-            attempt.changed_paths.len(),
-            attempt.usage
-        )]);
-    let mut lines = shown(lines);
+
+    let mut lines = Vec::new();
+    if let Some(reason) = &attempt.reason {
+        lines.push(reason.clone());
+    }
+    for check in failed.iter().take(5) {
+        lines.push(format!("Failed {}: {} {}", check.key, check.detail, check.output));
+    }
+    if let Some(report) = &attempt.report {
+        lines.push(format!("Report ({}): {}", report.status, report.summary));
+    }
+    lines.push(format!(
+        "{} checks passed; {} files changed; {}",
+        passed.len(),
+        attempt.changed_paths.len(),
+        attempt.usage
+    ));
+    let mut lines = cut_to_width(lines);
     lines.push(printable(&attempt.attempt_dir.to_string_lossy()));
     Ok(Page::Menu {
         title: format!("{}, attempt {} ({})", job.id, attempt.number, attempt.cause),
@@ -186,6 +189,6 @@ fn rerun(batch: &BatchStatus, which: &Rerun, texts: &Texts) -> Result<Page> {
     })
 }
 
-fn shown(lines: impl IntoIterator<Item = String>) -> Vec<String> {
+fn cut_to_width(lines: impl IntoIterator<Item = String>) -> Vec<String> {
     lines.into_iter().map(|line| one_line(&line, WIDTH)).collect()
 }

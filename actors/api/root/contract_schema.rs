@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use crate::model::Contract;
 
+/// The schema of a contract, with this description, in a form that every provider takes.
 pub(super) fn contract_schema(description: &str) -> Value {
     // Not every provider follows a `$ref`.
     let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);

@@ -14,6 +14,7 @@ macro_rules! sources {
     ($($name:literal),+) => { &[$(($name, include_str!(concat!("../../../extension/root/", $name)))),+] };
 }
 
+/// The extension's files, each as its name and its text.
 const SOURCES: &[(&str, &str)] = sources![
     "index.ts",
     "batches.ts",
@@ -27,6 +28,7 @@ const SOURCES: &[(&str, &str)] = sources![
     "wakes.ts",
     "watcher.ts"
 ];
+/// The one file that `install` puts in the user's pi.
 const LOADER: &str = include_str!("../../../extension/loader.ts");
 /// The text in the sources that names the binary.
 const PROGRAM: &str = r#"PROGRAM = "pi-actors""#;

@@ -15,9 +15,27 @@ use crate::{
 };
 
 /// The least time between two reads of the batch.
-const REST: Duration = Duration::from_millis(150);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(150);
 /// How often the extension is told the progress even when there is none, since its death shows only on a write.
 const HEARTBEAT: Duration = Duration::from_secs(5);
+
+/// What the extension is told once the batch has ended or halted.
+fn final_result(client: &Client, batch: &BatchId, texts: &Texts) -> Result<Value> {
+    let status = report::status(&client.store, batch)?;
+    let is_users_doing = status.reason == Some(PauseReason::User);
+    let mut text = brief::result(&status);
+    if !status.status.has_ended() && !is_users_doing {
+        text.push('\n');
+        text.push_str(&texts.needs_a_person);
+    }
+    Ok(json!({
+        "wakeId": format!("{batch}@{}", status.last_seq),
+        "text": text,
+        "quiet": is_users_doing,
+        "usage": status.usage,
+        "details": {"batchId": batch, "batchDir": status.batch_dir, "status": status.status, "counts": status.counts},
+    }))
+}
 
 /// Gives `say` the batch's progress and questions, and returns its result once it has ended or halted. Returns null if
 /// `say` reports that no one listens.
@@ -28,31 +46,20 @@ pub(super) fn follow(
     say: &mut impl FnMut(Value) -> bool,
 ) -> Result<Value> {
     let mut asked = HashSet::new();
-    let mut told = None::<(u64, Instant)>;
+    let mut last_update: Option<(u64, Instant)> = None;
     loop {
         let is_owned = client.store.is_owned(batch);
         let start = Instant::now();
         let seq = client.store.batch(batch)?.status.last_seq;
-        if is_owned && told.is_some_and(|(was, at)| was == seq && at.elapsed() < HEARTBEAT) {
-            std::thread::sleep(REST);
+        if is_owned && last_update.is_some_and(|(sent_seq, sent_at)| sent_seq == seq && sent_at.elapsed() < HEARTBEAT) {
+            std::thread::sleep(SHORTEST_PAUSE);
             continue;
         }
         let status = report::overview(&client.store, batch)?;
         if !is_owned && !matches!(status.status, BatchState::Running | BatchState::Waiting) {
-            let status = report::status(&client.store, batch)?;
-            let is_users_doing = status.reason == Some(PauseReason::User);
-            let advice = (!status.status.has_ended() && !is_users_doing).then_some(texts.needs_a_person.as_str());
-            let text = [brief::result(&status)]
-                .into_iter()
-                .chain(advice.map(Into::into))
-                .collect::<Vec<_>>()
-                .join("\n");
-            return Ok(json!({
-                "wakeId": format!("{batch}@{}", status.last_seq), "text": text, "quiet": is_users_doing,
-                "usage": status.usage,
-                "details": {"batchId": batch, "batchDir": status.batch_dir, "status": status.status, "counts": status.counts},
-            }));
+            return final_result(client, batch, texts);
         }
+
         // A question that holds up the whole batch comes with its result instead.
         let others_run = status
             .jobs
@@ -75,11 +82,12 @@ pub(super) fn follow(
                 say(json!({"question": {"wakeId": id, "text": text}}));
             }
         }
+
         if !say(json!({"progress": brief::progress(&status)})) {
             return Ok(Value::Null);
         }
-        told = Some((seq, start));
+        last_update = Some((seq, start));
         // A large batch is slow to read, and so is read less often.
-        std::thread::sleep(REST.max(start.elapsed() * 10));
+        std::thread::sleep(SHORTEST_PAUSE.max(start.elapsed() * 10));
     }
 }

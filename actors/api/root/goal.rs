@@ -12,6 +12,7 @@ use crate::{
     settings::Settings,
 };
 
+/// The arguments of the tool `goal_start`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct GoalArguments {
@@ -47,7 +48,9 @@ pub(super) fn start(arguments: Map<String, Value>, settings: &Settings) -> Resul
     if !is_fix && (arguments.prompt.is_none() || arguments.autofix.is_some()) {
         return refusal("a score needs a `prompt`, and takes no `autofix`");
     }
-    let branch = arguments.branch.as_deref().or((!is_fix).then_some("pi-actors/score"));
+
+    let default_branch = if is_fix { None } else { Some("pi-actors/score") };
+    let branch = arguments.branch.as_deref().or(default_branch);
     let mut options = Vec::new();
     options.extend(branch.map(|branch| format!("--branch={branch}")));
     options.extend(arguments.autofix.iter().map(|command| format!("--autofix={command}")));
@@ -65,6 +68,7 @@ pub(super) fn start(arguments: Map<String, Value>, settings: &Settings) -> Resul
         GoalKind::Maximize => options.push(format!("--maximize={command}")),
         GoalKind::Minimize => options.push(format!("--minimize={command}")),
     }
+
     let verb = if is_fix { "fix" } else { "run" };
     let quoted = shlex::try_join(options.iter().map(String::as_str));
     let quoted = quoted.map_err(|cause| ErrorCode::Usage.because(cause.to_string()))?;

@@ -1,6 +1,6 @@
 //! The rules for a model that hands a plan over, or controls a batch.
 
-use std::{collections::BTreeSet, num::NonZeroUsize};
+use std::{collections::BTreeSet, num::NonZeroUsize, path::PathBuf};
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -17,11 +17,28 @@ use crate::{
         ErrorCode, Result,
         text::{one_line, printable, some_of},
     },
-    plan::Plan,
+    plan::{ExpandedPlan, Plan},
     serve::arguments_of,
     settings::Settings,
 };
 
+/// The keys that a job may have when a model adds it to a batch.
+const ADDED_JOB_KEYS: &[&str] = &[
+    "id",
+    "name",
+    "prompt",
+    "cwd",
+    "after",
+    "afterMode",
+    "kind",
+    "acceptance",
+    "metadata",
+    "model",
+    "bestOf",
+    "pick",
+];
+
+/// The arguments of the tool `queue_start`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct StartArguments {
@@ -30,6 +47,7 @@ struct StartArguments {
     pilot: Option<NonZeroUsize>,
 }
 
+/// The arguments of the tool `queue_control`. Each action uses only some of them.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct ControlArguments {
@@ -50,23 +68,11 @@ struct ControlArguments {
 /// digest, so asking again shows whether the file is still what was confirmed.
 pub(super) fn start(arguments: Map<String, Value>, settings: &Settings) -> Result<Invocation> {
     let StartArguments { plan, pilot } = arguments_of(arguments.into())?;
-    // Some models write an object as text.
-    let (plan, path) = match plan
-        .as_str()
-        .and_then(|text| serde_json::from_str(text).ok())
-        .filter(Value::is_object)
-        .unwrap_or(plan)
-    {
-        Value::String(path) => (Plan::from_file(settings.path(&path))?, Some(settings.path(path))),
-        Value::Object(mut written) => {
-            written.entry("queue").or_insert(json!({}));
-            (Plan::from_json(json!(written).to_string().as_bytes())?, None)
-        }
-        _ => return Err(ErrorCode::Usage.because("`plan` is a path, or the plan as an object")),
-    };
+    let (plan, path) = read_plan(plan, settings)?;
     let expanded = plan.expand(settings)?;
+
     let setup = &expanded.setup;
-    let config = &expanded.setup.settings;
+    let config = &setup.settings;
     let of_the_plan = setup
         .plan_tables
         .as_object()
@@ -80,26 +86,11 @@ pub(super) fn start(arguments: Map<String, Value>, settings: &Settings) -> Resul
     let of_jobs = of_jobs.filter_map(|(name, table)| Some((name, table.as_ref()?)));
     check_settings(&settings.config, of_the_plan.chain(of_jobs))?;
 
-    let contracts = expanded
-        .jobs
-        .iter()
-        .map(|job| &job.acceptance)
-        .chain(setup.rows.iter().flat_map(|rows| &rows.acceptance))
-        .chain(setup.findings.iter().flat_map(|goal| &goal.templates.acceptance))
-        .chain([&config.acceptance_defaults]);
-    let autofix = setup.findings.iter().flat_map(|goal| &goal.autofix);
-    let contracts = contracts.flat_map(|contract| contract.all_commands()).chain(autofix);
-    let commands = config
-        .queue
-        .prepare
-        .iter()
-        .chain(&config.queue.setup)
-        .chain(&config.queue.checks)
-        .chain(contracts);
-    let commands: BTreeSet<_> = commands
-        .chain(setup.watches.iter().flat_map(|watch| &watch.cmd))
-        .collect();
-    let or_none = |text: String| if text.is_empty() { "none".into() } else { text };
+    let commands = commands_of(&expanded);
+    let mut commands = some_of(commands.into_iter().map(|command| one_line(command, 80)));
+    if commands.is_empty() {
+        commands = "none".into();
+    }
     let in_the_checkout = if setup.is_in_place() {
         "They work in your checkout."
     } else {
@@ -119,13 +110,11 @@ pub(super) fn start(arguments: Map<String, Value>, settings: &Settings) -> Resul
             .map_or(in_the_checkout.into(), |queue| format!("Lands on: {}", queue.branch)),
         format!("Attempts for one job: up to {}", expanded.most_attempts()),
         format!("Budget: {}", config.budget.in_words()),
-        format!(
-            "Commands: {}",
-            or_none(some_of(commands.into_iter().map(|command| one_line(command, 80))))
-        ),
+        format!("Commands: {commands}"),
         format!("Digest: {:016x}", plan.digest()),
     ];
     let confirm = Some(printable(&lines.join("\n")));
+
     let input = if path.is_none() {
         plan.text().to_owned()
     } else {
@@ -139,6 +128,46 @@ pub(super) fn start(arguments: Map<String, Value>, settings: &Settings) -> Resul
         input,
         ..Invocation::of(words.chain(["--", &path.to_string_lossy()]))
     })
+}
+
+/// Reads the `plan` argument. Returns the plan, and its file if the argument is a path.
+fn read_plan(argument: Value, settings: &Settings) -> Result<(Plan, Option<PathBuf>)> {
+    // Some models write an object as text.
+    let parsed = argument
+        .as_str()
+        .and_then(|text| serde_json::from_str::<Value>(text).ok());
+    match parsed.filter(Value::is_object).unwrap_or(argument) {
+        Value::String(path) => Ok((Plan::from_file(settings.path(&path))?, Some(settings.path(path)))),
+        Value::Object(mut written) => {
+            written.entry("queue").or_insert(json!({}));
+            Ok((Plan::from_json(json!(written).to_string().as_bytes())?, None))
+        }
+        _ => Err(ErrorCode::Usage.because("`plan` is a path, or the plan as an object")),
+    }
+}
+
+/// Every command that the plan can run, for the user to confirm.
+fn commands_of(expanded: &ExpandedPlan) -> BTreeSet<&String> {
+    let setup = &expanded.setup;
+    let config = &setup.settings;
+    let contracts = expanded
+        .jobs
+        .iter()
+        .map(|job| &job.acceptance)
+        .chain(setup.rows.iter().flat_map(|rows| &rows.acceptance))
+        .chain(setup.findings.iter().flat_map(|goal| &goal.templates.acceptance))
+        .chain([&config.acceptance_defaults]);
+
+    let mut commands: BTreeSet<&String> = BTreeSet::new();
+    for contract in contracts {
+        commands.extend(contract.all_commands());
+    }
+    commands.extend(config.queue.prepare.iter());
+    commands.extend(config.queue.setup.iter());
+    commands.extend(config.queue.checks.iter());
+    commands.extend(setup.findings.iter().flat_map(|goal| &goal.autofix));
+    commands.extend(setup.watches.iter().flat_map(|watch| &watch.cmd));
+    commands
 }
 
 /// The command for `queue_control`, with a question for the user if the action needs one.
@@ -158,12 +187,11 @@ pub(super) fn control(arguments: Map<String, Value>, client: &Client) -> Result<
     let batch_name = batch.clone();
     let batch = format!("--batch={batch}");
     let ids = ids.iter().map(String::as_str);
-    let one = || {
-        ids.clone()
-            .next()
-            .filter(|_| ids.len() == 1)
-            .ok_or_else(|| needs("one job in `ids`"))
+    let only_id = || match ids.clone().next() {
+        Some(id) if ids.len() == 1 => Ok(id),
+        _ => Err(needs("one job in `ids`")),
     };
+
     Ok(match action.as_str() {
         "pause" | "stop" | "start" | "sync" => Invocation::of(["queue", &batch, &action]),
         "retry" if !kinds.is_empty() => {
@@ -181,24 +209,10 @@ pub(super) fn control(arguments: Map<String, Value>, client: &Client) -> Result<
         ]),
         "add" => {
             let mut jobs = jobs.ok_or_else(|| needs("`jobs`"))?;
-            check_jobs(
-                &jobs,
-                &[
-                    "id",
-                    "name",
-                    "prompt",
-                    "cwd",
-                    "after",
-                    "afterMode",
-                    "kind",
-                    "acceptance",
-                    "metadata",
-                    "model",
-                    "bestOf",
-                    "pick",
-                ],
-            )?;
-            jobs.iter_mut().for_each(give_model_to_worker);
+            check_jobs(&jobs, ADDED_JOB_KEYS)?;
+            for job in &mut jobs {
+                give_model_to_worker(job);
+            }
             let input = json!({"jobs": jobs}).to_string();
             Invocation {
                 confirm: new_commands::question_for_adding(&Plan::from_json(input.as_bytes())?, client, &batch_name)?,
@@ -210,7 +224,9 @@ pub(super) fn control(arguments: Map<String, Value>, client: &Client) -> Result<
             let all = format!("--all={}", text.ok_or_else(|| needs("`text`"))?);
             Invocation::of([action.as_str(), &batch, &all])
         }
-        "answer" | "steer" => Invocation::of([&action, &batch, "--", one()?, &text.ok_or_else(|| needs("`text`"))?]),
+        "answer" | "steer" => {
+            Invocation::of([&action, &batch, "--", only_id()?, &text.ok_or_else(|| needs("`text`"))?])
+        }
         "apply" | "reject" if ids.len() == 0 => return Err(needs("jobs in `ids`")),
         "accept" | "apply" => Invocation::of([action.as_str(), &batch, "--"].into_iter().chain(ids.clone())),
         "amend" => {
@@ -221,7 +237,7 @@ pub(super) fn control(arguments: Map<String, Value>, client: &Client) -> Result<
                 ..Invocation::of(["queue", &batch, &action, "--", &path])
             }
         }
-        "cancel" => Invocation::of([&action, &batch, "--", one()?]),
+        "cancel" => Invocation::of([&action, &batch, "--", only_id()?]),
         "reject" => {
             let why = text.map(|why| format!("--why={why}"));
             let options = [action.as_str(), &batch].into_iter().chain(why.as_deref());
@@ -257,7 +273,7 @@ pub(super) fn control(arguments: Map<String, Value>, client: &Client) -> Result<
                 ..Invocation::of([&action, "--", &file])
             }
         }
-        "undo" | "diff" => Invocation::of([&action, &batch, "--", one()?]),
+        "undo" | "diff" => Invocation::of([&action, &batch, "--", only_id()?]),
         _ => return Err(ErrorCode::Usage.because(format!("there is no action `{action}`"))),
     })
 }

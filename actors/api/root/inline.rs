@@ -10,11 +10,16 @@ use serde_json::{Map, Value, json};
 use super::{invocation::Invocation, permitted::check_settings, texts::Texts};
 use crate::model::{Config, ErrorCode, Result, text::did_you_mean};
 
+/// The most jobs that one call may write out.
 const MOST_JOBS: usize = 4;
+/// The most bytes that the prompts of those jobs may have together.
 const MOST_BYTES: usize = 8000;
-const JOB: &[&str] = &["name", "prompt", "cwd", "acceptance", "metadata", "model"];
-const LINEAGE: &[&str] = &["parentBatchId", "rerunOfJobIds"];
-const OPTIONS: &[&str] = &[
+/// The keys that a job may have.
+const JOB_KEYS: &[&str] = &["name", "prompt", "cwd", "acceptance", "metadata", "model"];
+/// The keys that name an earlier batch, and which of its jobs run again.
+const RERUN_KEYS: &[&str] = &["parentBatchId", "rerunOfJobIds"];
+/// The keys by which `jobs` and `jobs_plan` say how the batch runs.
+const OPTION_KEYS: &[&str] = &[
     "concurrency",
     "retry",
     "throttle",
@@ -22,7 +27,8 @@ const OPTIONS: &[&str] = &[
     "bestOf",
     "pick",
 ];
-const MATRIX: &[&str] = &[
+/// The keys by which `jobs_plan` makes jobs from rows and templates.
+const MATRIX_KEYS: &[&str] = &[
     "batchName",
     "matrix",
     "sheet",
@@ -66,30 +72,39 @@ pub(super) fn run(
     texts: &Texts,
 ) -> Result<Invocation> {
     let is_a_rerun = tool == "jobs" && !arguments.contains_key("jobs") && arguments.contains_key("parentBatchId");
-    let branch = (!is_a_rerun).then(|| arguments.shift_remove("branch")).flatten();
-    let branch = branch.map(|branch| format!("--branch={}", branch.as_str().unwrap_or_default()));
-    let pilot = (tool == "jobs_plan")
-        .then(|| arguments.shift_remove("pilot"))
-        .flatten()
-        .map(|jobs| format!("--pilot={jobs}"));
-    let models = ["model", "escalate", "fallback"]
-        .into_iter()
-        .filter(|key| !is_a_rerun && (tool != "job" || *key != "model"));
-    let worker: Map<_, _> = models
-        .filter_map(|key| Some((key.to_owned(), arguments.shift_remove(key)?)))
-        .collect();
-    let budget = (!is_a_rerun).then(|| arguments.shift_remove("budget")).flatten();
-    let budget = budget.map(|asked| budget_table(asked, configured));
+    if is_a_rerun {
+        return rerun(arguments);
+    }
+
+    // These arguments become flags of the command.
+    let mut flags = Vec::new();
+    if let Some(branch) = arguments.shift_remove("branch") {
+        flags.push(format!("--branch={}", branch.as_str().unwrap_or_default()));
+    }
+    if tool == "jobs_plan"
+        && let Some(jobs) = arguments.shift_remove("pilot")
+    {
+        flags.push(format!("--pilot={jobs}"));
+    }
+
+    // These go into the plan once the rest has been checked. The arguments of `job` are its one job, which keeps its
+    // `model`, and cannot have the keys about tries.
+    let (worker, tries) = if tool == "job" {
+        let worker = take_keys(&mut arguments, &["escalate", "fallback"]);
+        (worker, take_keys(&mut arguments, &["bestOf", "pick"]))
+    } else {
+        let worker = take_keys(&mut arguments, &["model", "escalate", "fallback"]);
+        (worker, Map::new())
+    };
+    let budget = arguments
+        .shift_remove("budget")
+        .map(|asked| budget_table(asked, configured));
     check_settings(configured, budget.iter().map(|budget| ("budget", budget)))?;
-    let tries = ["bestOf", "pick"].into_iter().filter(|_| tool == "job");
-    let tries: Map<_, _> = tries
-        .filter_map(|key| Some((key.to_owned(), arguments.shift_remove(key)?)))
-        .collect();
+
     let mut plan = match tool {
         "job" => json!({"batchName": arguments.get("name").unwrap_or(&"job".into()), "jobs": [arguments]}),
-        _ if is_a_rerun => return rerun(arguments),
-        "jobs" => only(tool, arguments, &[&["jobs"], OPTIONS, LINEAGE].concat())?,
-        _ => only(tool, arguments, &[MATRIX, OPTIONS, LINEAGE].concat())?,
+        "jobs" => with_only_keys(tool, arguments, &[&["jobs"], OPTION_KEYS, RERUN_KEYS].concat())?,
+        _ => with_only_keys(tool, arguments, &[MATRIX_KEYS, OPTION_KEYS, RERUN_KEYS].concat())?,
     };
     let jobs = plan["jobs"].as_array().map_or(&[][..], Vec::as_slice);
     let prompts: Vec<_> = jobs.iter().filter_map(|job| job["prompt"].as_str()).collect();
@@ -99,37 +114,46 @@ pub(super) fn run(
     if matches!(prompts[..], [prompt] if FAN_OUT.is_match(prompt)) {
         return Err(ErrorCode::Usage.because(&texts.fan_out));
     }
-    check_jobs(jobs, JOB)?;
-    check_settings(configured, OPTIONS.iter().map(|name| (*name, &plan[name])))?;
-    plan.get_mut("jobs")
-        .and_then(Value::as_array_mut)
-        .into_iter()
-        .flatten()
-        .for_each(give_model_to_worker);
-    if let Some(keys) = plan.as_object_mut() {
-        keys.extend(
-            tries
-                .into_iter()
-                .chain((!worker.is_empty()).then(|| ("worker".into(), worker.into()))),
-        );
-        keys.extend(budget.map(|budget| ("budget".into(), budget)));
-        if let Some(find) = keys.shift_remove("find") {
-            keys.extend(found_rows(only(
-                "`find`",
-                find.as_object().cloned().unwrap_or_default(),
-                &["prompt", "maxRows"],
-            )?));
+    check_jobs(jobs, JOB_KEYS)?;
+    check_settings(configured, OPTION_KEYS.iter().map(|name| (*name, &plan[name])))?;
+
+    if let Some(Value::Array(jobs)) = plan.get_mut("jobs") {
+        for job in jobs {
+            give_model_to_worker(job);
         }
     }
+    if let Some(keys) = plan.as_object_mut() {
+        keys.extend(tries);
+        if !worker.is_empty() {
+            keys.insert("worker".into(), Value::Object(worker));
+        }
+        if let Some(budget) = budget {
+            keys.insert("budget".into(), budget);
+        }
+        if let Some(find) = keys.shift_remove("find") {
+            let find = find.as_object().cloned().unwrap_or_default();
+            keys.extend(found_rows(with_only_keys("`find`", find, &["prompt", "maxRows"])?));
+        }
+    }
+
+    let words = ["run", "-", "--detach"]
+        .into_iter()
+        .chain(flags.iter().map(String::as_str));
     Ok(Invocation {
         input: plan.to_string(),
-        ..Invocation::of(
-            ["run", "-", "--detach"]
-                .into_iter()
-                .chain(branch.as_deref())
-                .chain(pilot.as_deref()),
-        )
+        ..Invocation::of(words)
     })
+}
+
+/// Takes these keys out of the arguments, and returns those that were there.
+fn take_keys(arguments: &mut Map<String, Value>, keys: &[&str]) -> Map<String, Value> {
+    let mut taken = Map::new();
+    for &key in keys {
+        if let Some(value) = arguments.shift_remove(key) {
+            taken.insert(key.to_owned(), value);
+        }
+    }
+    taken
 }
 
 /// The `budget` table for what a tool call asks, where a bare number is a cost. A budget of tokens or time alone would
@@ -166,31 +190,33 @@ fn found_rows(find: Value) -> [(String, Value); 2] {
     ]
 }
 
+/// The command for a call of `jobs` that only names jobs of an earlier batch to run again.
 fn rerun(arguments: Map<String, Value>) -> Result<Invocation> {
-    let lineage = only("a rerun without `jobs`", arguments, LINEAGE)?;
-    let batch = format!("--batch={}", lineage["parentBatchId"].as_str().unwrap_or_default());
-    let ids = lineage["rerunOfJobIds"]
+    let rerun = with_only_keys("a rerun without `jobs`", arguments, RERUN_KEYS)?;
+    let batch = format!("--batch={}", rerun["parentBatchId"].as_str().unwrap_or_default());
+    let ids = rerun["rerunOfJobIds"]
         .as_array()
         .into_iter()
         .flatten()
         .filter_map(Value::as_str);
-    match ids.clone().next() {
-        None => Err(ErrorCode::Usage.because("give `jobs`, or the `rerunOfJobIds` to run again")),
-        Some(_) => Ok(Invocation::of(
-            ["rerun", "selected", "--detach", &batch, "--"].into_iter().chain(ids),
-        )),
+    if ids.clone().next().is_none() {
+        return Err(ErrorCode::Usage.because("give `jobs`, or the `rerunOfJobIds` to run again"));
     }
+    Ok(Invocation::of(
+        ["rerun", "selected", "--detach", &batch, "--"].into_iter().chain(ids),
+    ))
 }
 
 /// Refuses a job that has any key but these.
 pub(super) fn check_jobs(jobs: &[Value], keys: &[&str]) -> Result<()> {
-    jobs.iter()
-        .filter_map(Value::as_object)
-        .try_for_each(|job| only("a job", job.clone(), keys).map(drop))
+    for job in jobs.iter().filter_map(Value::as_object) {
+        with_only_keys("a job", job.clone(), keys)?;
+    }
+    Ok(())
 }
 
 /// The arguments, unless they have any key but these. `what` names them in the error.
-fn only(what: &str, arguments: Map<String, Value>, keys: &[&str]) -> Result<Value> {
+fn with_only_keys(what: &str, arguments: Map<String, Value>, keys: &[&str]) -> Result<Value> {
     match arguments.keys().find(|key| !keys.contains(&key.as_str())) {
         None => Ok(Value::Object(arguments)),
         Some(key) => Err(ErrorCode::Usage.because(format!(

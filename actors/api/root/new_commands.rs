@@ -11,7 +11,9 @@ use crate::{
     plan::Plan,
 };
 
+/// The most commands that a question lists.
 const MOST_SHOWN: usize = 20;
+/// The length to which each listed command is cut.
 const LONGEST_SHOWN: usize = 2000;
 
 /// The question for jobs that are to be added, or `None` if they bring no new command.

@@ -24,6 +24,7 @@ pub(super) enum Page {
     Notice { text: String },
 }
 
+/// A choice of a menu: its label, and the words of the page that it leads to.
 pub(super) fn choice(label: impl Into<String>, words: &[&str]) -> (String, Vec<String>) {
     (label.into(), words.iter().map(|word| (*word).to_owned()).collect())
 }

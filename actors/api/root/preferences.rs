@@ -14,7 +14,9 @@ use crate::{
     settings::{Settings, merge},
 };
 
+/// The key that turns the advice to run a few jobs at once on or off.
 const WAVES: &str = "waveGuidance";
+/// The key that turns the advice to prefer tools that wait on or off.
 const SYNC_FIRST: &str = "syncFirstGuidance";
 const REPORT_POLICY: &str = "Report policy (fixed): a report is asked for, but only evidence decides. A job whose \
                              contract holds succeeds without one, and no report outweighs a failed check.";
@@ -22,6 +24,7 @@ const REPORT_POLICY: &str = "Report policy (fixed): a report is asked for, but o
 /// The content of the settings file that is shared with pi.
 pub(super) struct Preferences {
     path: PathBuf,
+    /// The whole file, with the keys that other programs keep in it.
     all: Value,
 }
 
@@ -77,6 +80,7 @@ impl Preferences {
         Ok(self.menu())
     }
 
+    /// The extensions that workers load.
     fn allowlist(&self) -> Vec<&str> {
         self.all["workerExtensions"]["include"]
             .as_array()

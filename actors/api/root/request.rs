@@ -20,6 +20,7 @@ use crate::{
     settings::Settings,
 };
 
+/// What the extension can ask.
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 enum Request {
@@ -34,25 +35,17 @@ enum Request {
         model: Option<String>,
     },
     /// Progress and questions, a line each, and then the result.
-    Follow {
-        batch: BatchId,
-    },
-    Cancel {
-        batch: BatchId,
-    },
-    Overview {
-        batch: Option<String>,
-    },
+    Follow { batch: BatchId },
+    /// Cancels every job of the batch.
+    Cancel { batch: BatchId },
+    /// How a batch stands, in a few lines.
+    Overview { batch: Option<String> },
     /// The batch that a control without one is for.
-    Subject {
-        batch: Option<String>,
-    },
-    Browse {
-        words: Vec<String>,
-    },
-    Preferences {
-        words: Vec<String>,
-    },
+    Subject { batch: Option<String> },
+    /// The page of `/jobs-ui` that the words name.
+    Browse { words: Vec<String> },
+    /// The page of `/jobs-settings` that the words name, after any change that they ask for.
+    Preferences { words: Vec<String> },
 }
 
 impl Extension {
@@ -83,10 +76,11 @@ impl Extension {
                     _ => inline::run(&tool, arguments, &settings.config, &texts)?,
                 };
                 // The model is passed as a setting, so that a plan or a job that names its own model keeps it.
-                let model = model.filter(|_| settings.config.worker.model.is_none());
-                invocation
-                    .environment
-                    .extend(model.map(|model| ("PI_ACTORS__WORKER__MODEL", model)));
+                if let Some(model) = model
+                    && settings.config.worker.model.is_none()
+                {
+                    invocation.environment.insert("PI_ACTORS__WORKER__MODEL", model);
+                }
                 json!(invocation)
             }
             Request::Follow { batch } => follow::follow(&client, &batch, &texts, &mut say)?,

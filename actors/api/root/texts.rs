@@ -10,6 +10,9 @@ use crate::{
     settings::{Settings, merge},
 };
 
+/// How deeply shared parts may `use` one another. Beyond that, a part is taken to use itself.
+const DEEPEST_USE: u8 = 8;
+
 /// The short texts that the extension shows or gives to the model.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -34,9 +37,11 @@ impl Texts {
     }
 }
 
+/// The content of `root-tools.toml`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct ToolsFile {
+    /// The parts that several tools take in, through a `use` key.
     shared: Map<String, Value>,
     tools: Map<String, Value>,
 }
@@ -48,17 +53,14 @@ pub(super) fn tools(settings: &Settings, texts: &Texts, preferences: &Preference
     let acceptance = contract_schema(description.unwrap_or_default());
     shared.insert("acceptance".into(), acceptance);
     let mut tools = resolved(&Value::Object(tools), &shared, 0)?;
-    let chosen = [
-        (preferences.waves(), &texts.wave_guidance),
-        (preferences.sync_first(), &texts.sync_first_guidance),
-    ];
+
     if let Some(guidelines) = tools.pointer_mut("/job/promptGuidelines").and_then(Value::as_array_mut) {
-        guidelines.extend(
-            chosen
-                .into_iter()
-                .filter(|(is_on, _)| *is_on)
-                .map(|(_, text)| text.as_str().into()),
-        );
+        if preferences.waves() {
+            guidelines.push(texts.wave_guidance.as_str().into());
+        }
+        if preferences.sync_first() {
+            guidelines.push(texts.sync_first_guidance.as_str().into());
+        }
     }
     Ok(tools)
 }
@@ -76,18 +78,20 @@ fn resolved(value: &Value, shared: &Map<String, Value>, depth: u8) -> Result<Val
         .map(|(key, value)| Ok((key, resolved(value, shared, depth)?)));
     let own = own.collect::<Result<Value>>()?;
     let Some(name) = table.get("use") else { return Ok(own) };
-    let part = name
-        .as_str()
-        .and_then(|name| shared.get(name))
-        .filter(|_| depth < 8)
-        .ok_or_else(|| {
-            ErrorCode::Settings.because(format!("root-tools.toml: {name} is not a shared part, or uses itself"))
-        })?;
+
+    let part = match name.as_str().and_then(|name| shared.get(name)) {
+        Some(part) if depth < DEEPEST_USE => part,
+        _ => {
+            let why = format!("root-tools.toml: {name} is not a shared part, or uses itself");
+            return Err(ErrorCode::Settings.because(why));
+        }
+    };
     let mut whole = resolved(part, shared, depth + 1)?;
     merge(&mut whole, &own);
     Ok(whole)
 }
 
+/// Reads one of the prompts as TOML. `file` names it in the error.
 fn read<T: DeserializeOwned>(settings: &Settings, prompt: Prompt, file: &str) -> Result<T> {
     toml::from_str(&settings.prompts()?.fill(prompt, &[]))
         .map_err(|cause| ErrorCode::Settings.because(format!("{file} in promptsDir: {cause}")))

@@ -39,6 +39,7 @@ pub struct Runtime {
 pub struct Handle {
     client: Client,
     supervisor: Addr<Supervisor>,
+    /// Cancelled when processes are to be killed at once, with no grace.
     force_stop: CancellationToken,
     /// The settings as last reloaded.
     settings: tokio::sync::watch::Sender<Arc<Settings>>,
@@ -62,23 +63,27 @@ impl Runtime {
         let force_stop = CancellationToken::new();
         let store = client.store.clone();
         let faults = client.faults.clone();
-        let hurried = force_stop.clone();
+        let supervisor_force_stop = force_stop.clone();
         let refusal = |cause: String| ErrorCode::Io.because(format!("cannot start the supervisor: {cause}"));
+
         let mut tokio = tokio::runtime::Builder::new_current_thread();
         tokio.enable_all().max_blocking_threads(BLOCKING_THREADS);
         let (started, address) = crossbeam_channel::bounded(1);
         let run = move || match tokio.build() {
             Ok(tokio) => actix::System::with_tokio_rt(|| tokio).block_on(async {
-                let (address, running) = Supervisor::start(settings, store, faults, proposer, hurried);
+                let (address, running) = Supervisor::start(settings, store, faults, proposer, supervisor_force_stop);
                 let _ = started.send(Ok(address));
                 let _ = running.await;
             }),
-            Err(cause) => drop(started.send(Err(cause))),
+            Err(cause) => {
+                let _ = started.send(Err(cause));
+            }
         };
         let thread = std::thread::Builder::new()
             .name("pi-actors".into())
             .spawn(run)
             .map_err(|cause| refusal(cause.to_string()))?;
+
         let supervisor = address
             .recv()
             .map_err(|cause| refusal(cause.to_string()))?
@@ -121,6 +126,7 @@ impl Handle {
         self.admit(Task::Resume(batch.clone(), overrides))
     }
 
+    /// Asks the supervisor to start or resume a batch in the runtime's own project.
     fn admit(&self, task: Task) -> Reply<BatchId> {
         let (answer, reply) = Reply::channel();
         self.supervisor.do_send(Request::Admit {

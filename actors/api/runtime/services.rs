@@ -45,7 +45,10 @@ impl Handle {
 
         let ended = self.adopt(Box::new(move |stop| {
             let up = up.clone();
-            serve::serve(wiring.clone(), move |info| drop(up.try_send(info)), stop).boxed_local()
+            let on_listening = move |info: ServeInfo| {
+                let _ = up.try_send(info);
+            };
+            serve::serve(wiring.clone(), on_listening, stop).boxed_local()
         }));
         Reply::from_thread(move |_| match is_up.recv() {
             Ok(info) => Ok(Serving { info, ended }),
@@ -71,35 +74,38 @@ impl Handle {
             let registry = handle.registry();
             let (start, mut lock) = registry.add_for_foreground(registry.draft(spec)?)?;
             let key = &start.status.key;
-            let enough = CancellationToken::new();
+
+            let finish_following = CancellationToken::new();
             let is_over = CancellationToken::new();
-            let ends = enough.clone().drop_guard();
-            let own = registry.clone();
-            let its_key = key.clone();
+            let finish_on_drop = finish_following.clone().drop_guard();
+            let service_registry = registry.clone();
+            let service_key = key.clone();
             let running = is_over.clone().drop_guard();
             let followed = handle.adopt(Box::new(move |stop| {
                 // The supervisor drops this closure when it will call it no more.
                 let _ = &running;
                 follow(
-                    Watcher::of_one(own.clone(), its_key.clone(), lock.take()),
+                    Watcher::of_one(service_registry.clone(), service_key.clone(), lock.take()),
                     stop,
-                    enough.clone(),
+                    finish_following.clone(),
                 )
                 .map(Ok)
                 .boxed_local()
             }));
+
             let mut seen = 0;
             let watch = loop {
                 let was_over = is_over.is_cancelled();
                 let watch = registry.find(key)?;
-                let last = |status: &WatchStatus| status.episodes.last().map(|episode| episode.episode_id.clone());
+                let last_episode =
+                    |status: &WatchStatus| status.episodes.last().map(|episode| episode.episode_id.clone());
                 let is_unanswered = watch
                     .status
                     .episodes
                     .iter()
                     .any(|episode| episode.state == crate::model::EpisodeState::Open);
                 if is_unanswered
-                    || last(&watch.status) != last(&start.status)
+                    || last_episode(&watch.status) != last_episode(&start.status)
                     || watch.status.control == WatchControl::Closed
                 {
                     break watch;
@@ -109,12 +115,12 @@ impl Handle {
                 }
                 handle.store.wait_for_change(&mut seen);
             };
-            drop(ends);
+
+            drop(finish_on_drop);
             followed.wait()?;
-            watch
-                .wakes(Route::Subscriber)
-                .iter()
-                .try_for_each(|wake| registry.confirm(&wake.wake_id))?;
+            for wake in watch.wakes(Route::Subscriber) {
+                registry.confirm(&wake.wake_id)?;
+            }
             Ok(registry.view(registry.find(key)?))
         })
     }
@@ -128,11 +134,11 @@ impl Handle {
 }
 
 /// Runs a watcher in this task, so that its crash is the service's.
-async fn follow(watcher: Watcher, stop: CancellationToken, enough: CancellationToken) {
+async fn follow(watcher: Watcher, stop: CancellationToken, finish_following: CancellationToken) {
     let ctx = Context::new();
     let address = ctx.address();
     let finish = async {
-        stop.run_until_cancelled(enough.cancelled()).await;
+        stop.run_until_cancelled(finish_following.cancelled()).await;
         let _ = address.send(Finish).await;
     };
     tokio::select! {
