@@ -20,7 +20,7 @@ use crate::{
 const REPORT_ENDINGS: [&str; 4] = [".xml", ".sarif", ".json", ".tap"];
 
 /// One run of one command.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub(crate) struct CommandRun {
     pub command: String,
     pub check: Check,

@@ -236,7 +236,7 @@ fn proposals_of(outcome: Outcome) -> Result<Vec<Entry>, String> {
     match outcome.conclusion {
         Conclusion::Judged(Verdict::Failed { reason, .. })
         | Conclusion::OutOfQuota(reason)
-        | Conclusion::DiskFull(reason) => Err(reason),
+        | Conclusion::HostLost(reason) | Conclusion::DiskFull(reason) => Err(reason),
         Conclusion::Interrupted => Err("it was interrupted".into()),
         Conclusion::Judged(_) => reply::proposals(&outcome.final_text),
     }

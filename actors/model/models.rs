@@ -82,7 +82,7 @@ impl ProviderTrouble {
 }
 
 /// What a limit counts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum RateLimitKind {
     Requests,
     InputTokens,
@@ -93,7 +93,7 @@ pub enum RateLimitKind {
 }
 
 /// One of a provider's limits, as one response showed it. It is modelled as a bucket that refills evenly.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RateLimitBucket {
     pub kind: RateLimitKind,
     /// How much the bucket holds when it is full.

@@ -47,6 +47,7 @@ pub(crate) struct Supervisor {
     faults: Faults,
     /// What the embedding program has put in place of the manager's model, if anything.
     proposer: Option<Arc<dyn Proposer>>,
+    throttle: Addr<Throttle>,
     shared_services: SharedServices,
     /// The socket on which clients reach the running batches. It is opened for the first batch.
     socket: Option<Listener>,
@@ -91,8 +92,9 @@ impl Supervisor {
             },
             faults,
             proposer,
+            throttle: throttle.clone(),
             shared_services: SharedServices {
-                throttle,
+                throttle: throttle.recipient(),
                 clock,
                 force_stop,
             },
@@ -117,7 +119,8 @@ impl Supervisor {
                 &supervisor.own_project.settings.config,
                 supervisor.shared_services.clock.clone(),
             ));
-            supervisor.shared_services.throttle = throttle;
+            supervisor.shared_services.throttle = throttle.clone().recipient();
+supervisor.throttle = throttle;
             supervisor.monitor_throttle(task, ctx);
             for batch in supervisor.batches.values().filter_map(Child::running) {
                 batch.task.abort();
@@ -190,7 +193,7 @@ impl Handler<Request> for Supervisor {
             Request::Adopt(service, reply) => self.run_service(service, reply, ctx),
             Request::Reload(settings) => {
                 let limits = Reconfigure(settings.config.max_workers, settings.config.min_free_memory);
-                self.shared_services.throttle.do_send(limits);
+                self.throttle.do_send(limits);
                 self.own_project.settings = settings.into();
             }
             Request::Shutdown(reply) => {
@@ -211,8 +214,7 @@ impl Handler<FromSocket> for Supervisor {
 
     fn handle(&mut self, FromSocket(request, reply): FromSocket, _: &mut Context<Self>) {
         #[cfg(test)]
-        self.shared_services
-            .throttle
+        self.throttle
             .do_send(crate::testing::Overheard(request.ask.clone()));
         if let Some(batch) = self.batches.get(&request.batch).and_then(Child::running) {
             batch.address.do_send(batch::Ask {

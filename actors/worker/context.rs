@@ -2,7 +2,7 @@
 
 use std::{cell::OnceCell, collections::BTreeSet, path::PathBuf, sync::Arc};
 
-use actix::{Addr, Recipient};
+use actix::Recipient;
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -21,7 +21,7 @@ use crate::{
     },
     confinement::Refusal,
     model::Contract,
-    throttle::Throttle,
+    throttle::PermitMessage,
     tree::JobTree,
 };
 

@@ -73,6 +73,9 @@ pub struct Try {
     /// How many outages the try has met since its last good turn.
     #[serde(default, skip_serializing_if = "is_default")]
     pub outages: u32,
+    /// How many hosts have been lost while they ran an attempt of this try.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lost_hosts: u32,
     /// The number of the try's last attempt that was not a review, if a review has come since.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reviewed_attempt: Option<u32>,
@@ -114,6 +117,7 @@ impl Try {
             rejections_before: 0,
             provider_retries: 0,
             outages: 0,
+            lost_hosts: 0,
             reviewed_attempt: None,
             passed: None,
             rank: TryRank::default(),
