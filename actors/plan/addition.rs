@@ -22,19 +22,11 @@ impl Plan {
             prompt: String::new(),
             ..job
         })?;
-        known.extend(
-            store
-                .controls(batch)?
-                .into_iter()
-                .filter_map(|(_, control)| {
-                    if let Control::Add(jobs) = control {
-                        Some(jobs)
-                    } else {
-                        None
-                    }
-                })
-                .flatten(),
-        );
+        for (_, control) in store.controls(batch)? {
+            if let Control::Add(jobs) = control {
+                known.extend(jobs);
+            }
+        }
 
         if self.file.found_by().is_some() {
             let cause = "only the plan that starts a batch can take its rows from a job".into();
@@ -42,14 +34,11 @@ impl Plan {
         }
         let tables = self.file.tables();
         layers::check(&tables).map_err(|fault| self.source.error(&fault))?;
-        let is_new = |(key, table): &(&String, &serde_json::Value)| {
-            *key != "acceptanceDefaults" && setup.plan_tables.get(key) != Some(table)
-        };
-        if let Some((key, _)) = tables.as_object().into_iter().flatten().find(is_new) {
-            return Err(self.source.error(&Fault(
-                KeyPath::of(key),
-                "added jobs run under the batch's settings; remove this table".into(),
-            )));
+        for (key, table) in tables.as_object().into_iter().flatten() {
+            if key != "acceptanceDefaults" && setup.plan_tables.get(key) != Some(table) {
+                let cause = "added jobs run under the batch's settings; remove this table";
+                return Err(self.source.error(&Fault(KeyPath::of(key), cause.into())));
+            }
         }
         let defaults = tables
             .get("acceptanceDefaults")
@@ -63,15 +52,9 @@ impl Plan {
                 protected.push(path.clone());
             }
         }
-        let (mut jobs, ..) = Expansion::new(
-            &self.with_flags_in_its_contracts()?,
-            settings,
-            &config,
-            &name,
-            setup.queue.as_ref(),
-        )
-        .after(known.iter().map(|job| &job.id))
-        .jobs()?;
+        let with_flags = self.with_flags_in_its_contracts()?;
+        let expansion = Expansion::new(&with_flags, settings, &config, &name, setup.queue.as_ref());
+        let mut jobs = expansion.after(known.iter().map(|job| &job.id)).jobs()?.jobs;
         if !self.file.watches.iter().all(|watch| setup.watches.contains(watch)) {
             let cause = "added jobs can wait only for the watches that the batch has".into();
             return Err(self.source.error(&Fault(KeyPath::of("watches"), cause)));

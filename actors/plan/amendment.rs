@@ -52,7 +52,7 @@ impl Plan {
         }
 
         let finder = FoundRowExpander::of(&expanded.setup, &settings.project);
-        let records = store.batch_and_jobs(batch)?.1;
+        let (_, records) = store.batch_and_jobs(batch)?;
         let records: HashMap<_, _> = records.iter().map(|record| (&record.id, record)).collect();
         let mut jobs = Vec::new();
         for old in stored {
@@ -156,8 +156,8 @@ impl Plan {
                 let is_a_row = !job.vars.is_empty();
                 // A row with other values is another row, and no edit of the stored one.
                 let partner = partner
-                    .map(|it| candidates[it])
-                    .filter(|it| !is_a_row || it.vars == job.vars);
+                    .map(|place| candidates[place])
+                    .filter(|candidate| !is_a_row || candidate.vars == job.vars);
                 match partner {
                     Some(partner) if partner.id == job.id || !mentions_its_id(&job) => {
                         matched.insert(partner.id.clone(), job);
@@ -178,7 +178,10 @@ impl Plan {
 
     /// The plan's file and a digest of its text. There is none for a rerun, or for a plan that is from no file.
     pub(super) fn file_and_digest(&self) -> Option<PlanSource> {
-        let path = self.origin.clone().filter(|_| !self.is_rerun)?;
+        if self.is_rerun {
+            return None;
+        }
+        let path = self.origin.clone()?;
         Some(PlanSource {
             path,
             digest: digest(self.text()),

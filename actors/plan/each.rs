@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use super::file::{Name, Row, Var};
-use crate::{
-    acceptance::PathPattern,
-    adapters::files::normal,
-    model::{JobId, text::digest},
+use super::{
+    made_ids::{id_with_digest, with_dashes},
+    rows::Row,
+    values::{Name, Var},
 };
+use crate::{acceptance::PathPattern, adapters::files::normal, model::JobId};
 
 /// The paths that the glob matches, sorted and relative to the project folder. It stops after `limit` matches.
 pub(super) fn matches(glob: &str, project: &Path, state_dir: &Path, limit: usize) -> Result<Vec<String>, String> {
@@ -21,6 +21,15 @@ pub(super) fn matches(glob: &str, project: &Path, state_dir: &Path, limit: usize
         .is_ok_and(|rest| rest.iter().any(|part| part.to_string_lossy().starts_with('.')));
     let state_dir = state_dir.to_owned();
     let root = project.join(&start);
+    let no_match = || {
+        format!(
+            "`{glob}` matches nothing in {} (what .gitignore lists is left out)",
+            project.display()
+        )
+    };
+    if !root.exists() {
+        return Err(no_match());
+    }
     let mut walk = ignore::WalkBuilder::new(&root);
     walk.hidden(!wants_hidden)
         .ignore(false)
@@ -28,7 +37,7 @@ pub(super) fn matches(glob: &str, project: &Path, state_dir: &Path, limit: usize
         .max_depth(depth);
     walk.filter_entry(move |entry| entry.file_name() != ".git" && entry.path() != state_dir);
     let mut found = Vec::new();
-    for entry in walk.build().filter(|_| root.exists()) {
+    for entry in walk.build() {
         let entry = entry.map_err(|cause| cause.to_string())?;
         let path: PathBuf = normal(&start.join(entry.path().strip_prefix(&root).unwrap_or(entry.path())));
         // `dir/**` means what is in the folder, and `/` at the end asks for folders alone.
@@ -44,10 +53,7 @@ pub(super) fn matches(glob: &str, project: &Path, state_dir: &Path, limit: usize
         }
     }
     if found.is_empty() {
-        return Err(format!(
-            "`{glob}` matches nothing in {} (what .gitignore lists is left out)",
-            project.display()
-        ));
+        return Err(no_match());
     }
     found.sort_unstable();
     Ok(found)
@@ -100,19 +106,6 @@ fn id(path: &str) -> String {
         return readable;
     }
     id_with_digest(path)
-}
-
-/// Makes a valid job id that only this text gets: the end of the text, as far as an id can show it, and a digest.
-pub(super) fn id_with_digest(text: &str) -> String {
-    let readable = with_dashes(text);
-    let end = readable[readable.len().saturating_sub(JobId::MAX_LEN - 11)..].replace("..", "--");
-    format!("{end}-{:010x}", digest(text) >> 24)
-        .trim_start_matches(['.', '_', '-'])
-        .to_owned()
-}
-
-fn with_dashes(text: &str) -> String {
-    text.replace(|c: char| !c.is_ascii_alphanumeric() && !"._".contains(c), "-")
 }
 
 #[cfg(test)]

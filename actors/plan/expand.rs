@@ -1,21 +1,28 @@
 //! Turns a plan into the jobs that will run.
 
-use std::num::NonZeroUsize;
+use std::{collections::BTreeSet, num::NonZeroUsize};
 
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{
-    found_rows::FoundRowExpander, jobs::Expansion, parsed::Plan, queue, sharing, trees,
+    attempt_limit::most_attempts,
+    finding_jobs::FindingJobs,
+    found_rows::FoundRowExpander,
+    jobs::{ExpandedJobs, Expansion},
+    layering::BatchSettings,
+    link::unawaited_watch_warnings,
+    parsed::Plan,
+    queue, sharing, stronger_proof, trees,
     worker_variables::WorkerVariables,
 };
 use crate::{
-    input::{job_limit::MOST_JOBS, locate::KeyPath, source::Fault},
+    input::{job_limit::MOST_JOBS, locate::KeyPath, source::Fault, watch},
     model::{
-        BatchId, BatchSetup, BestOf, Config, Error, FailureKind, JobId, JobSpec, Result, RowTemplates, SCHEMA_VERSION,
+        BatchId, BatchSetup, Error, FailureKind, JobId, JobSpec, Result, RowTemplates, SCHEMA_VERSION, WatchSpec,
         text::did_you_mean,
     },
-    settings::{Settings, layers},
+    settings::Settings,
 };
 
 /// A plan with its templates filled in and its settings applied. Serialise it to see the jobs, as `--dry-run` does.
@@ -37,12 +44,13 @@ pub struct ExpandedPlan {
     #[serde(rename = "settings", serialize_with = "settings_alone")]
     pub(crate) setup: BatchSetup,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    watches: Vec<crate::model::WatchSpec>,
+    watches: Vec<WatchSpec>,
     pub(crate) jobs: Vec<JobSpec>,
     #[serde(skip)]
     pub(crate) worker_variables: WorkerVariables,
 }
 
+/// Serialises only the settings of a batch's setup.
 fn settings_alone<S: serde::Serializer>(setup: &BatchSetup, to: S) -> Result<S::Ok, S::Error> {
     setup.settings.serialize(to)
 }
@@ -79,141 +87,75 @@ impl Plan {
     /// Checks the plan and fills in its templates. It starts nothing and writes nothing.
     #[doc(hidden)]
     pub fn expand(&self, settings: &Settings) -> Result<ExpandedPlan, Error> {
-        let mut tables = self.tables_with_serve_additions();
-        layers::check(&tables).map_err(|fault| self.source.error(&fault))?;
-        if let Some(branch) = &self.branch {
-            crate::settings::merge(&mut tables, &json!({"queue": {"branch": branch}}));
-        }
-        if self.has_a_goal() && tables.get("queue").is_none() {
-            crate::settings::merge(&mut tables, &json!({"queue": {}}));
-        }
-        let is_queue = tables.get("queue").is_some();
-        // A rerun's tables have the flags' checks already.
-        if !self.flag_checks.branch_checks.is_empty() && !self.is_rerun {
-            if !is_queue {
-                let cause = "--branch-check needs a branch; add --branch NAME, or use --check";
-                return Err(self.source.error(&Fault(KeyPath::default(), cause.into())));
-            }
-            // The flags' checks join the plan's own tables, so that a rerun has them too.
-            let mut checks = layers::layered(settings.layers.iter().chain([&tables]))?.queue.checks;
-            for command in &self.flag_checks.branch_checks {
-                if !checks.contains(command) {
-                    checks.push(command.clone());
-                }
-            }
-            crate::settings::merge(&mut tables, &json!({"queue": {"checks": checks}}));
-        }
-        let mut queue_defaults = Vec::from_iter(is_queue.then(|| json!({"retry": {"fixRounds": 1}})));
-        // The same `fix` again goes on after a kill, with no job waiting for a person.
-        queue_defaults.extend(self.has_a_goal().then(|| json!({"recovery": {"onCrash": "continue"}})));
-        let written = || settings.layers.iter().chain([&tables, &self.overrides.table]);
-        let mut config = layers::layered(queue_defaults.iter().chain(written()))?;
-        let cut_budget = self.terms.cut_budget(&mut config, &tables);
-        if !self.protected.is_empty() {
-            let protected = config.acceptance_defaults.protected_paths.get_or_insert_default();
-            protected.extend(self.protected.iter().cloned());
-            config = layers::layered([&json!(config)])?;
-        }
-        if is_queue && config.worker.in_place {
-            let cause =
-                "a queue's jobs have trees of their own, so it cannot be used with worker.inPlace or --in-place";
-            return Err(self.source.error(&Fault(KeyPath::of("queue"), cause.into())));
-        }
-        config.worker.in_place |= !is_queue && trees::opens_the_git_folder(settings, &config);
-        let managed = config.manager.enabled && (is_queue || written().any(|layer| layer.get("recovery").is_some()));
-        let stem = self
-            .origin
-            .as_ref()
-            .and_then(|path| path.file_stem())
-            .map(|stem| stem.to_string_lossy().into_owned());
-        let batch_name = self
-            .file
-            .batch_name
-            .clone()
-            .map(|name| name.0)
-            .or(stem)
-            .unwrap_or_else(|| "batch".into());
-        let mut queue = is_queue
-            .then(|| queue::locate(settings, &config, &batch_name))
-            .transpose()
-            .map_err(|fault| self.source.error(&fault))?;
-        let with_flags = self.with_flags_in_its_contracts()?;
-        let (mut jobs, mut warnings, columns) =
-            Expansion::new(&with_flags, settings, &config, &batch_name, queue.as_ref()).jobs()?;
-        let findings = with_flags.findings_goal(&batch_name, settings, &config)?;
-        super::stronger_proof::check(
-            settings,
-            &mut config,
+        let BatchSettings {
+            plan_tables,
+            mut config,
             is_queue,
-            &jobs,
-            match &findings {
-                Some(goal) => Some(goal.templates.acceptance.clone().unwrap_or_default()),
-                None => self
-                    .file
-                    .acceptance_template
-                    .clone()
-                    .filter(|_| self.file.found_by().is_some()),
-            }
-            .as_ref(),
-        )
-        .map_err(|fault| self.source.error(&fault))?;
+            is_managed,
+            budget_warning,
+        } = self.batch_settings(settings)?;
+        let batch_name = self.name_of_its_batch();
+        let in_the_plan = |fault: Fault| self.source.error(&fault);
+        let finds_rows = self.file.found_by().is_some();
+        let mut queue = if is_queue {
+            Some(queue::locate(settings, &config, &batch_name).map_err(in_the_plan)?)
+        } else {
+            None
+        };
+
+        let with_flags = self.with_flags_in_its_contracts()?;
+        let ExpandedJobs {
+            mut jobs,
+            mut warnings,
+            columns,
+        } = Expansion::new(&with_flags, settings, &config, &batch_name, queue.as_ref()).jobs()?;
+        let findings = with_flags.findings_goal(&batch_name, settings, &config)?;
+        let contract_of_later_jobs = match &findings {
+            Some(goal) => Some(goal.templates.acceptance.clone().unwrap_or_default()),
+            None if finds_rows => self.file.acceptance_template.clone(),
+            None => None,
+        };
+        stronger_proof::check(settings, &mut config, is_queue, &jobs, contract_of_later_jobs.as_ref())
+            .map_err(in_the_plan)?;
         self.add_later_rounds(&mut jobs, settings, &config)?;
-        warnings.extend(cut_budget);
+        warnings.extend(budget_warning);
+
         let watches = self.file.watches.clone();
-        crate::input::watch::check_all(&watches, "watches").map_err(|fault| self.source.error(&fault))?;
-        warnings.extend(super::link::unawaited_watch_warnings(&watches, &jobs));
-        for watch in &watches {
-            let id = watch.id.as_deref().unwrap_or_default();
-            warnings.extend(
-                crate::input::watch::watch_warnings(watch)
-                    .iter()
-                    .map(|warning| format!("watch {id}: {warning}")),
-            );
-        }
+        check_watches(&watches, &jobs, &mut warnings).map_err(in_the_plan)?;
         if let Some(queue) = &mut queue {
             warnings.extend(queue::find_copies(queue, &config));
             warnings.extend(queue::find_base(queue, &config, settings)?);
-            let has_rows_to_come = self.file.found_by().is_some() || self.has_a_goal();
-            queue::check_commit_template(&config, &jobs, has_rows_to_come)
-                .map_err(|fault| self.source.error(&fault))?;
+            let has_rows_to_come = finds_rows || self.has_a_goal();
+            queue::check_commit_template(&config, &jobs, has_rows_to_come).map_err(in_the_plan)?;
         }
-        let mut skippers = jobs
-            .iter()
-            .filter(|job| job.acceptance.skip_if_met == Some(true))
-            .peekable();
-        if skippers.peek().is_some()
-            && !skippers.any(|job| job.acceptance.can_skip_if_met())
-            && self.file.found_by().is_none()
-            && !self.is_rerun
-        {
-            let cause = "skipIfMet needs a contract that can hold before a model has run: one with commands, \
-                requiredPaths or forbiddenPaths, which asks for no report or output";
-            return Err(self.source.error(&Fault(KeyPath::default(), cause.into())));
+        if !finds_rows && !self.is_rerun {
+            check_skip_if_met(&jobs).map_err(in_the_plan)?;
         }
         if config.retry.retry_on.iter().any(|kind| !is_ever_retried(*kind)) {
             warnings.insert("retry.retryOn only narrows the kinds that are retried; to try again after failed checks, set retry.fixRounds".into());
         }
+
         let (mut shared_starts, shared_bytes) = sharing::shared_starts(&jobs);
-        let of_found_rows = self
-            .file
-            .prompt_template
-            .as_deref()
-            .filter(|_| self.file.found_by().is_some());
-        shared_starts.extend(of_found_rows.and_then(sharing::of_template));
-        shared_starts.extend(
-            findings
-                .as_ref()
-                .and_then(|goal| sharing::of_template(&goal.templates.prompt)),
-        );
+        if finds_rows && let Some(template) = &self.file.prompt_template {
+            shared_starts.extend(sharing::of_template(template));
+        }
+        if let Some(goal) = &findings {
+            shared_starts.extend(sharing::of_template(&goal.templates.prompt));
+        }
+
         let flags = self.overrides.table.clone();
         let has_trees = !is_queue && !config.worker.in_place;
-        let plain = has_trees.then(|| trees::locate(settings, &config, &jobs)).transpose()?;
+        let plain = if has_trees {
+            Some(trees::locate(settings, &config, &jobs)?)
+        } else {
+            None
+        };
         let mut setup = BatchSetup {
             plain,
             findings,
             former_checkouts: Vec::new(),
             settings: config,
-            plan_tables: tables,
+            plan_tables,
             flags,
             models: [].into(),
             plan_file: self.origin.clone(),
@@ -227,41 +169,26 @@ impl Plan {
             project: Some(settings.project.clone()),
             columns,
             shared_starts,
-            paths_of_templates: self.terms.paths_of_templates.clone(),
-            rows: with_flags
-                .row_templates(&batch_name, &jobs)
-                .map_err(|fault| self.source.error(&fault))?,
+            paths_of_templates: self.serve_additions.paths_of_templates.clone(),
+            rows: with_flags.row_templates(&batch_name, &jobs).map_err(in_the_plan)?,
             queue,
-            managed,
+            managed: is_managed,
             manager_model: None,
             watches: watches.clone(),
         };
         setup.put_the_goal_among_the_checks();
+        let in_matrix = |cause: String| in_the_plan(Fault(KeyPath::of("matrix"), cause));
         let mut sample = Vec::new();
-        if let Some(maker) = super::FindingJobs::of(&setup, &settings.project) {
-            sample.push(
-                maker
-                    .sample()
-                    .map_err(|cause| self.source.error(&Fault(KeyPath::of("matrix"), cause)))?,
-            );
+        if let Some(maker) = FindingJobs::of(&setup, &settings.project) {
+            sample.push(maker.sample().map_err(in_matrix)?);
         }
         self.link(&mut jobs, &[], &setup, settings)?;
-        let finder = FoundRowExpander::of(&setup, &settings.project);
-        finder
-            .map_or(Ok(()), |finder| finder.check())
-            .map_err(|cause| self.source.error(&Fault(KeyPath::of("matrix"), cause)))?;
+        if let Some(expander) = FoundRowExpander::of(&setup, &settings.project) {
+            expander.check().map_err(in_matrix)?;
+        }
+
         let most_attempts = most_attempts(&jobs, &setup)?.max(most_attempts(&sample, &setup)?);
-        let mut worker_variables = WorkerVariables::default();
-        worker_variables.take_from(&mut setup);
-        setup.shadowed_variables = worker_variables.flags_that_differ_from_the_environment(settings);
-        for job in jobs.iter_mut() {
-            worker_variables.take_from_job(job);
-        }
-        if self.is_rerun {
-            let parent = self.file.parent_batch_id.as_ref();
-            worker_variables.fall_back_on(WorkerVariables::recover(&setup, parent, settings, &self.overrides)?);
-        }
-        setup.plan_file.take_if(|_| worker_variables.is_empty());
+        let worker_variables = self.take_worker_variables(&mut setup, &mut jobs, settings)?;
         Ok(ExpandedPlan {
             schema_version: SCHEMA_VERSION,
             concurrency: self.overrides.concurrency.or(self.file.concurrency),
@@ -287,12 +214,49 @@ impl Plan {
         })
     }
 
+    /// The plan's `batchName`, or else its file's name without the extension.
+    fn name_of_its_batch(&self) -> String {
+        if let Some(name) = &self.file.batch_name {
+            return name.0.clone();
+        }
+        match self.origin.as_ref().and_then(|path| path.file_stem()) {
+            Some(stem) => stem.to_string_lossy().into_owned(),
+            None => "batch".into(),
+        }
+    }
+
+    /// Takes the values of `worker.env` out of the setup and the jobs, so that they are not stored.
+    fn take_worker_variables(
+        &self,
+        setup: &mut BatchSetup,
+        jobs: &mut [JobSpec],
+        settings: &Settings,
+    ) -> Result<WorkerVariables> {
+        let mut variables = WorkerVariables::default();
+        variables.take_from(setup);
+        setup.shadowed_variables = variables.flags_that_differ_from_the_environment(settings);
+        for job in jobs {
+            variables.take_from_job(job);
+        }
+
+        if self.is_rerun {
+            let parent = self.file.parent_batch_id.as_ref();
+            variables.fall_back_on(WorkerVariables::recover(setup, parent, settings, &self.overrides)?);
+        }
+        // The file's path is kept so that the values can be read from it again.
+        if variables.is_empty() {
+            setup.plan_file = None;
+        }
+        Ok(variables)
+    }
+
     /// The templates for the rows that a job is to find, if `matrix` names such a job.
     fn row_templates(&self, batch_name: &str, jobs: &[JobSpec]) -> Result<Option<RowTemplates>, Fault> {
         let file = &self.file;
         let fault = |cause: String| Fault(KeyPath::of("matrix"), cause);
         let Some(found) = file.found_by() else { return Ok(None) };
-        let (from, max_rows) = (found.from.0.as_str(), found.max_rows.map_or(100, usize::from));
+        let from = found.from.0.as_str();
+        let max_rows = found.max_rows.map_or(100, usize::from);
         let Some(finder) = jobs.iter().find(|job| job.id.as_str() == from) else {
             let nearest = did_you_mean(from, jobs.iter().map(|job| job.id.as_str()));
             return Err(fault(format!("`from` names no job of the plan{nearest}")));
@@ -321,50 +285,31 @@ impl Plan {
     }
 }
 
-/// The most attempts that any one job can cost, whether it is among `jobs` or is still to be found.
-fn most_attempts(jobs: &[JobSpec], setup: &BatchSetup) -> Result<u64> {
-    let Config {
-        retry,
-        recovery,
-        worker,
-        acceptance_defaults,
-        ..
-    } = &setup.settings;
-    let most = |best_of: BestOf, escalations: usize, is_reviewed: bool| {
-        let conflicts = if setup.is_in_place() { 0 } else { 2 };
-        let of_a_try = u64::from(retry.max_attempts.get()) + u64::from(retry.fix_rounds) + conflicts;
-        let recoveries = if setup.managed {
-            recovery.max_attempts + recovery.max_repairs
-        } else {
-            0
-        };
-        let work = of_a_try * (u64::from(best_of.0) + escalations as u64) + u64::from(recoveries);
-        // A review that cannot be read is asked for once more.
-        work * if is_reviewed { 3 } else { 1 }
-    };
-    let of_rows = setup.rows.iter().map(|rows| {
-        let is_reviewed = rows
-            .acceptance
-            .iter()
-            .chain([acceptance_defaults])
-            .any(|contract| contract.review.is_some());
-        Ok(most(rows.best_of, worker.escalate.len(), is_reviewed))
-    });
-    let of_jobs = jobs.iter().map(|job| {
-        let own = job
-            .worker
-            .as_ref()
-            .map(|_| layers::for_job(&setup.settings, job, &setup.flags))
-            .transpose()?;
-        Ok(most(
-            job.best_of,
-            own.as_ref().map_or(worker, |own| &own.worker).escalate.len(),
-            job.acceptance.review.is_some(),
-        ))
-    });
-    of_jobs
-        .chain(of_rows)
-        .try_fold(0, |most, one: Result<u64>| Ok(one?.max(most)))
+/// Checks the plan's watches, and warns of what looks wrong in them.
+fn check_watches(watches: &[WatchSpec], jobs: &[JobSpec], warnings: &mut BTreeSet<String>) -> Result<(), Fault> {
+    watch::check_all(watches, "watches")?;
+    warnings.extend(unawaited_watch_warnings(watches, jobs));
+    for spec in watches {
+        let id = spec.id.as_deref().unwrap_or_default();
+        for warning in watch::watch_warnings(spec) {
+            warnings.insert(format!("watch {id}: {warning}"));
+        }
+    }
+    Ok(())
+}
+
+/// Refuses `skipIfMet` if none of the jobs that ask for it could ever be skipped.
+fn check_skip_if_met(jobs: &[JobSpec]) -> Result<(), Fault> {
+    let asking: Vec<_> = jobs
+        .iter()
+        .filter(|job| job.acceptance.skip_if_met == Some(true))
+        .collect();
+    if asking.is_empty() || asking.iter().any(|job| job.acceptance.can_skip_if_met()) {
+        return Ok(());
+    }
+    let cause = "skipIfMet needs a contract that can hold before a model has run: one with commands, \
+                 requiredPaths or forbiddenPaths, which asks for no report or output";
+    Err(Fault(KeyPath::default(), cause.into()))
 }
 
 /// Whether `retry.retryOn` can have a failure of this kind retried.

@@ -1,6 +1,6 @@
 //! The keys of a plan file.
 
-use std::{collections::BTreeMap, fmt, num::NonZeroUsize, path::PathBuf, sync::Arc};
+use std::{collections::BTreeMap, fmt, num::NonZeroUsize, path::PathBuf};
 
 use schemars::JsonSchema;
 use serde::{
@@ -9,10 +9,13 @@ use serde::{
 };
 use serde_json::Value;
 
-use super::rows::{Columns, Condition};
+use super::{
+    rows::{Condition, Row},
+    values::{Name, Var},
+};
 use crate::{
     input::job_limit,
-    model::{self, AfterMode, BatchId, BestOf, Contract, JobId, JobKind, Pick, impl_json_schema},
+    model::{self, AfterMode, BatchId, BestOf, Contract, JobId, JobKind, Pick},
     settings::merging::table,
 };
 
@@ -202,27 +205,6 @@ pub(super) struct JobEntry {
     pub limits: Option<Value>,
 }
 
-/// One row: the values with which the templates make one job.
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "a row: a table with `id` and `vars`")]
-pub(super) struct Row {
-    /// The job's id: 1 to 80 of the characters A-Za-z0-9._-.
-    pub id: Option<Name>,
-    /// The job's name. It overrides `nameTemplate`.
-    pub name: Option<Name>,
-    /// The job's folder. It overrides `cwdTemplate`.
-    pub cwd: Option<String>,
-    /// The values of the templates' placeholders.
-    #[serde(default)]
-    pub vars: BTreeMap<String, Var>,
-    /// The prerequisites of the row's job, as in a job's `after`.
-    #[serde(default)]
-    pub after: Vec<Name>,
-    /// The columns of the file that the row is from, if it is from one.
-    #[serde(skip)]
-    pub columns: Option<Arc<Columns>>,
-}
-
 /// What a parent chat is to do with the batch's results.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -344,111 +326,6 @@ impl<'de> Deserialize<'de> for Matrix {
         }
 
         from.deserialize_any(RowsOrPath)
-    }
-}
-
-/// An id or a name, which people also write as a whole number.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Name(pub String);
-
-impl_json_schema!(Name, {"type": ["string", "integer"]});
-
-impl<'de> Deserialize<'de> for Name {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        match Var::deserialize(from)? {
-            Var::Text(text) if text.trim().is_empty() => {
-                Err(de::Error::custom("it is empty; write something, or leave the key out"))
-            }
-            Var::Text(text) => Ok(Self(text.trim().to_owned())),
-            Var::Decimal(_) | Var::List(_) => Err(de::Error::custom("expected text; put it in quotes")),
-        }
-    }
-}
-
-/// The value of a template's key.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Var {
-    Text(String),
-    /// A number whose trailing zeros the parser has dropped, until `typed` has put them back.
-    Decimal(String),
-    List(Vec<String>),
-}
-
-impl_json_schema!(Var, {"type": ["string", "number", "boolean", "array"], "items": {"type": ["string", "number", "boolean"]}});
-
-impl Var {
-    /// The entries of a list, or else the one text.
-    pub(super) fn texts(&self) -> &[String] {
-        match self {
-            Self::Text(text) | Self::Decimal(text) => std::slice::from_ref(text),
-            Self::List(entries) => entries,
-        }
-    }
-
-    /// The variables in the form in which a job stores them: each a text or a list of texts.
-    pub(super) fn stored(vars: &BTreeMap<String, Self>) -> BTreeMap<String, Value> {
-        let value = |var: &Self| match var {
-            Self::Text(text) | Self::Decimal(text) => Value::from(text.as_str()),
-            Self::List(entries) => entries.as_slice().into(),
-        };
-        vars.iter().map(|(name, var)| (name.clone(), value(var))).collect()
-    }
-}
-
-impl<'de> Deserialize<'de> for Var {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_any(VarVisitor)
-    }
-}
-
-struct VarVisitor;
-
-impl<'de> Visitor<'de> for VarVisitor {
-    type Value = Var;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("text, a number, true or false, or a list of those")
-    }
-
-    fn visit_str<E>(self, text: &str) -> Result<Var, E> {
-        Ok(Var::Text(text.to_owned()))
-    }
-
-    fn visit_bool<E>(self, value: bool) -> Result<Var, E> {
-        Ok(Var::Text(value.to_string()))
-    }
-
-    fn visit_i64<E>(self, number: i64) -> Result<Var, E> {
-        Ok(Var::Text(number.to_string()))
-    }
-
-    fn visit_u64<E>(self, number: u64) -> Result<Var, E> {
-        Ok(Var::Text(number.to_string()))
-    }
-
-    fn visit_f64<E: de::Error>(self, number: f64) -> Result<Var, E> {
-        if number.abs() >= 1e15 {
-            return Err(E::custom("a number this long loses digits; put it in quotes"));
-        }
-        Ok(Var::Decimal(format!("{number:?}")))
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Var, A::Error> {
-        let mut entries = Vec::new();
-        while let Some(entry) = list.next_element()? {
-            match entry {
-                Var::Text(text) | Var::Decimal(text) => entries.push(text),
-                Var::List(_) => return Err(de::Error::custom("a list cannot hold a list")),
-            }
-        }
-        Ok(Var::List(entries))
-    }
-
-    /// TOML hands a date over as a table.
-    fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<Var, A::Error> {
-        let date = toml::value::Datetime::deserialize(de::value::MapAccessDeserializer::new(table));
-        date.map(|date| Var::Text(date.to_string()))
-            .map_err(|_: A::Error| de::Error::invalid_type(de::Unexpected::Map, &self))
     }
 }
 

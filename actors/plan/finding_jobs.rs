@@ -9,9 +9,9 @@ use std::{
 use serde_json::json;
 
 use super::{
-    file::Var,
     finding_groups::{FindingGroup, group},
     found_rows::FoundRowExpander,
+    values::Var,
 };
 use crate::{
     findings::{Fault, PlacedFault},
@@ -25,6 +25,7 @@ use crate::{
 
 /// How many lines of source are shown on each side of a finding.
 const LINES_AROUND: usize = 3;
+/// The most bytes of a line of source that are shown.
 const LONGEST_LINE: usize = 200;
 /// The most findings that a prompt lists. A job for one cause may have thousands.
 const MOST_LISTED: usize = 40;
@@ -39,6 +40,7 @@ pub(crate) struct FindingJobs {
 /// What the goal's command reports on a commit.
 pub(crate) struct Listing {
     pub faults: Vec<PlacedFault>,
+    /// Whether the command did not come to its end, so that its failed tests are what stopped it.
     pub stopped_early: bool,
     /// The text of each committed file that has a finding, by the name that the tool gives it.
     pub sources: HashMap<String, String>,
@@ -74,6 +76,7 @@ impl FindingJobs {
         Ok(jobs)
     }
 
+    /// Makes the job that is to mend one group of findings.
     fn job(&self, id: JobId, group: &FindingGroup, sources: &HashMap<String, String>) -> Result<JobSpec, String> {
         let first = &group.faults[0].fault;
         let text = findings_text(&self.goal.command, &group.faults, sources);

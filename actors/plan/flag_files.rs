@@ -38,9 +38,8 @@ impl Plan {
     pub fn read_schema(path: &Path) -> Result<Value, Error> {
         let source = Source::read(path, Format::of(path).unwrap_or(Format::Json), ErrorCode::Plan)?;
         let StrictValue(schema) = source.parse()?;
-        let checked = crate::input::contract::check_schema(&schema);
-        checked
-            .map(|()| schema)
-            .map_err(|cause| source.error(&Fault(KeyPath::default(), cause)))
+        crate::input::contract::check_schema(&schema)
+            .map_err(|cause| source.error(&Fault(KeyPath::default(), cause)))?;
+        Ok(schema)
     }
 }

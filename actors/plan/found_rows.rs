@@ -10,14 +10,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    file::{Name, Row, Var},
     jobs::{MOST_TEXT, check_prompt},
     queue,
+    rows::Row,
     template::{RowValues, TextKind, parse},
+    values::{Name, Var},
 };
 use crate::{
     adapters::files,
-    input::contract,
+    input::{contract, source::Fault},
     model::{
         AfterMode, BatchSetup, Contract, JobId, JobKind, JobSpec, QueueConfig, QueueSetup, ReportData, RowTemplates,
         template::{Piece, pieces},
@@ -29,6 +30,7 @@ use crate::{
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct FoundRowExpander {
     pub templates: RowTemplates,
+    /// The batch's `acceptanceDefaults`.
     defaults: Contract,
     project: PathBuf,
     queue: Option<(QueueSetup, QueueConfig)>,
@@ -53,6 +55,7 @@ impl FoundRowExpander {
         Some(Self::with_templates(setup.rows.clone()?, setup, project))
     }
 
+    /// Makes an expander for these templates, under the batch's settings.
     pub(super) fn with_templates(templates: RowTemplates, setup: &BatchSetup, project: &Path) -> Self {
         Self {
             templates,
@@ -87,7 +90,7 @@ impl FoundRowExpander {
         let mut open = vec![json!([prompt, name, cwd, acceptance, metadata])];
         while let Some(value) = open.pop() {
             match value {
-                Value::String(text) => keys.extend(keys_of(&text).into_iter().map(|(key, _)| key.to_owned())),
+                Value::String(text) => keys.extend(keys_of(&text).into_iter().map(|found| found.key.to_owned())),
                 Value::Array(list) => open.extend(list),
                 Value::Object(table) => open.extend(table.into_values()),
                 _ => {}
@@ -106,18 +109,17 @@ impl FoundRowExpander {
 
     /// Finds what is wrong with the templates, before a model is paid to fill them.
     pub(super) fn check(&self) -> Result<(), String> {
-        let commands = self
+        for command in self
             .templates
             .acceptance
             .iter()
-            .flat_map(|contract| contract.all_commands());
-        if let Some(command) = commands
-            .into_iter()
-            .find(|it| matches!(parse(it.trim()).as_deref(), Ok([Piece::Key(_), ..])))
+            .flat_map(|contract| contract.all_commands())
         {
-            return Err(format!(
-                "`{command}` would let the model name the program that checks its work; name it in the plan"
-            ));
+            if matches!(parse(command.trim()).as_deref(), Ok([Piece::Key(_), ..])) {
+                return Err(format!(
+                    "`{command}` would let the model name the program that checks its work; name it in the plan"
+                ));
+            }
         }
         let vars = self
             .variables()
@@ -126,21 +128,12 @@ impl FoundRowExpander {
             .collect();
         // Whether a job's write paths lie inside `queue.allowedPaths` depends on the real values, so that is not
         // checked here.
-        let anywhere = self.queue.clone().map(|(setup, config)| {
-            (
-                setup,
-                QueueConfig {
-                    allowed_paths: None,
-                    ..config
-                },
-            )
-        });
-        Self {
-            queue: anywhere,
-            ..self.clone()
+        let mut unrestricted = self.clone();
+        if let Some((_, config)) = &mut unrestricted.queue {
+            config.allowed_paths = None;
         }
-        .job("row".into(), vars)
-        .map(drop)
+        unrestricted.job("row".into(), vars)?;
+        Ok(())
     }
 
     /// Turns a report's new rows into jobs, which lack their prompts until [`with_prompt`] fills those in. The error is
@@ -227,39 +220,19 @@ impl FoundRowExpander {
         };
         let folder = templates.cwd.as_deref().unwrap_or(".");
         let written = scope.fill(folder, TextKind::Text)?;
-        let (cwd, scope) = (
-            files::real(&files::normal(&self.project.join(&written))),
-            RowValues {
-                cwd: Some(&written),
-                ..scope
-            },
-        );
+        let cwd = files::real(&files::normal(&self.project.join(&written)));
+        let scope = RowValues {
+            cwd: Some(&written),
+            ..scope
+        };
+
         let template = templates.acceptance.clone().unwrap_or_default();
         self.check_values(&scope, folder, Place::Folder, &self.project)?;
-        let paths = template
-            .required_paths
-            .iter()
-            .map(|entry| &entry.path)
-            .chain(&template.forbidden_paths);
-        let lists = template
-            .allowed_write_paths
-            .iter()
-            .chain(&template.protected_paths)
-            .flatten();
-        paths
-            .chain(lists)
-            .chain(&template.forbidden_write_paths)
-            .try_for_each(|it| self.check_values(&scope, it, Place::Path, &cwd))?;
-        template
-            .commands
-            .iter()
-            .try_for_each(|command| self.check_values(&scope, command, Place::Command, &cwd))?;
-        if let Some(score) = &template.score {
-            self.check_values(&scope, &score.command, Place::Command, &cwd)?;
-        }
-        let acceptance = scope
-            .contract(&template)
-            .and_then(|own| contract::check(&own).map(|()| own));
+        self.check_values_in_contract(&scope, &template, &cwd)?;
+        let acceptance = scope.contract(&template).and_then(|own| {
+            contract::check(&own)?;
+            Ok(own)
+        });
         let prompt = scope.fill(&templates.prompt, TextKind::Text)?;
         check_prompt(&prompt)?;
         let mut job = JobSpec {
@@ -287,29 +260,50 @@ impl FoundRowExpander {
             findings: Vec::new(),
         };
         let queue = self.queue.as_ref().map(|(setup, config)| (setup, config));
-        queue::admit_job(&mut job, queue, self.is_in_place)
-            .map(|()| job)
-            .map_err(|fault| fault.1)
+        queue::admit_job(&mut job, queue, self.is_in_place).map_err(|Fault(_, cause)| cause)?;
+        Ok(job)
+    }
+
+    /// Checks the values that go into the paths and the commands of a contract's template.
+    fn check_values_in_contract(&self, scope: &RowValues<'_>, template: &Contract, cwd: &Path) -> Result<(), String> {
+        let required = template.required_paths.iter().map(|entry| &entry.path);
+        let paths = required
+            .chain(&template.forbidden_paths)
+            .chain(template.allowed_write_paths.iter().flatten())
+            .chain(template.protected_paths.iter().flatten())
+            .chain(&template.forbidden_write_paths);
+        for path in paths {
+            self.check_values(scope, path, Place::Path, cwd)?;
+        }
+
+        for command in &template.commands {
+            self.check_values(scope, command, Place::Command, cwd)?;
+        }
+        if let Some(score) = &template.score {
+            self.check_values(scope, &score.command, Place::Command, cwd)?;
+        }
+        Ok(())
     }
 
     /// Refuses a value for this template that would lead outside the project, be a pattern in a path, or be an option
     /// of a command. `start` is the folder that a path in the template starts from.
     fn check_values(&self, scope: &RowValues<'_>, template: &str, place: Place, start: &Path) -> Result<(), String> {
         let keys = keys_of(template);
-        for (key, begins_a_word) in keys.iter().filter(|(key, _)| *key != "batchName") {
+        for Placeholder { key, begins_a_word } in keys.iter().filter(|found| found.key != "batchName") {
             for value in scope.get(key)?.split('\n') {
                 let path = Path::new(value.trim());
                 let is_a_path = place != Place::Command;
                 let leads_out = path.components().any(|part| part == Component::ParentDir)
                     || *begins_a_word && (value.trim().starts_with(['/', '~']) || !self.encloses(&start.join(path)));
                 let is_a_pattern = value.contains('*') || value.trim().ends_with('/') || path.file_name().is_none();
-                let fault = match () {
-                    () if leads_out => "leads outside the project; give a path from the project's folder",
-                    () if place == Place::Path && is_a_pattern && *key != "cwd" => {
-                        "would be a pattern; name one file or folder"
-                    }
-                    () if !is_a_path && *begins_a_word && value.starts_with('-') => "would be an option of a command",
-                    () => continue,
+                let fault = if leads_out {
+                    "leads outside the project; give a path from the project's folder"
+                } else if place == Place::Path && is_a_pattern && *key != "cwd" {
+                    "would be a pattern; name one file or folder"
+                } else if !is_a_path && *begins_a_word && value.starts_with('-') {
+                    "would be an option of a command"
+                } else {
+                    continue;
                 };
                 return Err(format!("`{key}` is `{}`, which {fault}", head(value, 100)));
             }
@@ -318,10 +312,10 @@ impl FoundRowExpander {
         // allowed.
         let leads_out = |text: &str| !self.encloses(&start.join(text));
         let filled = scope.fill(template, TextKind::Text)?;
-        match place != Place::Command && !keys.is_empty() && leads_out(&filled) && !leads_out(template) {
-            true => Err(format!("`{}` leads outside the project", head(&filled, 100))),
-            false => Ok(()),
+        if place != Place::Command && !keys.is_empty() && leads_out(&filled) && !leads_out(template) {
+            return Err(format!("`{}` leads outside the project", head(&filled, 100)));
         }
+        Ok(())
     }
 
     /// Whether the path lies inside the project once links are followed.
@@ -368,15 +362,22 @@ pub(crate) fn with_prompt(templates: &RowTemplates, job: JobSpec) -> Result<JobS
     Ok(JobSpec { prompt, ..job })
 }
 
-/// The keys of a template, each with whether it begins a word.
-fn keys_of(template: &str) -> Vec<(&str, bool)> {
+/// One `{{key}}` of a template.
+struct Placeholder<'a> {
+    key: &'a str,
+    /// Whether it begins a word, where its value could make an absolute path or an option.
+    begins_a_word: bool,
+}
+
+/// The placeholders of a template, in order.
+fn keys_of(template: &str) -> Vec<Placeholder<'_>> {
     let mut keys = Vec::new();
     let mut begins_a_word = true;
     for piece in pieces(template).unwrap_or_default() {
         match piece {
             Piece::Text("") => {}
             Piece::Text(text) => begins_a_word = text.ends_with(|c: char| c.is_whitespace() || "'\"=<>".contains(c)),
-            Piece::Key(key) => keys.push((key, begins_a_word)),
+            Piece::Key(key) => keys.push(Placeholder { key, begins_a_word }),
         }
     }
     keys

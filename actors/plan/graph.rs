@@ -37,7 +37,9 @@ pub(crate) struct Group {
 pub(crate) struct Node<'a> {
     pub id: &'a JobId,
     pub after: &'a [String],
+    /// Whether an entry of `after` can name it.
     pub can_be_awaited: bool,
+    /// The job that found it, if it is a found row.
     pub found_by: Option<&'a JobId>,
 }
 
@@ -73,41 +75,30 @@ impl Graph {
             needs: vec![Vec::new(); jobs.len()],
             feeds: vec![Vec::new(); jobs.len()],
         };
+        // The groups that can be shared, by their entry and by whether they leave found rows out.
         let mut known: HashMap<(&str, bool), usize> = HashMap::new();
+        // For each pattern, the first job that both waits for it and fits it.
         let mut fit_themselves: HashMap<&str, usize> = HashMap::new();
         for (job, Node { id, after, .. }) in jobs.iter().enumerate() {
             for entry in *after {
                 // A pattern never names the job itself, so a job that fits its own pattern needs its own group.
-                let own = entry.contains('*') && names(entry, id.as_str());
-                let group = known
-                    .get(&(entry.as_str(), ignores_rows[job]))
-                    .copied()
-                    .filter(|_| !own)
-                    .unwrap_or_else(|| {
-                        let finder = entry.strip_prefix(ROWS);
-                        let mut members = index.named_by(finder.unwrap_or(entry));
-                        if finder.is_some() {
-                            members
-                                .extend((0..jobs.len()).filter(|row| jobs[*row].found_by.map(JobId::as_str) == finder));
+                let fits_itself = entry.contains('*') && names(entry, id.as_str());
+                let group = match known.get(&(entry.as_str(), ignores_rows[job])) {
+                    Some(group) if !fits_itself => *group,
+                    _ => {
+                        let mut members = jobs_named_by(entry, jobs, &mut index);
+                        if fits_itself {
+                            members.retain(|member| *member != job);
                         }
-                        members.retain(|member| !(own && *member == job));
                         if ignores_rows[job] {
                             members.retain(|member| jobs[*member].found_by.is_none());
                         }
-                        for member in members.iter() {
-                            graph.feeds[*member].push(graph.groups.len());
-                        }
-                        let watch = entry.strip_prefix(WATCH).map(str::to_owned);
-                        graph.groups.push(Group {
-                            members,
-                            waiters: Vec::new(),
-                            watch,
-                        });
-                        graph.groups.len() - 1
-                    });
+                        graph.add_group(entry, members)
+                    }
+                };
                 graph.needs[job].push(group);
                 graph.groups[group].waiters.push(job);
-                if !own {
+                if !fits_itself {
                     known.insert((entry, ignores_rows[job]), group);
                 } else if *fit_themselves.entry(entry).or_insert(job) != job {
                     // Two jobs that fit the same pattern wait for one another. Stop at that cycle, before a thousand
@@ -117,6 +108,20 @@ impl Graph {
             }
         }
         graph
+    }
+
+    /// Adds the group for an entry of `after`, and returns its position.
+    fn add_group(&mut self, entry: &str, members: Vec<usize>) -> usize {
+        let group = self.groups.len();
+        for member in &members {
+            self.feeds[*member].push(group);
+        }
+        self.groups.push(Group {
+            members,
+            waiters: Vec::new(),
+            watch: entry.strip_prefix(WATCH).map(str::to_owned),
+        });
+        group
     }
 
     /// The jobs that this job waits for directly, in plan order.
@@ -145,9 +150,14 @@ impl Graph {
             next += 1;
             for group in &self.feeds[job] {
                 open[*group] -= 1;
-                for waiter in self.groups[*group].waiters.iter().filter(|_| open[*group] == 0) {
+                if open[*group] > 0 {
+                    continue;
+                }
+                for waiter in &self.groups[*group].waiters {
                     unmet[*waiter] -= 1;
-                    order.extend((unmet[*waiter] == 0).then_some(*waiter));
+                    if unmet[*waiter] == 0 {
+                        order.push(*waiter);
+                    }
                 }
             }
         }
@@ -187,4 +197,14 @@ impl Graph {
             walk.push(next);
         }
     }
+}
+
+/// The positions of the jobs that an entry of `after` names. `rows:ID` names that job and the rows that it has found.
+fn jobs_named_by(entry: &str, jobs: &[Node<'_>], index: &mut IdIndex<'_>) -> Vec<usize> {
+    let Some(finder) = entry.strip_prefix(ROWS) else {
+        return index.named_by(entry);
+    };
+    let mut members = index.named_by(finder);
+    members.extend((0..jobs.len()).filter(|row| jobs[*row].found_by.map(JobId::as_str) == Some(finder)));
+    members
 }

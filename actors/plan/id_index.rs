@@ -10,22 +10,32 @@ pub(super) fn names(entry: &str, id: &str) -> bool {
         return entry == id;
     };
     let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let between = id.strip_prefix(first).and_then(|id| id.strip_suffix(last));
-    between
-        .and_then(|between| {
-            middle
-                .split('*')
-                .try_fold(between, |left, part| Some(left.split_once(part)?.1))
-        })
-        .is_some()
+    let Some(mut unmatched) = id.strip_prefix(first).and_then(|id| id.strip_suffix(last)) else {
+        return false;
+    };
+    for part in middle.split('*') {
+        let Some((_, after_the_part)) = unmatched.split_once(part) else {
+            return false;
+        };
+        unmatched = after_the_part;
+    }
+    true
+}
+
+/// The end of an id, from some byte on. Its fields are small, since there is one for every byte of every id.
+#[derive(Clone, Copy)]
+struct Suffix {
+    /// The id's place in the sorted ids.
+    place: u32,
+    offset: u32,
 }
 
 /// An index of ids, for finding those that a pattern names.
 pub(super) struct IdIndex<'a> {
     /// Each id with the caller's number for it, sorted.
     ids: Vec<(&'a str, usize)>,
-    /// Every suffix of every id, as a place in `ids` and an offset, sorted by its text.
-    suffixes: Vec<(u32, u32)>,
+    /// Every suffix of every id, sorted by its text.
+    suffixes: Vec<Suffix>,
     /// How many ids have been tried against an entry.
     tried: usize,
 }
@@ -57,7 +67,7 @@ impl<'a> IdIndex<'a> {
             .map(|(part, is_last)| matching_items(&self.suffixes, |suffix| self.text(*suffix), part, is_last))
             .min_by_key(|found| found.len());
         let candidates: Vec<_> = match rarest.filter(|rarest| rarest.len() < by_start.len()) {
-            Some(rarest) => rarest.iter().map(|(place, _)| self.ids[*place as usize]).collect(),
+            Some(rarest) => rarest.iter().map(|suffix| self.ids[suffix.place as usize]).collect(),
             None => by_start.to_vec(),
         };
         self.tried += candidates.len();
@@ -71,19 +81,23 @@ impl<'a> IdIndex<'a> {
         found
     }
 
-    fn sorted_suffixes(&self) -> Vec<(u32, u32)> {
-        let all = self
-            .ids
-            .iter()
-            .zip(0..)
-            .flat_map(|((id, _), place)| (0..id.len() as u32).map(move |at| (place, at)));
-        let mut all: Vec<_> = all.collect();
+    fn sorted_suffixes(&self) -> Vec<Suffix> {
+        let mut all = Vec::new();
+        for (place, (id, _)) in self.ids.iter().enumerate() {
+            for offset in 0..id.len() as u32 {
+                all.push(Suffix {
+                    place: place as u32,
+                    offset,
+                });
+            }
+        }
         all.sort_unstable_by_key(|suffix| self.text(*suffix));
         all
     }
 
-    fn text(&self, (place, offset): (u32, u32)) -> &'a [u8] {
-        &self.ids[place as usize].0.as_bytes()[offset as usize..]
+    fn text(&self, suffix: Suffix) -> &'a [u8] {
+        let (id, _) = self.ids[suffix.place as usize];
+        &id.as_bytes()[suffix.offset as usize..]
     }
 }
 

@@ -8,8 +8,10 @@ use serde_json::json;
 
 use super::{
     Plan,
-    file::{Matrix, Name, PlanFile, Row, Var},
-    rows, template, typed,
+    file::{Matrix, PlanFile},
+    rows::{self, Row},
+    template, typed,
+    values::{Name, Var},
 };
 use crate::{
     adapters::files,
@@ -71,7 +73,7 @@ impl Plan {
         let mut plan = self.clone();
         if config.sandbox.enabled && file.tables().pointer("/sandbox/network").is_none() {
             let allowed = [&config.sandbox.allow, mirrors].concat();
-            plan.terms
+            plan.serve_additions
                 .tables
                 .push(json!({"sandbox": {"network": false, "allow": allowed}}));
         }
@@ -86,7 +88,7 @@ impl Plan {
             config.acceptance_defaults,
             entries
         ]);
-        plan.terms.paths_of_templates = Some(outside_paths_in_value(&written).into_iter().collect());
+        plan.serve_additions.paths_of_templates = Some(outside_paths_in_value(&written).into_iter().collect());
 
         let stem = self.origin.as_ref().and_then(|path| path.file_stem());
         let name = match &file.batch_name {
@@ -106,7 +108,7 @@ impl Plan {
 
     /// Refuses an issue whose text has put the path of a file into a command, since a command may read what it names.
     pub(crate) fn refuse_paths_from_the_issue(&self, settings: &Settings) -> Result<()> {
-        let of_templates = self.terms.paths_of_templates.as_deref().unwrap_or_default();
+        let of_templates = self.serve_additions.paths_of_templates.as_deref().unwrap_or_default();
         let home = files::real(&settings.path("~"));
         let checkout = settings.checkout_for(&settings.project);
         for job in self.expand(settings)?.jobs {
@@ -161,7 +163,10 @@ fn check_templates(file: &PlanFile) -> Result<(), Fault> {
     for command in contract.all_commands() {
         for part in command.split([';', '|', '&', '(', '`', '\n']) {
             let part = part.trim_start_matches([' ', '\t', '"', '\'']);
-            let program = part.split_inclusive("}}").next().filter(|_| part.starts_with("{{"));
+            if !part.starts_with("{{") {
+                continue;
+            }
+            let program = part.split_inclusive("}}").next();
             if let Some(key) = program.and_then(untrusted_key) {
                 return fault(
                     "acceptanceTemplate",

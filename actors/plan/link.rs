@@ -106,11 +106,12 @@ impl Plan {
         let store = Store::at(settings.state_dir());
         let mut earlier = BTreeMap::new();
         let own: HashSet<_> = jobs.iter().map(|job| &job.id).collect();
-        let mut parent = self
-            .file
-            .parent_batch_id
-            .clone()
-            .filter(|_| jobs.iter().any(|job| !job.after.is_empty()));
+        let has_prerequisites = jobs.iter().any(|job| !job.after.is_empty());
+        let mut parent = if has_prerequisites {
+            self.file.parent_batch_id.clone()
+        } else {
+            None
+        };
         // A parent that was cleaned away has nothing to hand on.
         while let Some((batch, jobs)) = parent.and_then(|id| store.batch_and_jobs(&id).ok()) {
             for job in jobs

@@ -1,11 +1,11 @@
 //! Finds likely mistakes in a plan: things that it may say, and that its author is unlikely to mean.
 
-use std::{borrow::Cow, collections::BTreeSet, sync::LazyLock};
+use std::{collections::BTreeSet, sync::LazyLock};
 
-use regex::{Captures, Regex};
+use regex::Regex;
 use serde_json::Value;
 
-use super::{file::Row, template};
+use super::{rows::Row, template};
 use crate::model::text::{did_you_mean, head, some_of};
 
 /// The keywords of JSON Schema whose value is a schema or a list of schemas.
@@ -13,6 +13,7 @@ const HOLDING_SCHEMAS: &str = "items prefixItems additionalItems unevaluatedItem
     unevaluatedProperties propertyNames allOf anyOf oneOf not if then else contentSchema";
 /// The keywords of JSON Schema whose value is a table of schemas.
 const NAMING_SCHEMAS: &str = "properties patternProperties dependentSchemas dependencies definitions $defs";
+/// The keywords of JSON Schema whose value holds no schema.
 const OTHER_KEYWORDS: &str = "type enum const required minimum maximum exclusiveMinimum exclusiveMaximum multipleOf \
     minLength maxLength pattern format minItems maxItems uniqueItems minContains maxContains minProperties \
     maxProperties dependentRequired title description default examples deprecated readOnly writeOnly \
@@ -33,15 +34,6 @@ pub(super) fn refuse_single_braces(text: &str, is_a_variable: impl Fn(&str) -> b
         }
     }
     Ok(())
-}
-
-/// Turns `\{key}` into `{key}` where the key is a variable.
-pub(super) fn unescape_single_braces(text: &str, is_a_variable: impl Fn(&str) -> bool) -> Cow<'_, str> {
-    static ESCAPED: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\\\{([^{}\n]+)\}").expect("a valid regex"));
-    ESCAPED.replace_all(text, |found: &Captures<'_>| {
-        let is_an_escape = &found[1] == "id" || is_a_variable(&found[1]);
-        found[0][usize::from(is_an_escape)..].to_owned()
-    })
 }
 
 /// Refuses a prompt that would say nothing of its row, since its `{{id}}` or `{{name}}` is not one of the row's columns
@@ -108,7 +100,6 @@ mod tests {
         ] {
             assert_eq!(refuse_single_braces(meant, is_a_variable), Ok(()), "{meant}");
         }
-        assert_eq!(unescape_single_braces(r"\{path} a\{2}", is_a_variable), r"{path} a\{2}");
     }
 
     #[test]

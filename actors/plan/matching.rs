@@ -2,24 +2,31 @@
 
 use std::collections::HashMap;
 
+/// Where one key occurs in each of the two lists.
+#[derive(Default)]
+struct Places {
+    in_new: Vec<usize>,
+    in_old: Vec<usize>,
+}
+
 /// For each of the `new` keys, the place of its partner among the `old` ones, if that is certain. A key is the digest
 /// of what tells a job from its neighbours, such as its prompt.
 ///
 /// A key that both lists have equally often is matched in order. If that leaves one job on each side, in the same
 /// place, it has been edited.
 pub(super) fn match_in_order(new: &[u64], old: &[u64]) -> Vec<Option<usize>> {
-    let mut places = HashMap::<u64, (Vec<usize>, Vec<usize>)>::new();
+    let mut places = HashMap::<u64, Places>::new();
     for (place, key) in new.iter().enumerate() {
-        places.entry(*key).or_default().0.push(place);
+        places.entry(*key).or_default().in_new.push(place);
     }
     for (place, key) in old.iter().enumerate() {
-        places.entry(*key).or_default().1.push(place);
+        places.entry(*key).or_default().in_old.push(place);
     }
 
     let mut partners = vec![None; new.len()];
     let mut new_left = Vec::new();
     let mut old_left = Vec::new();
-    for (in_new, in_old) in places.into_values() {
+    for Places { in_new, in_old } in places.into_values() {
         if in_new.len() == in_old.len() {
             for (new, old) in in_new.into_iter().zip(in_old) {
                 partners[new] = Some(old);

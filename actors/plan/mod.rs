@@ -2,6 +2,7 @@
 
 mod addition;
 mod amendment;
+mod attempt_limit;
 mod committed;
 mod each;
 mod expand;
@@ -17,7 +18,10 @@ mod id_index;
 mod interpreters;
 mod issue;
 mod jobs;
+mod layering;
 mod link;
+mod lints;
+mod made_ids;
 mod matching;
 mod model;
 mod parsed;
@@ -27,8 +31,7 @@ mod row_list;
 mod rows;
 mod schema;
 mod score_rounds;
-
-mod lints;
+mod serve_additions;
 mod served;
 mod sharing;
 mod shell;
@@ -36,6 +39,7 @@ mod stronger_proof;
 mod template;
 mod trees;
 mod typed;
+mod values;
 mod worker_variables;
 
 pub(crate) use amendment::changed_plan_file;

@@ -29,12 +29,17 @@ pub(crate) fn further_models<'a>(
     contract: &'a Contract,
     batch: &'a Config,
 ) -> Vec<(&'static str, &'a str)> {
-    let listed = |key, models: &'a [String]| models.iter().map(move |model| (key, model.as_str()));
-    let listed =
-        listed("worker.escalate", &config.worker.escalate).chain(listed("worker.fallback", &config.worker.fallback));
-    listed
-        .chain(reviewer(contract, batch).map(|model| ("review.model", model)))
-        .collect()
+    let mut models = Vec::new();
+    for model in &config.worker.escalate {
+        models.push(("worker.escalate", model.as_str()));
+    }
+    for model in &config.worker.fallback {
+        models.push(("worker.fallback", model.as_str()));
+    }
+    if let Some(model) = reviewer(contract, batch) {
+        models.push(("review.model", model));
+    }
+    models
 }
 
 /// The models of a job with these settings and this contract, as the preflight resolved them.
@@ -63,15 +68,12 @@ pub(crate) fn pinned(
     (config, escalation_level): (&Config, usize),
     setup: &BatchSetup,
 ) -> Result<PinnedModel> {
-    let own = escalation_level
-        .checked_sub(1)
-        .map_or(Some(starting_model(config)), |escalation_level| {
-            config.worker.escalate.get(escalation_level).map(String::as_str)
-        });
-    let mut models = own
-        .and_then(|own| setup.models.get(own))
-        .into_iter()
-        .chain(setup.models.values());
+    let written = match escalation_level {
+        0 => Some(starting_model(config)),
+        level => config.worker.escalate.get(level - 1).map(String::as_str),
+    };
+    let of_this_level = written.and_then(|written| setup.models.get(written));
+    let mut models = of_this_level.into_iter().chain(setup.models.values());
     let model = models.find(|model| model.to_string() == name).ok_or_else(not_pinned)?;
     Ok(PinnedModel {
         thinking: config.worker.thinking.or(model.thinking),

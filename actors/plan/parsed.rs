@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{file::PlanFile, rows::Condition, typed};
+use super::{file::PlanFile, rows::Condition, serve_additions::ServeAdditions, typed};
 use crate::{
     adapters::files,
     input::source::{Format, LARGEST, Source},
@@ -18,20 +18,28 @@ use crate::{
 /// A plan that has been read, and not yet expanded. `docs/reference/plans.md` describes the format.
 #[derive(Clone, Debug)]
 pub struct Plan {
+    /// The plan's text, which errors point into.
     pub(super) source: Arc<Source>,
+    /// The keys that were read from the text.
     pub(super) file: Arc<PlanFile>,
     pub(super) overrides: Overrides,
     /// The plan file that this one is, or was made from.
     pub(super) origin: Option<std::path::PathBuf>,
     /// The idempotency key.
     pub(super) key: Option<String>,
+    /// Whether the plan was made from the jobs of a stored batch.
     pub(super) is_rerun: bool,
     /// The branch from `on_branch`, which makes the plan a queue whatever its file says.
     pub(super) branch: Option<String>,
+    /// The paths from `protecting`.
     pub(super) protected: Vec<String>,
+    /// The commands and paths from `--check`, `--branch-check` and `--only`.
     pub(super) flag_checks: FlagChecks,
+    /// The number of tries from `best_of`, which wins over the file's.
     pub(super) best_of: Option<BestOf>,
+    /// The number of rounds from `in_rounds`, which wins over the file's.
     pub(super) rounds: Option<NonZeroU32>,
+    /// How many jobs run before the batch pauses for a look.
     pub(crate) pilot: Option<NonZeroUsize>,
     /// The content of the file of rows, if that came from a stream.
     pub(super) piped_rows: Option<Arc<Vec<u8>>>,
@@ -39,7 +47,7 @@ pub struct Plan {
     pub(super) chosen_sheet: Option<String>,
     /// The conditions from `only_where`, which apply beside the file's `where`.
     pub(super) more_conditions: Vec<Condition>,
-    pub(super) terms: super::served::ServeAdditions,
+    pub(super) serve_additions: ServeAdditions,
 }
 
 impl Plan {
@@ -87,7 +95,7 @@ impl Plan {
             piped_rows: None,
             chosen_sheet: None,
             more_conditions: Vec::new(),
-            terms: Default::default(),
+            serve_additions: ServeAdditions::default(),
         })
     }
 

@@ -5,6 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use super::template;
 use crate::{
     acceptance::PathPattern,
     adapters::{
@@ -12,11 +13,7 @@ use crate::{
         git::{Repository, root_of},
     },
     input::{locate::KeyPath, source::Fault},
-    model::{
-        Config, ErrorCode, JobKind, JobSpec, Pick, QueueConfig, QueueSetup,
-        template::{Piece, pieces},
-        text::digest,
-    },
+    model::{Config, ErrorCode, JobKind, JobSpec, Pick, QueueConfig, QueueSetup, text::digest},
     settings::Settings,
 };
 
@@ -70,14 +67,12 @@ pub(crate) fn folder_for_jobs(settings: &Settings, config: &Config) -> PathBuf {
         slug(&root.file_name().unwrap_or_default().to_string_lossy()),
         digest(root.as_os_str().as_bytes()) >> 32
     );
-    let default = || settings.state_home().join(name);
-    files::real(
-        &config
-            .queue
-            .worktree_dir
-            .as_ref()
-            .map_or_else(default, |folder| settings.path(folder)),
-    )
+
+    let folder = match &config.queue.worktree_dir {
+        Some(folder) => settings.path(folder),
+        None => settings.state_home().join(name),
+    };
+    files::real(&folder)
 }
 
 /// The queue setup for the clone that a host works in, if the host's project is in a git repository.
@@ -122,23 +117,20 @@ pub(super) fn find_base(
 /// Refuses a `commitTemplate` with a variable that no job has. It is enough that some job has each, since a job that
 /// lacks one gets the usual message.
 pub(super) fn check_commit_template(config: &Config, jobs: &[JobSpec], has_rows_to_come: bool) -> Result<(), Fault> {
-    let pieces = config
-        .queue
-        .commit_template
-        .as_deref()
-        .and_then(pieces)
-        .unwrap_or_default();
-    let is_known = |key| ["id", "name", "summary"].contains(&key) || jobs.iter().any(|job| job.vars.contains_key(key));
-    match pieces
-        .into_iter()
-        .find(|piece| matches!(*piece, Piece::Key(key) if !is_known(key) && !has_rows_to_come))
-    {
-        Some(Piece::Key(key)) => Err(Fault(
-            KeyPath::of("queue").key("commitTemplate"),
-            format!("no job has a variable `{key}`; beside a row's own there are id, name and summary"),
-        )),
-        _ => Ok(()),
+    if has_rows_to_come {
+        return Ok(());
     }
+    let template = config.queue.commit_template.as_deref().unwrap_or_default();
+    for key in template::keys(template) {
+        let is_known = ["id", "name", "summary"].contains(&key) || jobs.iter().any(|job| job.vars.contains_key(key));
+        if !is_known {
+            return Err(Fault(
+                KeyPath::of("queue").key("commitTemplate"),
+                format!("no job has a variable `{key}`; beside a row's own there are id, name and summary"),
+            ));
+        }
+    }
+    Ok(())
 }
 
 /// Fills in the queue's `copied`. Returns a warning for each entry of `queue.copy` that matches nothing.
@@ -150,9 +142,11 @@ pub(super) fn find_copies(queue: &mut QueueSetup, config: &Config) -> Vec<String
             .find()
             .filter_map(|path| Some(path.strip_prefix(&queue.root).ok()?.to_owned()))
             .collect();
-        warnings.extend(found.is_empty().then(|| {
-            format!("queue.copy: `{written}` matches nothing in the repository, so nothing is copied for it")
-        }));
+        if found.is_empty() {
+            warnings.push(format!(
+                "queue.copy: `{written}` matches nothing in the repository, so nothing is copied for it"
+            ));
+        }
         queue.copied.extend(found);
     }
     warnings

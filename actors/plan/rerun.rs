@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::{Value, json};
 
-use super::{graph::ROWS, parsed::Plan};
+use super::{graph::ROWS, parsed::Plan, serve_additions::ServeAdditions};
 use crate::{
     adapters::{prompts::Prompts, store::Store},
     model::{BatchId, ErrorCode, FailureKind, JobId, JobState, JobStatus, Result, RowTemplates},
@@ -68,9 +68,9 @@ impl Rerun {
         }
         let ids: HashSet<_> = taken.iter().map(|job| &job.id).collect();
         let prompts = Prompts::read(None)?;
-        let mut told = HashMap::new();
+        let mut instructions = HashMap::new();
         for job in jobs.iter().filter(|job| ids.contains(&job.id)) {
-            told.insert(
+            instructions.insert(
                 &job.id,
                 prompts.list_instructions(setup.instructions.iter().chain(&job.instructions)),
             );
@@ -80,23 +80,27 @@ impl Rerun {
             |rows: &&RowTemplates| ids.contains(&rows.from) && !jobs.iter().any(|job| job.has_added_rows);
         let rows = setup.rows.as_ref().filter(has_yet_to_find);
         let found = store.map_specs(batch, |job| job.found_by.map(|_| job.id.to_string()))?;
-        let spelled_out = |entry: String| match entry.strip_prefix(ROWS).filter(|_| rows.is_none()) {
-            Some(finder) => found.iter().flatten().cloned().chain([finder.to_owned()]).collect(),
-            None => vec![entry],
+        let spelled_out = |entry: String| match entry.strip_prefix(ROWS) {
+            Some(finder) if rows.is_none() => found.iter().flatten().cloned().chain([finder.to_owned()]).collect(),
+            _ => vec![entry],
         };
         let entries = store.map_specs(batch, |mut job| {
+            if !ids.contains(&job.id) {
+                return None;
+            }
             job.earlier = Vec::new();
             job.repairs = None;
             job.found_by = None;
-            job.prompt.extend(told.get(&job.id).map(String::as_str));
+            if let Some(added) = instructions.get(&job.id) {
+                job.prompt.push_str(added);
+            }
             job.after = job.after.into_iter().flat_map(spelled_out).collect();
-            ids.contains(&job.id).then(|| json!(job)).map(|mut entry| {
-                // The plan's own `bestOf` and `pick` are for its rows, so each entry states its own.
-                if rows.is_some() {
-                    merge(&mut entry, &json!({"bestOf": job.best_of, "pick": job.pick}));
-                }
-                entry
-            })
+            let mut entry = json!(job);
+            // The plan's own `bestOf` and `pick` are for its rows, so each entry states its own.
+            if rows.is_some() {
+                merge(&mut entry, &json!({"bestOf": job.best_of, "pick": job.pick}));
+            }
+            Some(entry)
         })?;
         let mut plan = json!({
             "batchName": record.status.batch_name,
@@ -112,38 +116,14 @@ impl Rerun {
             ]),
         );
         if let Some(rows) = rows {
-            let mut templates = json!({
-                "matrix": {"from": rows.from, "maxRows": rows.max_rows}, "bestOf": rows.best_of, "pick": rows.pick,
-                "promptTemplate": rows.prompt, "nameTemplate": rows.name, "cwdTemplate": rows.cwd,
-                "acceptanceTemplate": rows.acceptance, "metadataTemplate": rows.metadata,
-            });
-            if let Some(templates) = templates.as_object_mut() {
-                templates.retain(|_, value| !value.is_null());
-            }
-            merge(&mut plan, &templates);
+            merge(&mut plan, &keys_for_rows(rows));
         }
         merge(&mut plan, &setup.plan_tables);
         if let Some(queue) = &setup.queue {
             plan["queue"]["branch"] = json!(queue.branch);
         }
         // A printed plan has no flags, so those that a plan can hold go into it as well.
-        let is_table = |key: &String| {
-            [
-                "worker", "sandbox", "limits", "budget", "retry", "throttle", "manager", "recovery",
-            ]
-            .contains(&key.as_str())
-        };
-        merge(
-            &mut plan,
-            &setup
-                .flags
-                .as_object()
-                .into_iter()
-                .flatten()
-                .filter(|(key, _)| is_table(key))
-                .map(|(key, value)| (key, value.clone()))
-                .collect(),
-        );
+        merge(&mut plan, &flags_that_a_plan_can_hold(&setup.flags));
         plan["jobs"] = entries.into_iter().flatten().collect();
         let overrides = Overrides {
             table: setup.flags,
@@ -152,7 +132,7 @@ impl Rerun {
         Ok(Plan {
             origin: setup.plan_file,
             is_rerun: true,
-            terms: super::served::ServeAdditions {
+            serve_additions: ServeAdditions {
                 paths_of_templates: setup.paths_of_templates,
                 ..Default::default()
             },
@@ -162,4 +142,36 @@ impl Rerun {
             ..Plan::from_json(format!("{plan:#}\n").as_bytes())?
         })
     }
+}
+
+/// The keys of a plan that has a job find its rows, and makes jobs of them with these templates.
+fn keys_for_rows(rows: &RowTemplates) -> Value {
+    let mut keys = json!({
+        "matrix": {"from": rows.from, "maxRows": rows.max_rows},
+        "bestOf": rows.best_of,
+        "pick": rows.pick,
+        "promptTemplate": rows.prompt,
+        "nameTemplate": rows.name,
+        "cwdTemplate": rows.cwd,
+        "acceptanceTemplate": rows.acceptance,
+        "metadataTemplate": rows.metadata,
+    });
+    if let Some(table) = keys.as_object_mut() {
+        table.retain(|_, value| !value.is_null());
+    }
+    keys
+}
+
+/// The tables of settings among a batch's flags that a plan file can have too.
+fn flags_that_a_plan_can_hold(flags: &Value) -> Value {
+    const TABLES: [&str; 8] = [
+        "worker", "sandbox", "limits", "budget", "retry", "throttle", "manager", "recovery",
+    ];
+    let mut tables = serde_json::Map::new();
+    for (key, table) in flags.as_object().into_iter().flatten() {
+        if TABLES.contains(&key.as_str()) {
+            tables.insert(key.clone(), table.clone());
+        }
+    }
+    Value::Object(tables)
 }

@@ -12,9 +12,9 @@ use serde_json::{Value, json};
 use super::{
     committed::CommittedFiles,
     each,
-    file::{Matrix, Row},
+    file::Matrix,
     parsed::Plan,
-    rows::{self, KnownIds, RowsFile, Wanted},
+    rows::{self, KnownIds, Row, RowsFile, Wanted},
     template,
 };
 use crate::{
@@ -36,7 +36,9 @@ pub(super) struct RowList<'a> {
     pub written: usize,
     /// For each row, whether it becomes a job.
     pub is_chosen: Vec<bool>,
+    /// The file that the rows of `matrix` were read from, if they are from one.
     pub file: Option<RowsFile>,
+    /// Warnings of what was left out of the rows, or read into them.
     pub notes: Vec<String>,
 }
 
@@ -136,7 +138,10 @@ impl<'a> RowList<'a> {
     fn names_in_use(&self) -> BTreeSet<String> {
         let file = &self.plan.file;
         let conditions = self.plan.conditions();
-        let mut names: BTreeSet<_> = conditions.iter().map(|it| it.key.to_lowercase()).collect();
+        let mut names: BTreeSet<_> = conditions
+            .iter()
+            .map(|condition| condition.key.to_lowercase())
+            .collect();
         let mut unread = vec![
             json!([file.prompt_template, file.name_template, file.cwd_template]),
             json!([file.acceptance_template, file.metadata_template]),
@@ -215,13 +220,10 @@ impl<'a> RowList<'a> {
         if awaited.is_empty() {
             return;
         }
-        for (row, _) in self
-            .rows
-            .to_mut()
-            .iter_mut()
-            .zip(&self.is_chosen)
-            .filter(|(_, is_chosen)| **is_chosen)
-        {
+        for (row, is_chosen) in self.rows.to_mut().iter_mut().zip(&self.is_chosen) {
+            if !is_chosen {
+                continue;
+            }
             // The row still waits for what the rows that are left out would have waited for.
             let mut unread = std::collections::VecDeque::from(std::mem::take(&mut row.after));
             let mut seen = HashSet::new();
@@ -230,7 +232,7 @@ impl<'a> RowList<'a> {
                     continue;
                 }
                 match left_out.get(&id.0) {
-                    Some(its_own) => unread.extend(its_own.iter().cloned()),
+                    Some(prerequisites) => unread.extend(prerequisites.iter().cloned()),
                     None => row.after.push(id),
                 }
             }

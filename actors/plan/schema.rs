@@ -48,9 +48,9 @@ fn schema_of<T: JsonSchema>(title: &str) -> Value {
 /// Makes a settings table's schema fit one layer, which may leave out any key. The types themselves describe the
 /// settings with every layer applied.
 fn describe_layer(schema: &mut Value, defaults: &Value) {
-    schema
-        .as_object_mut()
-        .and_then(|schema| schema.shift_remove("required"));
+    if let Some(keywords) = schema.as_object_mut() {
+        keywords.shift_remove("required");
+    }
     describe_tables(schema, defaults);
 }
 

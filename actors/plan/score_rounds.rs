@@ -55,6 +55,7 @@ impl Plan {
         Ok(())
     }
 
+    /// Why these jobs cannot be repeated, if they cannot.
     fn obstacle_to_rounds(&self, jobs: &[JobSpec]) -> Option<String> {
         let rounds = self.round_count();
         if self.has_a_goal() || self.file.found_by().is_some() {
@@ -84,6 +85,7 @@ impl Plan {
     }
 }
 
+/// The id of a job in this round, given its id in the first.
 fn id_in_round(first: &JobId, round: u32) -> String {
     if round == 1 {
         first.to_string()

@@ -10,35 +10,11 @@ use crate::{
     settings::{Settings, layered, merge},
 };
 
-/// What `serve` has added to a plan.
-#[derive(Clone, Debug, Default)]
-pub(super) struct ServeAdditions {
-    /// The plan's budget is cut to each of these.
-    pub budgets: Vec<Budget>,
-    /// Tables that are laid over the plan's own.
-    pub tables: Vec<Value>,
-    /// The paths that the plan's own templates name. It is set only if the plan's row is an issue, whose text no one
-    /// has vouched for.
-    pub paths_of_templates: Option<Vec<String>>,
-}
-
-impl ServeAdditions {
-    /// Cuts the batch's budget. Returns a warning if that has lowered a limit which the plan sets.
-    pub(super) fn cut_budget(&self, config: &mut Config, plan_tables: &Value) -> Option<String> {
-        let asked = config.budget;
-        for most in &self.budgets {
-            config.budget = config.budget.cut_to(most);
-        }
-        let is_lowered = asked.cut_to(&config.budget) != asked && plan_tables.get("budget").is_some();
-        is_lowered.then(|| format!("serve's settings cut the plan's budget to {}", config.budget.in_words()))
-    }
-}
-
 impl Plan {
     /// Returns the plan with its budget to be cut to the limits that `budget` sets.
     #[must_use]
     pub(crate) fn within(mut self, budget: Budget) -> Self {
-        self.terms.budgets.push(budget);
+        self.serve_additions.budgets.push(budget);
         self
     }
 
@@ -49,7 +25,9 @@ impl Plan {
         let tables = self.file.tables();
         let mut layers = settings.layers.iter().chain([&tables]);
         if self.is_a_queue() && !layers.any(|layer| layer.pointer("/recovery/onCrash").is_some()) {
-            self.terms.tables.push(json!({"recovery": {"onCrash": "continue"}}));
+            self.serve_additions
+                .tables
+                .push(json!({"recovery": {"onCrash": "continue"}}));
         }
         self
     }
@@ -61,14 +39,14 @@ impl Plan {
     /// Returns the plan as a queue, on the usual branch if it names none.
     #[must_use]
     pub(crate) fn into_queue(mut self) -> Self {
-        self.terms.tables.push(json!({"queue": {}}));
+        self.serve_additions.tables.push(json!({"queue": {}}));
         self
     }
 
     /// The plan's own tables, with those that `serve` has added.
     pub(super) fn tables_with_serve_additions(&self) -> Value {
         let mut tables = self.file.tables();
-        for added in &self.terms.tables {
+        for added in &self.serve_additions.tables {
             merge(&mut tables, added);
         }
         tables

@@ -6,6 +6,7 @@
 
 use std::fmt::Write;
 
+/// The words that are syntax to the shell, although they look plain.
 const KEYWORDS: [&str; 13] = [
     "if", "then", "else", "elif", "fi", "do", "done", "case", "esac", "while", "until", "for", "in",
 ];
@@ -35,10 +36,15 @@ enum Enclosure {
 /// A shell command that is being built from a template's syntax and a row's values.
 #[derive(Default)]
 pub(super) struct Command {
+    /// The assignments that put the values into variables.
     assignments: String,
+    /// How many variables have been assigned.
     values: usize,
+    /// The command itself, which refers to those variables.
     body: String,
+    /// The constructs that are open at the end of `body`, the innermost last.
     inside: Vec<Enclosure>,
+    /// Whether `body` ends with a backslash that escapes the next character.
     escaped: bool,
     /// A here-document that starts with the next line.
     announced: Option<Enclosure>,

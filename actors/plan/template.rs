@@ -1,13 +1,11 @@
 //! Fills a plan's templates with one row's values. A value is text: it is never expanded again.
 
-use std::{borrow::Cow, cell::Cell};
+use std::{borrow::Cow, cell::Cell, sync::LazyLock};
 
+use regex::{Captures, Regex};
 use serde_json::Value;
 
-use super::{
-    file::{Row, Var},
-    interpreters, lints, shell,
-};
+use super::{interpreters, rows::Row, shell, values::Var};
 use crate::{
     input::{locate::KeyPath, source::Fault},
     model::{
@@ -33,8 +31,9 @@ pub(super) struct RowValues<'a> {
     pub id: &'a str,
     pub row: &'a Row,
     pub batch_name: &'a str,
-    /// The job's name and folder, once their own templates are filled. They serve a row that names neither.
+    /// The job's name, once its own template is filled. It serves a row that has no name.
     pub name: Option<&'a str>,
+    /// The job's folder, once its own template is filled. It serves a row that has no folder.
     pub cwd: Option<&'a str>,
     /// The bytes that the contract or the metadata being filled has come to.
     pub filled: Cell<u64>,
@@ -58,23 +57,26 @@ impl<'a> RowValues<'a> {
             Some(var) => Some(var.texts().join("\n").into()),
             None => key.eq_ignore_ascii_case("id").then(|| self.typed_id().into()),
         };
-        own.map(Cow::from)
-            .or_else(var)
+        if let Some(own) = own {
+            return Ok(own.into());
+        }
+        var()
             .or(filled.map(Cow::from))
-            .ok_or_else(|| {
-                let known = || {
-                    ["id", "name", "cwd", "batchName"]
-                        .into_iter()
-                        .chain(self.row.var_names())
-                };
-                format!(
-                    "row `{}` has no variable `{}`{}\n  It has: {}. Write `\\{{{{` for a literal `{{{{`.",
-                    self.id,
-                    head(key, 60),
-                    did_you_mean(key, known().filter(|known| *known != key)),
-                    some_of(known().filter(|known| *known != key)),
-                )
-            })
+            .ok_or_else(|| self.no_such_variable(key))
+    }
+
+    /// The error for a placeholder that the row has no value for.
+    fn no_such_variable(&self, key: &str) -> String {
+        let mut known = vec!["id", "name", "cwd", "batchName"];
+        known.extend(self.row.var_names());
+        known.retain(|name| *name != key);
+        format!(
+            "row `{}` has no variable `{}`{}\n  It has: {}. Write `\\{{{{` for a literal `{{{{`.",
+            self.id,
+            head(key, 60),
+            did_you_mean(key, known.iter().copied()),
+            some_of(known.iter().copied()),
+        )
     }
 
     /// The id as the row has it, which the job's id may have been made from.
@@ -135,7 +137,7 @@ impl<'a> RowValues<'a> {
         if usage == TextKind::Command {
             self.refuse_code(pieces)?;
         }
-        let unescaped = |text| lints::unescape_single_braces(text, |key| self.row.value(key).is_some());
+        let unescaped = |text| unescape_single_braces(text, |key| self.row.value(key).is_some());
         let mut command = shell::Command::default();
         for (place, piece) in pieces.iter().enumerate() {
             match (*piece, usage) {
@@ -167,8 +169,8 @@ impl<'a> RowValues<'a> {
     /// template can become a whole list of the row's.
     fn count<'t>(&self, texts: impl IntoIterator<Item = &'t String>) -> Result<(), String> {
         // Each text is counted with its quotes, so that an empty one counts too.
-        self.filled
-            .set(self.filled.get() + texts.into_iter().map(|text| text.len() as u64 + 2).sum::<u64>());
+        let added: u64 = texts.into_iter().map(|text| text.len() as u64 + 2).sum();
+        self.filled.set(self.filled.get() + added);
         if self.filled.get() > LONGEST_TEXT.0 {
             Err(self.too_long())
         } else {
@@ -184,12 +186,14 @@ impl<'a> RowValues<'a> {
     fn entries(&self, template: &str, usage: TextKind) -> Result<Vec<String>, String> {
         let pieces = parse(template)?;
         if let [Piece::Key(key)] = pieces[..]
-            && let Some(Var::List(entries)) = self.row.var(key).as_deref().filter(|_| key != "id")
+            && key != "id"
+            && let Some(Var::List(entries)) = self.row.var(key).as_deref()
         {
             self.count(entries)?;
-            let as_word = |entry: &String| {
+            let as_word = |entry: &String| -> Result<String, String> {
                 let mut command = shell::Command::default();
-                command.push_value(entry, "").map(|()| command.finish())
+                command.push_value(entry, "")?;
+                Ok(command.finish())
             };
             return if usage == TextKind::Command {
                 entries.iter().map(as_word).collect()
@@ -200,7 +204,8 @@ impl<'a> RowValues<'a> {
             };
         }
         let text = self.join(&pieces, usage)?;
-        self.count([&text]).map(|()| vec![text])
+        self.count([&text])?;
+        Ok(vec![text])
     }
 
     /// Fills in each entry of the contract's list `key`.
@@ -215,11 +220,10 @@ impl<'a> RowValues<'a> {
         Ok(filled)
     }
 
-    /// Fills in a contract's template.
-    pub(super) fn contract(&self, template: &Contract) -> Result<Contract, Fault> {
-        self.filled.set(0);
+    /// Fills in a contract's `requiredPaths`. An entry whose path is a list becomes one entry for each path.
+    fn required_paths(&self, templates: &[RequiredPath]) -> Result<Vec<RequiredPath>, Fault> {
         let mut required_paths = Vec::new();
-        for (index, entry) in template.required_paths.iter().enumerate() {
+        for (index, entry) in templates.iter().enumerate() {
             let here = || KeyPath::of("requiredPaths").index(index);
             let regexes = |key, list| {
                 self.list(key, list, TextKind::Regex)
@@ -230,10 +234,11 @@ impl<'a> RowValues<'a> {
             let paths = self
                 .entries(&entry.path, TextKind::Text)
                 .map_err(|cause| Fault(here(), cause))?;
-            let mut copies = paths.iter().skip(1);
-            copies
-                .try_for_each(|_| self.count(required_regex.iter().chain(&forbidden_regex)))
-                .map_err(|cause| Fault(here(), cause))?;
+            // Each path after the first gets a copy of the regexes.
+            for _ in 1..paths.len() {
+                self.count(required_regex.iter().chain(&forbidden_regex))
+                    .map_err(|cause| Fault(here(), cause))?;
+            }
             let entry = RequiredPath {
                 path: String::new(),
                 required_regex,
@@ -242,6 +247,23 @@ impl<'a> RowValues<'a> {
             };
             required_paths.extend(paths.into_iter().map(|path| RequiredPath { path, ..entry.clone() }));
         }
+        Ok(required_paths)
+    }
+
+    /// Fills in a contract's `review`.
+    fn review(&self, template: &ReviewClause) -> Result<ReviewClause, String> {
+        let criteria = self.fill(&template.criteria, TextKind::Text)?;
+        self.count([&criteria])?;
+        Ok(ReviewClause {
+            criteria,
+            model: template.model.clone(),
+        })
+    }
+
+    /// Fills in a contract's template.
+    pub(super) fn contract(&self, template: &Contract) -> Result<Contract, Fault> {
+        self.filled.set(0);
+        let required_paths = self.required_paths(&template.required_paths)?;
         let allowed = template
             .allowed_write_paths
             .as_ref()
@@ -250,13 +272,7 @@ impl<'a> RowValues<'a> {
             .protected_paths
             .as_ref()
             .map(|list| self.list("protectedPaths", list, TextKind::Text));
-        let review = template.review.as_ref().map(|review| {
-            let criteria = self.fill(&review.criteria, TextKind::Text)?;
-            self.count([&criteria]).map(|()| ReviewClause {
-                criteria,
-                model: review.model.clone(),
-            })
-        });
+        let review = template.review.as_ref().map(|review| self.review(review));
         let schema = template.report_schema.as_ref().map(|schema| self.json(schema));
         let mut score = template.score.clone();
         if let Some(score) = &mut score {
@@ -334,6 +350,15 @@ impl<'a> RowValues<'a> {
     }
 }
 
+/// Turns `\{key}` into `{key}` where the key is a variable.
+fn unescape_single_braces(text: &str, is_a_variable: impl Fn(&str) -> bool) -> Cow<'_, str> {
+    static ESCAPED: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\\\{([^{}\n]+)\}").expect("a valid regex"));
+    ESCAPED.replace_all(text, |found: &Captures<'_>| {
+        let is_an_escape = &found[1] == "id" || is_a_variable(&found[1]);
+        found[0][usize::from(is_an_escape)..].to_owned()
+    })
+}
+
 /// The keys of a template's placeholders.
 pub(super) fn keys(template: &str) -> Vec<&str> {
     let mut keys = Vec::new();
@@ -345,6 +370,7 @@ pub(super) fn keys(template: &str) -> Vec<&str> {
     keys
 }
 
+/// Splits a template into its text and its placeholders.
 pub(super) fn parse(template: &str) -> Result<Vec<Piece<'_>>, String> {
     pieces(template).ok_or_else(|| "a `{{` is never closed; write `\\{{` for a literal `{{`".to_owned())
 }
@@ -434,5 +460,11 @@ mod tests {
             let v = &value;
             prop_assert_eq!(String::from_utf8_lossy(&output.stdout), format!("{v}|{v}|{v}|{v}.|'1{v}|'{v}|{v}.|{v}|'{v}\n{v}"));
         }
+    }
+
+    #[test]
+    fn a_backslash_escapes_single_braces_only_around_a_variable() {
+        let is_a_variable = |name: &str| name == "path";
+        assert_eq!(unescape_single_braces(r"\{path} a\{2}", is_a_variable), r"{path} a\{2}");
     }
 }

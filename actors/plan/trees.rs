@@ -62,6 +62,10 @@ fn ignored_among<'a>(
         return Ok(Vec::new());
     };
     let ignored = git.listing(None)?.ignored;
-    let is_ignored = |folder: &&Path| folder.strip_prefix(root).is_ok_and(|it| files::is_within(it, &ignored));
+    let is_ignored = |folder: &&Path| {
+        folder
+            .strip_prefix(root)
+            .is_ok_and(|relative| files::is_within(relative, &ignored))
+    };
     Ok(below.into_iter().filter(is_ignored).map(Path::to_owned).collect())
 }

@@ -6,8 +6,9 @@ use toml::{
 };
 
 use super::{
-    file::{Matrix, Name, PlanFile, Row, Var},
-    rows::json,
+    file::{Matrix, PlanFile},
+    rows::{Row, json_text},
+    values::{Name, Var},
 };
 use crate::{
     input::{
@@ -52,16 +53,18 @@ pub(super) fn restore(plan: &mut PlanFile, source: &Source) -> Result<()> {
 
 /// Reads each row's id and variables again from the plan's JSON text.
 fn restore_from_json(rows: &mut [Row], plan: &str) {
-    let mut keys = json::members(plan).into_iter().flatten();
+    let mut keys = json_text::members(plan).into_iter().flatten();
     let written = keys.find(|member| member.key == "matrix");
-    let written = written.and_then(|matrix| json::items(matrix.json)).unwrap_or_default();
+    let written = written
+        .and_then(|matrix| json_text::items(matrix.json))
+        .unwrap_or_default();
     for (row, written) in rows.iter_mut().zip(written) {
-        for member in json::members(written).into_iter().flatten() {
+        for member in json_text::members(written).into_iter().flatten() {
             if member.key == "id" {
-                restore_id(row, json::var(member.json));
+                restore_id(row, json_text::var(member.json));
             } else if member.key == "vars" {
-                for var in json::members(member.json).into_iter().flatten() {
-                    row.vars.insert(var.key, json::var(var.json));
+                for var in json_text::members(member.json).into_iter().flatten() {
+                    row.vars.insert(var.key, json_text::var(var.json));
                 }
             }
         }

@@ -16,8 +16,11 @@ type Values = BTreeMap<String, String>;
 /// The values of a batch's `worker.env`, by the layer that set them.
 #[derive(Clone, Default)]
 pub(crate) struct WorkerVariables {
+    /// The values from the settings and from the plan's own `worker`.
     batch: Values,
+    /// The values from each job's own `worker`.
     jobs: HashMap<JobId, Values>,
+    /// The values from `--set`.
     flags: Values,
     /// The variables that a flag has set, now or earlier. No file's value stands in for one of those.
     set_by_flags: BTreeSet<String>,
@@ -93,14 +96,11 @@ impl WorkerVariables {
 
     /// Takes the values out of a batch's set-up, and leaves the names.
     pub(crate) fn take_from(&mut self, setup: &mut BatchSetup) {
-        self.batch.extend(
-            setup
-                .settings
-                .worker
-                .env
-                .iter_mut()
-                .filter_map(|(name, value)| Some((name.clone(), value.take()?))),
-        );
+        for (name, value) in &mut setup.settings.worker.env {
+            if let Some(value) = value.take() {
+                self.batch.insert(name.clone(), value);
+            }
+        }
         take(setup.plan_tables.get_mut("worker"));
         self.flags.extend(take(setup.flags.get_mut("worker")));
         self.set_by_flags
@@ -108,9 +108,12 @@ impl WorkerVariables {
         // A webhook is a secret and a command often holds one. Both belong to whoever runs the batch.
         setup.settings.notify = Default::default();
         setup.settings.serve = Default::default();
-        setup.flags.as_object_mut().and_then(|flags| flags.remove("notify"));
+        if let Some(flags) = setup.flags.as_object_mut() {
+            flags.remove("notify");
+        }
     }
 
+    /// The names of the variables that a flag sets, and for which the environment has another value.
     pub(super) fn flags_that_differ_from_the_environment(&self, settings: &Settings) -> Vec<String> {
         let mut names = Vec::new();
         for (name, value) in &self.flags {
@@ -156,7 +159,7 @@ impl WorkerVariables {
     pub(crate) fn values(&self, job: Option<&JobSpec>, names: &Variables, settings: &Settings) -> Result<Values> {
         let own = job.and_then(|job| self.jobs.get(job.repairs.as_ref().unwrap_or(&job.id)));
         let value = |name: &String| {
-            let is_the_jobs = variable_names(job.and_then(|job| job.worker.as_ref())).any(|it| it == name);
+            let is_the_jobs = variable_names(job.and_then(|job| job.worker.as_ref())).any(|own_name| own_name == name);
             let layer = if self.set_by_flags.contains(name) {
                 Some(&self.flags)
             } else if is_the_jobs {
@@ -203,7 +206,7 @@ fn jobs_with_variables(store: &Store, batch: &BatchId) -> Result<Vec<StoredJob>>
         .batch(&first)?
         .status
         .parent_batch_id
-        .filter(|it| store.batch(it).is_ok())
+        .filter(|parent| store.batch(parent).is_ok())
     {
         first = parent;
     }
@@ -217,6 +220,7 @@ fn jobs_with_variables(store: &Store, batch: &BatchId) -> Result<Vec<StoredJob>>
     Ok(jobs.into_iter().flatten().collect())
 }
 
+/// The names in a `worker` table's `env`.
 fn variable_names(worker: Option<&Value>) -> impl Iterator<Item = &String> {
     let variables = worker.and_then(|worker| worker.get("env")?.as_object());
     variables.into_iter().flat_map(|variables| variables.keys())

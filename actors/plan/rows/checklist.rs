@@ -16,7 +16,7 @@ use crate::{
         job_limit::{MOST_JOBS, TOO_MANY_JOBS},
         source::LineFault,
     },
-    plan::file::Var,
+    plan::values::Var,
 };
 
 /// An item of the checklist whose box is not ticked.
@@ -43,7 +43,6 @@ struct UnfinishedItem {
 pub(super) fn read(markdown: &str) -> Result<Table, LineFault> {
     // Text that is copied from a web page has no-break spaces, with which Markdown sees no list.
     let markdown = &markdown.replace('\u{a0}', " ");
-    refuse_mistyped_items(markdown)?;
     let tasks = open_tasks(markdown)?;
     if tasks.is_empty() {
         let cause = "it has no open item; a row is an item of a checklist, such as `- [ ] Add login`";
@@ -85,7 +84,7 @@ pub(super) fn read(markdown: &str) -> Result<Table, LineFault> {
         if let Some(ids) = &ids {
             cells.push(Cell::text("id", ids[place]));
         }
-        if let Some(ids) = ids.as_ref().filter(|_| is_ordered) {
+        if is_ordered && let Some(ids) = &ids {
             let joins_the_step = tasks[..place]
                 .last()
                 .is_some_and(|last| is_parallel(last) && is_parallel(task) && last.section == task.section);
@@ -103,88 +102,21 @@ pub(super) fn read(markdown: &str) -> Result<Table, LineFault> {
     Ok(table)
 }
 
-fn parser(markdown: &str) -> Parser<'_> {
-    Parser::new_ext(
-        markdown,
-        Options::ENABLE_TASKLISTS | Options::ENABLE_YAML_STYLE_METADATA_BLOCKS,
-    )
-}
-
-/// Refuses a line that is meant as an open item and that Markdown reads as prose, since its task would be lost.
-fn refuse_mistyped_items(markdown: &str) -> Result<(), LineFault> {
-    static OPEN_BOX: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?m)^(?:\x1b\[[0-9;]*m)*[ \t]*[-*+] *(\[ *\]) *[^(\[\s]").expect("a valid regex")
-    });
-    let mut boxes = BTreeSet::new();
-    for found in OPEN_BOX.captures_iter(markdown) {
-        boxes.extend(found.get(1).map(|open_box| open_box.start()));
-    }
-    let mut is_verbatim = false;
-    for (event, range) in parser(markdown).into_offset_iter() {
-        match event {
-            Event::Start(Tag::CodeBlock(_) | Tag::MetadataBlock(_)) => is_verbatim = true,
-            Event::End(TagEnd::CodeBlock | TagEnd::MetadataBlock(_)) => is_verbatim = false,
-            Event::Text(_) if !is_verbatim => {
-                if let Some(start) = boxes.range(range).next() {
-                    let line = 1 + markdown[..*start].matches('\n').count();
-                    return Err(LineFault::new(
-                        line,
-                        "this is no item of a checklist; begin it with `- [ ] `",
-                    ));
-                }
-            }
-            _ => {}
-        }
-    }
-    Ok(())
-}
-
-/// Finds the items whose boxes are not ticked.
+/// Finds the items whose boxes are not ticked, and refuses a mistyped one.
 fn open_tasks(markdown: &str) -> Result<Vec<Task>, LineFault> {
-    let mut tasks: Vec<Task> = Vec::new();
-    let mut items: Vec<Range<usize>> = Vec::new();
-    let mut unfinished: Vec<UnfinishedItem> = Vec::new();
-    let mut section: Rc<str> = "".into();
-    let mut heading: Option<String> = None;
-    for (event, range) in parser(markdown).into_offset_iter() {
-        match event {
-            Event::Start(Tag::Heading { .. }) => heading = Some(String::new()),
-            Event::Text(text) | Event::Code(text) => {
-                if let Some(heading) = &mut heading {
-                    heading.push_str(&text);
-                }
-            }
-            Event::End(TagEnd::Heading(_)) => section = heading.take().unwrap_or_default().into(),
-            Event::Start(Tag::Item) => items.push(range),
-            Event::TaskListMarker(is_done) => {
-                if let (Some(parent), Some(item)) = (unfinished.last_mut(), items.last()) {
-                    copy_text(parent, markdown, item.start, &mut tasks);
-                    parent.uncopied = item.end;
-                }
-                unfinished.push(UnfinishedItem {
-                    depth: items.len(),
-                    task: (!is_done).then_some(tasks.len()),
-                    uncopied: range.end,
-                });
-                if !is_done {
-                    tasks.push(Task {
-                        start: range.start,
-                        text: String::new(),
-                        section: Rc::clone(&section),
-                    });
-                }
-                if tasks.len() > MOST_JOBS {
-                    return Err(LineFault::new(1, TOO_MANY_JOBS));
-                }
-            }
-            Event::End(TagEnd::Item) => {
-                if let Some(item) = unfinished.pop_if(|item| item.depth == items.len()) {
-                    copy_text(&item, markdown, range.end, &mut tasks);
-                }
-                items.pop();
-            }
-            _ => {}
+    let options = Options::ENABLE_TASKLISTS | Options::ENABLE_YAML_STYLE_METADATA_BLOCKS;
+    let mut mistyped = MistypedItems::new(markdown);
+    let mut collector = TaskCollector::default();
+    for (event, range) in Parser::new_ext(markdown, options).into_offset_iter() {
+        mistyped.check(markdown, &event, range.clone())?;
+        if collector.tasks.len() <= MOST_JOBS {
+            collector.read(markdown, event, range);
         }
+    }
+
+    let mut tasks = collector.tasks;
+    if tasks.len() > MOST_JOBS {
+        return Err(LineFault::new(1, TOO_MANY_JOBS));
     }
     for task in &mut tasks {
         let (first, rest) = task.text.split_once('\n').unwrap_or((&task.text, ""));
@@ -194,6 +126,108 @@ fn open_tasks(markdown: &str) -> Result<Vec<Task>, LineFault> {
     }
     tasks.retain(|task| !task.text.is_empty());
     Ok(tasks)
+}
+
+/// Finds a line that is meant as an open item and that Markdown reads as prose, since its task would be lost.
+struct MistypedItems {
+    /// Where each box starts that looks like an open item's.
+    boxes: BTreeSet<usize>,
+    /// Whether the parser is in a block of code or metadata, where a box is only text.
+    is_verbatim: bool,
+}
+
+impl MistypedItems {
+    fn new(markdown: &str) -> Self {
+        static OPEN_BOX: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r"(?m)^(?:\x1b\[[0-9;]*m)*[ \t]*[-*+] *(\[ *\]) *[^(\[\s]").expect("a valid regex")
+        });
+        let mut boxes = BTreeSet::new();
+        for found in OPEN_BOX.captures_iter(markdown) {
+            boxes.extend(found.get(1).map(|open_box| open_box.start()));
+        }
+        Self {
+            boxes,
+            is_verbatim: false,
+        }
+    }
+
+    /// Refuses the parser's next event if it is prose that holds one of the boxes.
+    fn check(&mut self, markdown: &str, event: &Event<'_>, range: Range<usize>) -> Result<(), LineFault> {
+        match event {
+            Event::Start(Tag::CodeBlock(_) | Tag::MetadataBlock(_)) => self.is_verbatim = true,
+            Event::End(TagEnd::CodeBlock | TagEnd::MetadataBlock(_)) => self.is_verbatim = false,
+            Event::Text(_) if !self.is_verbatim => {
+                if let Some(start) = self.boxes.range(range).next() {
+                    let line = 1 + markdown[..*start].matches('\n').count();
+                    return Err(LineFault::new(
+                        line,
+                        "this is no item of a checklist; begin it with `- [ ] `",
+                    ));
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+/// Collects the open items from the parser's events.
+#[derive(Default)]
+struct TaskCollector {
+    tasks: Vec<Task>,
+    /// The list items that the parser is inside of, the innermost last.
+    items: Vec<Range<usize>>,
+    /// Those of the items that have a box.
+    unfinished: Vec<UnfinishedItem>,
+    /// The last heading that has ended.
+    section: Rc<str>,
+    /// The text so far of the heading that the parser is inside of.
+    heading: Option<String>,
+}
+
+impl TaskCollector {
+    /// Takes in the parser's next event. `range` is where that is in the text.
+    fn read(&mut self, markdown: &str, event: Event<'_>, range: Range<usize>) {
+        match event {
+            Event::Start(Tag::Heading { .. }) => self.heading = Some(String::new()),
+            Event::Text(text) | Event::Code(text) => {
+                if let Some(heading) = &mut self.heading {
+                    heading.push_str(&text);
+                }
+            }
+            Event::End(TagEnd::Heading(_)) => self.section = self.heading.take().unwrap_or_default().into(),
+            Event::Start(Tag::Item) => self.items.push(range),
+            Event::TaskListMarker(is_done) => self.read_box(markdown, is_done, range),
+            Event::End(TagEnd::Item) => {
+                let depth = self.items.len();
+                if let Some(item) = self.unfinished.pop_if(|item| item.depth == depth) {
+                    copy_text(&item, markdown, range.end, &mut self.tasks);
+                }
+                self.items.pop();
+            }
+            _ => {}
+        }
+    }
+
+    /// Begins an item that has a box. Its text is no part of the task that it is nested in.
+    fn read_box(&mut self, markdown: &str, is_done: bool, range: Range<usize>) {
+        if let (Some(parent), Some(item)) = (self.unfinished.last_mut(), self.items.last()) {
+            copy_text(parent, markdown, item.start, &mut self.tasks);
+            parent.uncopied = item.end;
+        }
+        self.unfinished.push(UnfinishedItem {
+            depth: self.items.len(),
+            task: (!is_done).then_some(self.tasks.len()),
+            uncopied: range.end,
+        });
+        if !is_done {
+            self.tasks.push(Task {
+                start: range.start,
+                text: String::new(),
+                section: Rc::clone(&self.section),
+            });
+        }
+    }
 }
 
 /// Adds the item's text up to `end` to its task, if the item is open.

@@ -1,31 +1,30 @@
-//! Finds a row's value by its column's name, in whatever case, and also inside a cell that holds objects.
+//! The columns of a file of rows, including the keys inside cells that hold objects.
 
-use std::{
-    borrow::Cow,
-    collections::{HashMap, HashSet},
-};
+use std::collections::{HashMap, HashSet};
 
-use super::json;
-use crate::plan::file::{Row, Var};
+use crate::plan::values::Var;
 
 /// The columns that any row of a file has.
 #[derive(Debug, Default)]
 pub(in crate::plan) struct Columns {
     /// The names as they are written, in the file's order.
     pub names: Vec<String>,
+    /// The same names, for looking one up.
     known: HashSet<String>,
-    lists: HashSet<String>,
+    /// The columns in which some row has a list.
+    pub(super) lists: HashSet<String>,
     /// Columns by their names in lower case, with those inside others, such as `author.login`.
-    places: HashMap<String, Place>,
+    pub(super) places: HashMap<String, Place>,
 }
 
 /// Where a name's value is found in a row: in a column, or inside the objects of a column's cells.
 #[derive(Debug)]
-struct Place {
-    column: String,
+pub(super) struct Place {
+    pub column: String,
     /// The keys that lead from the cell to the value.
-    keys: Vec<String>,
-    is_in_a_list: bool,
+    pub keys: Vec<String>,
+    /// Whether the keys lead through a list, so that there can be several values.
+    pub is_in_a_list: bool,
 }
 
 impl Columns {
@@ -54,58 +53,6 @@ impl Columns {
             is_in_a_list,
         });
         place.is_in_a_list |= is_in_a_list;
-    }
-}
-
-impl Row {
-    /// The variable of this name. In a row from a file, a column that only other rows have is empty.
-    pub(in crate::plan) fn var(&self, name: &str) -> Option<Cow<'_, Var>> {
-        if let Some(var) = self.var_in_any_case(name) {
-            return Some(Cow::Borrowed(var));
-        }
-        let columns = self.columns.as_ref()?;
-        let place = columns.places.get(&name.to_lowercase())?;
-        let mut found = Vec::new();
-        for text in self.var_in_any_case(&place.column).map_or(&[][..], Var::texts) {
-            json::collect_at(text, &place.keys, &mut found);
-        }
-        let is_a_list = place.is_in_a_list || columns.lists.contains(&place.column);
-        Some(Cow::Owned(if is_a_list {
-            Var::List(found)
-        } else {
-            Var::Text(found.pop().unwrap_or_default())
-        }))
-    }
-
-    /// The variable of this name, or else the row's own `id`, `name` or `cwd`.
-    pub(in crate::plan) fn value(&self, name: &str) -> Option<Cow<'_, Var>> {
-        self.var(name).or_else(|| {
-            let own = match name.to_ascii_lowercase().as_str() {
-                "id" => &self.id.as_ref()?.0,
-                "name" => &self.name.as_ref()?.0,
-                "cwd" => self.cwd.as_ref()?,
-                _ => return None,
-            };
-            Some(Cow::Owned(Var::Text(own.clone())))
-        })
-    }
-
-    /// The names that `var` knows, for a message.
-    pub(in crate::plan) fn var_names(&self) -> Vec<&str> {
-        let Some(columns) = &self.columns else {
-            return self.vars.keys().map(String::as_str).collect();
-        };
-        let inner = columns.places.iter().filter(|(_, place)| !place.keys.is_empty());
-        let mut inner: Vec<_> = inner.map(|(name, _)| name.as_str()).collect();
-        inner.sort_unstable();
-        columns.names.iter().map(String::as_str).chain(inner).collect()
-    }
-
-    fn var_in_any_case(&self, name: &str) -> Option<&Var> {
-        self.vars.get(name).or_else(|| {
-            let found = self.vars.iter().find(|(other, _)| same_but_for_case(name, other));
-            found.map(|(_, var)| var)
-        })
     }
 }
 

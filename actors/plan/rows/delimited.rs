@@ -2,7 +2,8 @@
 
 use super::{
     Wanted,
-    grid::{self, HEADER_WITHIN, MOST_RECORDS, Record, Shape},
+    grid::{self, HEADER_WITHIN, MOST_RECORDS, Shape},
+    record::Record,
     table::{Table, Tally},
 };
 use crate::input::{job_limit::TOO_MANY_JOBS, source::LineFault};
@@ -14,7 +15,7 @@ const END: &str = "\0end";
 /// Reads CSV or TSV text as a table. `usual` is the separator that the file's name suggests.
 pub(super) fn read(text: &str, usual: u8, wanted: &Wanted<'_>) -> Result<Table, LineFault> {
     let (declared, text) = match text.strip_prefix("sep=").map(str::as_bytes) {
-        Some([mark, b'\n', ..]) => (Some(*mark), &text["sep=;".len()..]),
+        Some([separator, b'\n', ..]) => (Some(*separator), &text["sep=;".len()..]),
         _ => (None, text),
     };
     let ended = format!("{text}\n{END}");
@@ -27,7 +28,8 @@ pub(super) fn read(text: &str, usual: u8, wanted: &Wanted<'_>) -> Result<Table, 
     }
     // A file that is typed by hand may have a space after each separator.
     let header = records.get(grid::find_header(&records, wanted));
-    if header.is_some_and(|it| it.cells.len() > 1 && it.cells[1..].iter().all(|name| name.starts_with(' '))) {
+    if header.is_some_and(|header| header.cells.len() > 1 && header.cells[1..].iter().all(|name| name.starts_with(' ')))
+    {
         for cell in records.iter_mut().flat_map(|record| &mut record.cells) {
             if cell.starts_with(' ') {
                 cell.remove(0);

@@ -4,13 +4,10 @@ use std::{collections::BTreeSet, fmt};
 
 use serde::Deserialize;
 
-use super::{columns::same_but_for_case, json};
-use crate::{
-    model::{
-        impl_json_schema,
-        text::{did_you_mean, one_line, some_of},
-    },
-    plan::file::Row,
+use super::{columns::same_but_for_case, json_text, row::Row};
+use crate::model::{
+    impl_json_schema,
+    text::{did_you_mean, one_line, some_of},
 };
 
 /// The keys by which a tracker names an object, such as a label or an author.
@@ -73,8 +70,10 @@ impl Condition {
     /// `title`.
     fn is_the_value(&self, text: &str) -> bool {
         let mut names = Vec::new();
-        for key in NAMING_KEYS.iter().filter(|_| text.starts_with('{')) {
-            json::collect_at(text, &[(*key).to_owned()], &mut names);
+        if text.starts_with('{') {
+            for key in NAMING_KEYS {
+                json_text::collect_at(text, &[key.to_owned()], &mut names);
+            }
         }
         let mut texts = names.iter().map(String::as_str).chain([text]);
         texts.any(|text| same_but_for_case(text.trim(), &self.value))
@@ -99,7 +98,10 @@ pub(in crate::plan) fn rows_that_meet(conditions: &[Condition], rows: &[Row]) ->
         let mut refused_values = BTreeSet::new();
         for (row, meets) in rows.iter().zip(&mut meets).filter(|(_, meets)| **meets) {
             *meets = condition.holds_for(row);
-            if let Some(var) = row.value(key).filter(|_| !*meets && refused_values.len() < 100) {
+            if !*meets
+                && refused_values.len() < 100
+                && let Some(var) = row.value(key)
+            {
                 refused_values.extend(var.texts().iter().map(|text| format!("`{}`", one_line(text, 40))));
             }
         }

@@ -3,52 +3,21 @@
 use std::collections::HashMap;
 
 use super::{
-    Wanted, sums,
+    Wanted,
+    record::Record,
+    sums,
     table::{Cell, Table},
 };
 use crate::{
     input::{job_limit::MOST_JOBS, source::LineFault},
     model::text::{head, one_line, some_of},
-    plan::file::Var,
+    plan::values::Var,
 };
 
 /// How many records the header is looked for in.
 pub(super) const HEADER_WITHIN: usize = 30;
 /// The most records that a reader takes. The margin over the limit on jobs is for the header, titles and sums.
 pub(super) const MOST_RECORDS: usize = MOST_JOBS + 1000;
-
-/// A line of a spreadsheet that is not blank.
-#[derive(Debug, Default)]
-pub(super) struct Record {
-    pub line: usize,
-    pub cells: Vec<String>,
-    /// The places of the cells that hold a formula for which the workbook has saved no result.
-    pub uncalculated: Vec<usize>,
-}
-
-impl Record {
-    pub(super) fn filled(&self) -> impl Iterator<Item = &str> {
-        self.cells
-            .iter()
-            .map(|cell| cell.trim())
-            .filter(|cell| !cell.is_empty())
-    }
-
-    /// How many of the names that the plan uses are among its cells.
-    pub(super) fn names_in_use(&self, wanted: &Wanted<'_>) -> usize {
-        let mut names: Vec<_> = self.filled().map(str::to_lowercase).collect();
-        names.retain(|name| wanted.names.contains(name));
-        names.sort_unstable();
-        names.dedup();
-        names.len()
-    }
-
-    /// Whether only the record's first cell is filled, as in a title. A header above an unnamed index has its first
-    /// cell empty.
-    fn is_a_lone_text(&self) -> bool {
-        self.filled().count() == 1 && !self.cells[0].trim().is_empty()
-    }
-}
 
 /// Where the records are from, which decides what a row that does not fit the header means.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -197,6 +166,7 @@ impl Header {
         Ok(())
     }
 
+    /// Gives each of the row's values the name of its column.
     fn cells(&self, mut row: Record) -> Vec<Cell> {
         let mut take = |place: &usize| row.cells.get_mut(*place).map(std::mem::take).unwrap_or_default();
         let mut cells = Vec::new();

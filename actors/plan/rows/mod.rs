@@ -8,9 +8,12 @@ mod delimited;
 mod filter;
 mod format;
 mod grid;
-pub(super) mod json;
+mod json;
+pub(super) mod json_text;
 mod open_document;
 mod prerequisites;
+mod record;
+mod row;
 mod sums;
 mod table;
 #[cfg(test)]
@@ -19,13 +22,12 @@ mod workbook;
 
 use std::{collections::BTreeSet, path::Path};
 
-pub(super) use columns::Columns;
 pub(super) use filter::{Condition, rows_that_meet};
 use format::RowsFormat;
 pub(super) use prerequisites::{KnownIds, job_id, read_prerequisites};
+pub(super) use row::Row;
 use table::Table;
 
-use super::file::Row;
 use crate::{
     input::{
         source::{Format, LineFault, Source},
@@ -115,7 +117,9 @@ impl RowsFile {
         }
         let rows = table.into_rows();
         let without_an_id = rows.iter().position(|row| row.id.is_none());
-        if let Some(row) = without_an_id.filter(|_| rows.iter().any(|row| row.id.is_some())) {
+        if let Some(row) = without_an_id
+            && rows.iter().any(|row| row.id.is_some())
+        {
             file.note(&format!(
                 "line {} has no id, unlike other rows, and is a job too",
                 file.lines[row]
@@ -124,6 +128,7 @@ impl RowsFile {
         Ok((file, rows))
     }
 
+    /// Adds a note, with the file's name before it.
     pub(super) fn note(&mut self, note: &str) {
         self.notes.push(format!("{}: {note}", self.origin.name()));
     }

@@ -33,8 +33,16 @@ pub(super) fn check_size(content: &[u8]) -> Result<(), String> {
             String::from_utf8_lossy(&found[1]).parse().unwrap_or(usize::MAX)
         });
         match &tag[1] {
-            b"table" => (rows, width, counted) = (0, 0, 0),
-            b"table-row" => (rows, row_repeats, column) = (rows.saturating_add(repeats), repeats, 0),
+            b"table" => {
+                rows = 0;
+                width = 0;
+                counted = 0;
+            }
+            b"table-row" => {
+                rows = rows.saturating_add(repeats);
+                row_repeats = repeats;
+                column = 0;
+            }
             _ => column = column.saturating_add(repeats),
         }
         if tag[1].ends_with(b"cell") && VALUE.is_match(attributes) {

@@ -2,12 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::json;
+use super::{json_text, row::Row};
 use crate::{
     model::{JobId, text::head},
     plan::{
-        each,
-        file::{Name, Row, Var},
+        made_ids::id_with_digest,
+        values::{Name, Var},
     },
 };
 
@@ -20,7 +20,7 @@ pub(in crate::plan) fn job_id(typed: &str) -> String {
     if JobId::is_valid(typed) {
         typed.to_owned()
     } else {
-        each::id_with_digest(typed)
+        id_with_digest(typed)
     }
 }
 
@@ -51,7 +51,8 @@ impl<'a> KnownIds<'a> {
     fn resolve(&self, entry: &str) -> Option<String> {
         self.find(entry).or_else(|| {
             let (task, part) = entry.split_once('.')?;
-            part.parse::<u32>().ok().and_then(|_| self.find(task))
+            let is_a_number = part.parse::<u32>().is_ok();
+            if is_a_number { self.find(task) } else { None }
         })
     }
 
@@ -132,10 +133,12 @@ pub(in crate::plan) fn read_prerequisites(
 fn blocker(link: &str) -> Option<String> {
     let value = |key: &str| {
         let mut found = Vec::new();
-        json::collect_at(link, &[key.to_owned()], &mut found);
+        json_text::collect_at(link, &[key.to_owned()], &mut found);
         found.pop()
     };
     let kind = value("type").or_else(|| value("dependency_type"));
-    let blocks = kind.is_none_or(|kind| kind == "blocks");
-    value("depends_on_id").or_else(|| value("id")).filter(|_| blocks)
+    if kind.is_some_and(|kind| kind != "blocks") {
+        return None;
+    }
+    value("depends_on_id").or_else(|| value("id"))
 }

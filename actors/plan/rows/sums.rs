@@ -1,6 +1,6 @@
 //! Tells a spreadsheet's rows of sums from its data. A label is not enough, since a vendor may be called Total.
 
-use super::grid::Record;
+use super::record::Record;
 use crate::model::text::some_of;
 
 /// The words that label a row of sums, in several languages.

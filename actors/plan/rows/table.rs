@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use super::columns::Columns;
+use super::{columns::Columns, row::Row};
 use crate::{
     input::{
         job_limit::{MOST_JOBS, TOO_MANY_JOBS},
         source::LineFault,
     },
     model::Size,
-    plan::file::{Name, Row, Var},
+    plan::values::{Name, Var},
 };
 
 pub(super) const MOST_CELLS: usize = 5_000_000;
@@ -99,6 +99,7 @@ impl Table {
         Ok(self.rows.push_mut(row))
     }
 
+    /// The rows, each of which then knows the file's columns.
     pub(super) fn into_rows(mut self) -> Vec<Row> {
         let columns = Arc::new(self.columns);
         for row in &mut self.rows {

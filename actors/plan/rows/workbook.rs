@@ -11,8 +11,9 @@ use calamine::{Data, ExcelDateTime, Ods, Reader, SheetType, SheetVisible, Xls, X
 
 use super::{
     columns::same_but_for_case,
-    grid::{MOST_RECORDS, Record},
+    grid::MOST_RECORDS,
     open_document,
+    record::Record,
     table::{MOST_CELLS, Tally},
 };
 use crate::{
@@ -20,6 +21,7 @@ use crate::{
     model::text::{did_you_mean, some_of},
 };
 
+/// The start of a ZIP archive, which every newer format of workbook is.
 const ZIP: &[u8] = b"PK\x03\x04";
 /// The start of an `.xls` file, and of any workbook that has a password.
 const COMPOUND_FILE: &[u8] = b"\xd0\xcf\x11\xe0";
@@ -199,8 +201,11 @@ impl Cells {
 
     /// Gives the value of a cell that is merged over several rows to each of those that has other cells.
     fn fill_down(&mut self, top: u32, bottom: u32, column: u32) -> Result<(), String> {
+        if top >= bottom {
+            return Ok(());
+        }
         let value = self.rows.get(&top).and_then(|record| record.cells.get(column as usize));
-        let Some(value) = value.filter(|_| top < bottom).cloned() else {
+        let Some(value) = value.cloned() else {
             return Ok(());
         };
         let below: Vec<_> = self.rows.range(top + 1..=bottom).map(|(row, _)| *row).collect();
