@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use jiff::Timestamp;
 
 use super::{
+    data_table::DataTable,
     document::{ReportFormat, document},
-    results::DataTable,
     status::{WholeStatus, view, whole_jobs},
     summary::summary,
 };
@@ -23,14 +23,14 @@ use crate::{
 pub(crate) fn project(store: &Store, commit: &Commit) -> Result<()> {
     let folder = BatchDir(commit.batch.status.batch_dir.clone());
     folder.append_events(&commit.events)?;
-    let moved = commit.events.iter().filter(|event| {
+    let changed = commit.events.iter().filter(|event| {
         matches!(
             event.kind,
             EventType::JobBlocked | EventType::AttemptFinished | EventType::JobFinished
         )
     });
-    let moved: HashSet<_> = moved.filter_map(|event| event.job_id.as_ref()).collect();
-    for (_, job) in commit.jobs.iter().filter(|(_, job)| moved.contains(&job.id)) {
+    let changed: HashSet<_> = changed.filter_map(|event| event.job_id.as_ref()).collect();
+    for (_, job) in commit.jobs.iter().filter(|(_, job)| changed.contains(&job.id)) {
         let result = store.result(&commit.batch.status.batch_id, &job.id)?;
         files::replace_json(&folder.job(&job.id), &result.complete(job.status()))?;
     }
@@ -73,10 +73,14 @@ pub(crate) fn write_status(store: &Store, batch: &BatchRecord, jobs: &[JobRecord
 /// report.
 pub(crate) fn write_all(store: &Store, id: &BatchId) -> Result<()> {
     let folder = store.dir().batch(id);
-    let status = store
-        .batch_and_jobs(id)
-        .map(|(batch, jobs)| view(&batch, &jobs, true))?;
-    whole_jobs(store, &status).try_for_each(|job| write_job(store, id, &job?))?;
+    let status = {
+        // The records are dropped here, since those of a large batch take much memory.
+        let (batch, jobs) = store.batch_and_jobs(id)?;
+        view(&batch, &jobs, true)
+    };
+    for job in whole_jobs(store, &status) {
+        write_job(store, id, &job?)?;
+    }
     files::replace_json(&folder.status(), &WholeStatus(store, &status))?;
     let data = DataTable::of(store, &status)?
         .map(|table| super::summary::data(&table))

@@ -58,19 +58,18 @@ pub(super) fn text(value: &Value) -> String {
 /// A row as one line of JSON. Every control character is escaped, since JSON itself lets through some that a terminal
 /// obeys.
 fn json_line(row: &Value) -> String {
-    let safe = |c: char| {
-        if c.is_control() {
-            format!("\\u{:04x}", u32::from(c))
-        } else {
-            c.into()
-        }
-    };
-    let line = row.to_string();
-    (if line.contains(char::is_control) {
-        line.chars().map(safe).collect()
-    } else {
-        line
-    }) + "\n"
+    let mut line = row.to_string();
+    if line.contains(char::is_control) {
+        let escaped = |c: char| {
+            if c.is_control() {
+                format!("\\u{:04x}", u32::from(c))
+            } else {
+                c.into()
+            }
+        };
+        line = line.chars().map(escaped).collect();
+    }
+    line + "\n"
 }
 
 fn csv_row(cells: impl Iterator<Item = String>) -> String {

@@ -10,19 +10,23 @@ use crate::{
 /// A change, as the commit or tree before it and the one after it.
 pub(crate) type Range = (String, String);
 
+/// A commit of a queue's branch, with its parents.
+struct Commit {
+    id: String,
+    parent: String,
+    /// The second parent, if it is a merge: the base that `queue sync` has brought in.
+    merged: Option<String>,
+}
+
 /// The change of one job: its work that has not landed, or else all that has landed or was rejected. Several ranges
 /// apply one after another.
 pub(crate) fn of_job(repository: &Repository, queue: &QueueSetup, job: &JobRecord) -> Result<Vec<Range>> {
     let landed: Vec<_> = job.commits().chain(&job.rejected).collect();
-    let head = job
-        .latest()
-        .branch
-        .as_ref()
-        .map(|branch| repository.branch(branch))
-        .transpose()?
-        .flatten();
-    let is_unlanded = head.is_some_and(|head| job.proof().is_none() && !landed.contains(&&head));
-    if let Some(branch) = job.latest().branch.as_ref().filter(|_| is_unlanded) {
+    if let Some(branch) = &job.latest().branch
+        && let Some(head) = repository.branch(branch)?
+        && job.proof().is_none()
+        && !landed.contains(&&head)
+    {
         // The user may have merged the branch, and deleted it.
         let tip = repository.branch(&queue.branch)?.unwrap_or("HEAD".into());
         if let Some(work) = repository.work_beyond(branch, &tip)? {
@@ -31,11 +35,12 @@ pub(crate) fn of_job(repository: &Repository, queue: &QueueSetup, job: &JobRecor
     }
     let each: Vec<_> = with_parents(repository, &landed)?
         .into_iter()
-        .map(|it| (it[1].clone(), it[0].clone()))
+        .map(|commit| (commit.parent, commit.id))
         .collect();
-    let Some(((from, mut to), later)) = each.split_first().map(|(first, later)| (first.clone(), later)) else {
+    let [first, later @ ..] = &each[..] else {
         return Ok(each);
     };
+    let (from, mut to) = first.clone();
     for (before, after) in later {
         let Ok(tree) = repository.replay(before, after, &to)? else {
             return Ok(each);
@@ -49,46 +54,60 @@ pub(crate) fn of_job(repository: &Repository, queue: &QueueSetup, job: &JobRecor
 pub(crate) fn of_batch(repository: &Repository, batch: &BatchRecord, jobs: &[JobRecord]) -> Result<Vec<Range>> {
     let of_jobs = jobs.iter().flat_map(|job| job.commits().chain(&job.rejected));
     let commits = with_parents(repository, &of_jobs.chain(&batch.operation_commits).collect::<Vec<_>>())?;
-    let [own, parents] = [0, 1].map(|place| commits.iter().map(|it| it[place].as_str()).collect::<HashSet<_>>());
+    let own: HashSet<_> = commits.iter().map(|commit| commit.id.as_str()).collect();
+    let parents: HashSet<_> = commits.iter().map(|commit| commit.parent.as_str()).collect();
+
     // Commits that were made by hand break the chain into pieces, so the earliest start and the latest end are taken.
-    let outermost = |ends: Vec<&str>, is_latest: bool| {
-        ends.into_iter().try_fold(None::<String>, |best, end| match best {
-            Some(best) if repository.is_ancestor(end, &best)? == is_latest => Ok(Some(best)),
-            _ => Result::Ok(Some(end.to_owned())),
-        })
-    };
-    let from = outermost(parents.difference(&own).copied().collect(), false)?;
-    let Some((from, to)) = from.zip(outermost(own.difference(&parents).copied().collect(), true)?) else {
+    let mut earliest: Option<&str> = None;
+    for start in parents.difference(&own).copied() {
+        match earliest {
+            Some(best) if !repository.is_ancestor(start, best)? => {}
+            _ => earliest = Some(start),
+        }
+    }
+    let mut latest: Option<&str> = None;
+    for end in own.difference(&parents).copied() {
+        match latest {
+            Some(best) if repository.is_ancestor(end, best)? => {}
+            _ => latest = Some(end),
+        }
+    }
+    let (Some(from), Some(to)) = (earliest, latest) else {
         return Ok(Vec::new());
     };
-    let synced = commits
-        .iter()
-        .rev()
-        .find_map(|it| it.get(2))
-        .map(|base| repository.join(&from, base))
-        .transpose()?;
-    Ok(vec![(
-        synced
-            .filter(|(_, conflicts)| conflicts.is_empty())
-            .map_or(from, |(tree, _)| tree),
-        to,
-    )])
+
+    if let Some(base) = commits.iter().rev().find_map(|commit| commit.merged.as_ref()) {
+        let (synced, conflicts) = repository.join(from, base)?;
+        if conflicts.is_empty() {
+            return Ok(vec![(synced, to.to_owned())]);
+        }
+    }
+    Ok(vec![(from.to_owned(), to.to_owned())])
 }
 
-/// Each commit followed by its parents. It is an error if the clone lacks those.
-fn with_parents(repository: &Repository, commits: &[&String]) -> Result<Vec<Vec<String>>> {
-    let found = if commits.is_empty() {
-        Ok(Vec::new())
-    } else {
-        repository.with_parents(commits)
-    };
-    match found {
-        Ok(found) if found.iter().all(|it| it.len() > 1) => Ok(found),
-        Ok(_) => {
-            Err(ErrorCode::Io.because("this clone is too shallow to have the commits before the batch's; fetch more"))
-        }
-        Err(error) => Err(error
-            .code
-            .because(format!("the batch's commits cannot be read here: {error}"))),
+/// Looks up each commit's parents. It is an error if the clone lacks those.
+fn with_parents(repository: &Repository, commits: &[&String]) -> Result<Vec<Commit>> {
+    if commits.is_empty() {
+        return Ok(Vec::new());
     }
+    let listed = repository.with_parents(commits).map_err(|error| {
+        error
+            .code
+            .because(format!("the batch's commits cannot be read here: {error}"))
+    })?;
+
+    let mut found = Vec::new();
+    for ids in listed {
+        let mut ids = ids.into_iter();
+        let (Some(id), Some(parent)) = (ids.next(), ids.next()) else {
+            let why = "this clone is too shallow to have the commits before the batch's; fetch more";
+            return Err(ErrorCode::Io.because(why));
+        };
+        found.push(Commit {
+            id,
+            parent,
+            merged: ids.next(),
+        });
+    }
+    Ok(found)
 }

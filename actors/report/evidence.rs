@@ -22,7 +22,7 @@ pub(super) fn failure_details(job: &JobStatus, last: Option<&Attempt>, on_the_br
         title: format!("{}: {}", check.key, check.detail),
         text: check.output.clone(),
     });
-    let told = [
+    let texts = [
         (
             "The error in its report",
             last.and_then(|attempt| attempt.report.as_ref()?.error.as_ref()),
@@ -30,11 +30,15 @@ pub(super) fn failure_details(job: &JobStatus, last: Option<&Attempt>, on_the_br
         ("What it said", job.summary.as_ref()),
         ("The end of pi's stderr", last.map(|attempt| &attempt.stderr_tail)),
     ];
-    let told = told.into_iter().filter_map(|(title, text)| {
-        Some(FailureDetail {
-            title: title.into(),
-            text: text.map(|text| text.trim()).filter(|text| !text.is_empty())?.into(),
-        })
-    });
-    checks.chain(told).collect()
+    let mut details: Vec<_> = checks.collect();
+    for (title, text) in texts {
+        let text = text.map_or("", |text| text.trim());
+        if !text.is_empty() {
+            details.push(FailureDetail {
+                title: title.into(),
+                text: text.into(),
+            });
+        }
+    }
+    details
 }

@@ -35,12 +35,16 @@ pub(super) struct History {
     pub windows: BTreeMap<String, Vec<(Timestamp, usize)>>,
     /// When each job's work was waiting for a queue's branch, or being checked on it.
     pub landings: HashMap<JobId, Vec<Period>>,
+    /// The manager's decisions, oldest first.
     pub decisions: Vec<Decision>,
     pub goal_steps: Vec<GoalStep>,
     /// For each break, the milliseconds of all those before it.
     before_break: Vec<i64>,
+    /// What each job has spent, as its latest event gave it.
     by_job: HashMap<JobId, Usage>,
+    /// The sum of `by_job`.
     by_all_jobs: Usage,
+    /// When each landing began that has not ended yet.
     landing_since: HashMap<JobId, Timestamp>,
     /// The last time before `end` at which something happened.
     before_end: Timestamp,
@@ -121,6 +125,7 @@ impl History {
         }
     }
 
+    /// Takes in what an event of one job says of its spending and its landing.
     fn job_event(&mut self, job: &JobId, kind: EventType, usage: Usage) {
         if usage != Usage::default() {
             let before = self.by_job.insert(job.clone(), usage).unwrap_or_default();
@@ -128,7 +133,9 @@ impl History {
             self.spent(self.by_all_jobs);
         }
         match kind {
-            EventType::JobLanding => drop(self.landing_since.insert(job.clone(), self.end)),
+            EventType::JobLanding => {
+                self.landing_since.insert(job.clone(), self.end);
+            }
             EventType::JobActivity | EventType::ControlApplied => {}
             _ => {
                 if let Some(since) = self.landing_since.remove(job) {
@@ -145,7 +152,9 @@ impl History {
         let mut now = known;
         now.tokens = known.tokens.max(at_least.tokens);
         now.cost = known.cost.max(at_least.cost);
-        self.spend.extend((now != known).then_some((self.end, now)));
+        if now != known {
+            self.spend.push((self.end, now));
+        }
     }
 
     /// Milliseconds from the start to this time, without the breaks.

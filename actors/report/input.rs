@@ -5,9 +5,9 @@ use std::{collections::HashMap, path::PathBuf};
 use jiff::Timestamp;
 
 use super::{
+    data_table::DataTable,
     evidence::{FailureDetail, failure_details},
     history::{History, Period},
-    results::DataTable,
 };
 use crate::{
     adapters::store::Store,
@@ -24,6 +24,7 @@ pub(super) struct ReportInput {
     jobs: HashMap<JobId, JobDetails>,
 }
 
+/// What a report tells of a job that has started, beyond its status.
 struct JobDetails {
     attempts: Vec<AttemptTimes>,
     failure_details: Vec<FailureDetail>,
@@ -56,17 +57,18 @@ impl ReportInput {
                 history.take(event);
             }
         }
-        history.close(
-            if status.status == BatchState::Running {
-                now
-            } else {
-                history.end
-            },
-            status.usage,
-        );
-        let started = status.jobs.iter().filter(|job| job.attempts > 0);
-        let jobs = started.map(|job| Ok((job.id.clone(), JobDetails::of(store, &status, job, history.end)?)));
-        let jobs = jobs.collect::<Result<_>>()?;
+        let end = if status.status == BatchState::Running {
+            now
+        } else {
+            history.end
+        };
+        history.close(end, status.usage);
+
+        let mut jobs = HashMap::new();
+        for job in status.jobs.iter().filter(|job| job.attempts > 0) {
+            jobs.insert(job.id.clone(), JobDetails::of(store, &status, job, history.end)?);
+        }
+
         let settings = store.setup(id)?.settings;
         let budget = BudgetStatus::new(settings.budget, &store.batch(id)?);
         Ok(Self {
@@ -99,9 +101,10 @@ impl ReportInput {
 impl JobDetails {
     fn of(store: &Store, batch: &BatchStatus, job: &JobStatus, end: Timestamp) -> Result<Self> {
         let record = store.job(&batch.batch_id, &job.id)?;
-        let attempts = record
-            .as_ref()
-            .map_or(Ok(Vec::new()), |record| store.all_attempts(&batch.batch_id, record))?;
+        let attempts = match &record {
+            Some(record) => store.all_attempts(&batch.batch_id, record)?,
+            None => Vec::new(),
+        };
         let failure_details = if job.status == JobState::Error {
             let on_the_branch = record.map(|job| job.latest().failed_checks.clone());
             failure_details(job, attempts.last(), &on_the_branch.unwrap_or_default())

@@ -28,7 +28,9 @@ pub(super) fn junit(input: &ReportInput) -> Result<String, SerializeError> {
             .iter()
             .map(|(proof, count)| (proof.to_string(), count.to_string())),
     );
-    suite.add_properties(batch.usage.estimated.then_some(("estimated", "true")));
+    if batch.usage.estimated {
+        suite.add_properties([("estimated", "true")]);
+    }
     // `set_timestamp` would add a fraction and a zone, which JUnit's schema does not allow.
     suite.extra.insert(
         "timestamp".into(),
@@ -41,9 +43,9 @@ pub(super) fn junit(input: &ReportInput) -> Result<String, SerializeError> {
         let warnings = job.warnings.iter().map(|warning| format!("warning: {warning}"));
         case.add_properties(job.proof.map(|proof| ("proof".to_owned(), proof.to_string())));
         let claimed = job.claimed_because.iter().map(|why| format!("claimed: {why}"));
-        let said: Vec<_> = job.summary.iter().cloned().chain(claimed).chain(warnings).collect();
-        if !said.is_empty() {
-            case.set_system_out(output(&said.join("\n")));
+        let lines: Vec<_> = job.summary.iter().cloned().chain(claimed).chain(warnings).collect();
+        if !lines.is_empty() {
+            case.set_system_out(output(&lines.join("\n")));
         }
         suite.add_test_case(case);
     }

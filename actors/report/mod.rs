@@ -3,6 +3,7 @@
 mod artifacts;
 pub(crate) mod cells;
 pub(crate) mod changes;
+mod data_table;
 mod document;
 mod evidence;
 mod history;

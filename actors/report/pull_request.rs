@@ -22,8 +22,9 @@ pub(crate) struct Contents<'a> {
     pub is_apart: bool,
 }
 
-pub(crate) fn body(
-    Contents {
+/// The body of a pull request, in Markdown.
+pub(crate) fn body(contents: &Contents<'_>) -> String {
+    let Contents {
         batch,
         goal,
         progress,
@@ -31,8 +32,7 @@ pub(crate) fn body(
         usage,
         checks,
         is_apart,
-    }: &Contents<'_>,
-) -> String {
+    } = contents;
     let models: BTreeSet<_> = jobs
         .iter()
         .filter(|job| job.attempts > 0)
@@ -90,40 +90,39 @@ pub(crate) fn body(
     page
 }
 
+/// A job's item in a list: how it ended, and what a reader should know about it.
 fn line(job: &JobStatus) -> String {
-    let said = [&job.reason, &job.summary]
-        .into_iter()
-        .flatten()
-        .next()
-        .map_or(job.status.to_string(), |it| text(it));
-    let earlier = (job.proof.is_none() && job.commit.is_some()).then_some("its earlier work is included");
-    let notes = job
-        .claimed_because
-        .iter()
-        .chain(job.concerns.iter().take(3))
-        .chain(job.warnings.iter().take(2))
-        .map(String::as_str)
-        .chain(earlier);
-    let notes: String = notes.map(|note| format!(" ({})", text(note))).collect();
-    format!("- `{}`: {said}{notes}\n", job.id)
+    let outcome = match job.reason.as_ref().or(job.summary.as_ref()) {
+        Some(words) => text(words),
+        None => job.status.to_string(),
+    };
+
+    let mut notes = Vec::from_iter(job.claimed_because.as_deref());
+    notes.extend(job.concerns.iter().take(3).map(String::as_str));
+    notes.extend(job.warnings.iter().take(2).map(String::as_str));
+    if job.proof.is_none() && job.commit.is_some() {
+        notes.push("its earlier work is included");
+    }
+    let notes: String = notes.into_iter().map(|note| format!(" ({})", text(note))).collect();
+    format!("- `{}`: {outcome}{notes}\n", job.id)
 }
 
 /// Adds a section with as many of the lines as fit, and counts the rest. With no lines it adds nothing.
 fn section(page: &mut String, title: &str, lines: Vec<String>) {
+    if lines.is_empty() {
+        return;
+    }
+    page.push_str(&format!("\n## {title} ({})\n\n", lines.len()));
+
     let mut room = SECTION_ROOM;
-    let shown: Vec<_> = lines
-        .iter()
-        .map_while(|line| room.checked_sub(line.len()).map(|left| (room = left, line.as_str()).1))
-        .collect();
-    let more = (shown.len() < lines.len()).then(|| format!("- and {} more\n", lines.len() - shown.len()));
-    page.extend((!lines.is_empty()).then(|| {
-        format!(
-            "\n## {title} ({})\n\n{}{}",
-            lines.len(),
-            shown.concat(),
-            more.unwrap_or_default()
-        )
-    }));
+    for (shown, line) in lines.iter().enumerate() {
+        if line.len() > room {
+            page.push_str(&format!("- and {} more\n", lines.len() - shown));
+            break;
+        }
+        room -= line.len();
+        page.push_str(line);
+    }
 }
 
 /// Escapes a text for Markdown, so that it also mentions no person and closes no issue.

@@ -9,17 +9,28 @@ use crate::{
     model::{BatchId, ErrorCode, JobId, JobState, JobStatus, Result, text::did_you_mean},
 };
 
+/// The columns that every job has, between its variables and its data.
 const OWN_COLUMNS: [&str; 4] = ["status", "proof", "cost", "summary"];
 /// The most columns of data. A model may use what it found as keys, and each row would then have a cell for every key
 /// of every other row.
 const MOST_COLUMNS: usize = 2000;
 
+/// One row of the table: its values by their columns' names.
 pub(crate) type Row = Map<String, Value>;
+
+/// The latest run of one job.
+struct LatestRun {
+    batch: BatchId,
+    job: JobStatus,
+    /// The job's variables, by their columns' names.
+    vars: Row,
+}
 
 /// The table of a batch's results. It holds no job's data, which is read a row at a time.
 pub(crate) struct Results<'a> {
     store: &'a Store,
-    jobs: Vec<(BatchId, JobStatus, Row)>,
+    jobs: Vec<LatestRun>,
+    /// The names of the columns that hold the jobs' variables.
     variables: Vec<String>,
     /// The key of the list in a job's data that gets a row for each item.
     explode: Option<&'a str>,
@@ -28,38 +39,34 @@ pub(crate) struct Results<'a> {
 impl<'a> Results<'a> {
     /// The table of this batch and the batches that it reruns. Each job's latest run counts.
     pub(crate) fn of(store: &'a Store, batch: &BatchId, explode: Option<&'a str>) -> Result<Self> {
-        let (mut jobs, mut places, mut variables) = (Vec::new(), HashMap::<JobId, usize>::new(), Columns::default());
-        let named = |name: &str| {
-            if name == "id" || OWN_COLUMNS.contains(&name) || name.split('.').next() == Some("data") {
-                format!("vars.{name}")
-            } else {
-                name.to_owned()
-            }
-        };
+        let mut jobs: Vec<LatestRun> = Vec::new();
+        let mut places = HashMap::<JobId, usize>::new();
+        let mut variables = Columns::default();
         for batch in family(store, batch)? {
-            for name in store.setup(&batch)?.columns.iter() {
-                variables.add(&named(name));
+            for name in &store.setup(&batch)?.columns {
+                variables.add(&column_of_variable(name));
             }
-            let vars: HashMap<_, _> = store.map_specs(&batch, |job| (job.id, job.vars))?.into_iter().collect();
+
+            let stored_vars: HashMap<_, _> = store.map_specs(&batch, |job| (job.id, job.vars))?.into_iter().collect();
             for job in super::overview(store, &batch)?.jobs {
-                let vars: Row = vars
-                    .get(&job.id)
-                    .into_iter()
-                    .flatten()
-                    .map(|(name, value)| (named(name), value.clone()))
-                    .collect();
+                let mut vars = Row::new();
+                for (name, value) in stored_vars.get(&job.id).into_iter().flatten() {
+                    vars.insert(column_of_variable(name), value.clone());
+                }
                 for name in vars.keys() {
                     variables.add(name);
                 }
-                match *places.entry(job.id.clone()).or_insert(jobs.len()) {
-                    place if place == jobs.len() => jobs.push((batch.clone(), job, vars)),
-                    place => {
-                        jobs[place] = (
-                            batch.clone(),
-                            job,
-                            if vars.is_empty() { jobs[place].2.clone() } else { vars },
-                        )
+
+                let place = *places.entry(job.id.clone()).or_insert(jobs.len());
+                let batch = batch.clone();
+                if let Some(earlier) = jobs.get_mut(place) {
+                    earlier.batch = batch;
+                    earlier.job = job;
+                    if !vars.is_empty() {
+                        earlier.vars = vars;
                     }
+                } else {
+                    jobs.push(LatestRun { batch, job, vars });
                 }
             }
         }
@@ -97,10 +104,11 @@ impl<'a> Results<'a> {
 
     /// Refuses a key that is a list in no job's data, if any job has data.
     pub(crate) fn check_explode(&self) -> Result<()> {
-        let (Some(key), mut keys) = (self.explode, HashSet::new()) else {
+        let Some(key) = self.explode else {
             return Ok(());
         };
-        for (batch, job, _) in &self.jobs {
+        let mut keys = HashSet::new();
+        for LatestRun { batch, job, .. } in &self.jobs {
             match self
                 .store
                 .result(batch, &job.id)?
@@ -120,32 +128,51 @@ impl<'a> Results<'a> {
         }
     }
 
+    /// The table's rows. Each job's result is read only when its rows are wanted.
     pub(crate) fn rows(&self) -> impl Iterator<Item = Result<Row>> {
         self.jobs
             .iter()
-            .flat_map(|(batch, job, vars)| match self.store.result(batch, &job.id) {
-                Ok(result) => {
-                    let mut row: Row = [("id".to_owned(), json!(job.id))].into_iter().collect();
-                    row.extend(
-                        self.variables
-                            .iter()
-                            .filter_map(|name| Some((name.clone(), vars.get(name)?.clone()))),
-                    );
-                    // What a job that failed said of itself would mislead.
-                    let summary = job.question.clone().or(job.reason.clone()).or(result.summary);
-                    let own = [
-                        json!(job.status),
-                        json!(job.proof),
-                        json!(job.usage.cost),
-                        json!(summary),
-                    ];
-                    row.extend(OWN_COLUMNS.map(str::to_owned).into_iter().zip(own));
-                    let data = result.data.and_then(|data| data.parse().ok()).unwrap_or_default();
-                    Box::new(rows_of(row, data, self.explode, job.status == JobState::Success).map(Ok))
-                        as Box<dyn Iterator<Item = _>>
+            .flat_map(|run| -> Box<dyn Iterator<Item = Result<Row>>> {
+                match self.rows_of_run(run) {
+                    Ok(rows) => Box::new(rows.map(Ok)),
+                    Err(error) => Box::new(std::iter::once(Err(error))),
                 }
-                Err(error) => Box::new(std::iter::once(Err(error))),
             })
+    }
+
+    /// Reads one job's result, and makes its rows.
+    fn rows_of_run(&self, run: &LatestRun) -> Result<impl Iterator<Item = Row> + use<>> {
+        let job = &run.job;
+        let result = self.store.result(&run.batch, &job.id)?;
+        let mut row = Row::new();
+        row.insert("id".to_owned(), json!(job.id));
+        for name in &self.variables {
+            if let Some(value) = run.vars.get(name) {
+                row.insert(name.clone(), value.clone());
+            }
+        }
+
+        // What a job that failed said of itself would mislead.
+        let summary = job.question.clone().or(job.reason.clone()).or(result.summary);
+        let own = [
+            json!(job.status),
+            json!(job.proof),
+            json!(job.usage.cost),
+            json!(summary),
+        ];
+        row.extend(OWN_COLUMNS.map(str::to_owned).into_iter().zip(own));
+
+        let data = result.data.and_then(|data| data.parse().ok()).unwrap_or_default();
+        Ok(rows_of(row, data, self.explode, job.status == JobState::Success))
+    }
+}
+
+/// The name of a variable's column. It gets the prefix `vars.` where it would clash with another column.
+fn column_of_variable(name: &str) -> String {
+    if name == "id" || OWN_COLUMNS.contains(&name) || name.split('.').next() == Some("data") {
+        format!("vars.{name}")
+    } else {
+        name.to_owned()
     }
 }
 
@@ -161,7 +188,9 @@ fn rows_of(
         Some(Value::Array(items)) => items,
         other => other.into_iter().filter(|item| !item.is_null()).collect(),
     };
-    items.extend((items.is_empty() && (explode.is_none() || !has_succeeded)).then_some(Value::Null));
+    if items.is_empty() && (explode.is_none() || !has_succeeded) {
+        items.push(Value::Null);
+    }
     spread(&mut row, "data", data);
     let name = format!("data.{}", explode.unwrap_or_default());
     items.into_iter().map(move |item| {
@@ -172,18 +201,21 @@ fn rows_of(
 }
 
 /// Puts a value into the row. An object gets a column for each key, named `name.key`.
-fn spread(row: &mut Row, name: &str, value: Value) {
+pub(super) fn spread(row: &mut Row, name: &str, value: Value) {
     match value {
         Value::Null => {}
         Value::Object(keys) => row.extend(keys.into_iter().map(|(key, value)| (format!("{name}.{key}"), value))),
-        other => drop(row.insert(name.to_owned(), other)),
+        other => {
+            row.insert(name.to_owned(), other);
+        }
     }
 }
 
 /// The first batch that this one descends from, and all of its reruns up to this one, oldest first.
 pub(crate) fn family(store: &Store, batch: &BatchId) -> Result<Vec<BatchId>> {
     store.batch(batch)?;
-    let (mut first_of, mut earlier) = (HashMap::<BatchId, BatchId>::new(), Vec::new());
+    let mut first_of = HashMap::<BatchId, BatchId>::new();
+    let mut earlier = Vec::new();
     for status in store.batches()?.into_iter().rev().map(|record| record.status) {
         let first = status
             .parent_batch_id
@@ -200,72 +232,16 @@ pub(crate) fn family(store: &Store, batch: &BatchId) -> Result<Vec<BatchId>> {
 
 /// Names in the order in which they were first seen.
 #[derive(Default)]
-struct Columns {
-    names: Vec<String>,
+pub(super) struct Columns {
+    pub names: Vec<String>,
     known: HashSet<String>,
 }
 
 impl Columns {
-    fn add(&mut self, name: &str) {
+    pub(super) fn add(&mut self, name: &str) {
         if !self.known.contains(name) {
             self.known.insert(name.to_owned());
             self.names.push(name.to_owned());
         }
-    }
-}
-
-/// The start of the table, for a page: the ids, the states and the data.
-pub(super) struct DataTable {
-    pub columns: Vec<String>,
-    pub rows: Vec<Vec<String>>,
-    pub is_cut: bool,
-}
-
-impl DataTable {
-    /// Reads the start of the table. Returns `None` if no job has data.
-    pub(super) fn of(store: &Store, batch: &crate::model::BatchStatus) -> Result<Option<Self>> {
-        const MOST_ROWS: usize = 200;
-        const MOST_KEYS: usize = 12;
-        let mut keys = Columns::default();
-        let mut rows = Vec::new();
-        let mut is_cut = false;
-        for job in super::whole_jobs(store, batch) {
-            let job = job?;
-            let mut data = Row::new();
-            spread(
-                &mut data,
-                "data",
-                job.data.and_then(|data| data.parse().ok()).unwrap_or_default(),
-            );
-            if rows.len() == MOST_ROWS && !data.is_empty() {
-                is_cut = true;
-                break;
-            }
-            for key in data.keys().take(MOST_KEYS + 1) {
-                keys.add(key);
-            }
-            let short = |key: &String| {
-                Some((
-                    key.clone(),
-                    crate::model::text::one_line(&super::cells::text(data.get(key)?), 300),
-                ))
-            };
-            let cells: HashMap<_, _> = keys.names.iter().take(MOST_KEYS).filter_map(short).collect();
-            rows.extend((!data.is_empty()).then(|| ([job.id.to_string(), job.status.to_string()], cells)));
-        }
-        let shown = || keys.names.iter().take(MOST_KEYS);
-        let row = |(own, mut cells): ([String; 2], HashMap<String, String>)| {
-            own.into_iter()
-                .chain(shown().map(|key| cells.remove(key).unwrap_or_default()))
-                .collect()
-        };
-        let names = shown().map(|key| crate::model::text::one_line(key.strip_prefix("data.").unwrap_or(key), 60));
-        let columns = ["Job".into(), "Status".into()].into_iter().chain(names).collect();
-        let is_cut = is_cut || keys.names.len() > MOST_KEYS;
-        Ok((!rows.is_empty()).then(|| Self {
-            columns,
-            rows: rows.into_iter().map(row).collect(),
-            is_cut,
-        }))
     }
 }

@@ -30,7 +30,7 @@ pub(crate) fn overview(store: &Store, id: &BatchId) -> Result<BatchStatus> {
     let stored_controls = batch
         .operations
         .iter()
-        .map(|it| it.kind.to_string())
+        .map(|operation| operation.kind.to_string())
         .chain(controls)
         .collect();
     let mut status = view(&batch, &jobs, owned || store.is_owned(id));
@@ -129,6 +129,7 @@ fn record_view(job: &JobRecord, batch: &BatchRecord, owned: bool) -> JobStatus {
 /// The JSON of the whole status, from an overview. Each job's result is read as it is written.
 pub(crate) struct WholeStatus<'a>(pub &'a Store, pub &'a BatchStatus);
 
+/// The `jobs` of a [`WholeStatus`].
 struct WholeJobs<'a>(&'a Store, &'a BatchStatus);
 
 impl Serialize for WholeStatus<'_> {
@@ -148,7 +149,9 @@ impl Serialize for WholeStatus<'_> {
 impl Serialize for WholeJobs<'_> {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         let mut list = to.serialize_seq(Some(self.1.jobs.len()))?;
-        whole_jobs(self.0, self.1).try_for_each(|job| list.serialize_element(&job.map_err(ser::Error::custom)?))?;
+        for job in whole_jobs(self.0, self.1) {
+            list.serialize_element(&job.map_err(<S::Error as ser::Error>::custom)?)?;
+        }
         list.end()
     }
 }

@@ -4,12 +4,42 @@ use std::fmt::Write;
 
 use super::{
     cells::{markdown_header, markdown_row},
+    data_table::DataTable,
     markup::markdown,
-    results::DataTable,
 };
 use crate::model::{BatchStatus, JobState, JobStatus};
 
+/// The text of `summary.md`, without the section on the jobs' data.
 pub(super) fn summary(batch: &BatchStatus) -> String {
+    let mut page = overview(batch);
+    for job in &batch.jobs {
+        if !matches!(job.status, JobState::Success | JobState::Queued | JobState::Running) {
+            page += &section_on(job, batch);
+        }
+    }
+
+    if !batch.decisions.is_empty() {
+        page.push_str("\n## The manager's proposals\n\n");
+        for decision in &batch.decisions {
+            let _ = writeln!(page, "- Review {}: {}", decision.review, text(&decision.to_string()));
+        }
+    }
+
+    page.push_str("\n## All jobs\n\n| Job | Status | Proof | Attempts | Cost | Summary |\n|---|---|---|---|---|---|\n");
+    for job in &batch.jobs {
+        page += &table_row(job);
+    }
+
+    if let Some(synthesis) = &batch.synthesis
+        && let Some(instructions) = synthesis["instructions"].as_str()
+    {
+        let _ = write!(page, "\n## Synthesis\n\n{}\n", text(instructions));
+    }
+    page
+}
+
+/// The title, and the paragraphs on the batch as a whole.
+fn overview(batch: &BatchStatus) -> String {
     let mut page = format!(
         "# {}\n\nBatch `{}` is **{}**: {}. It spent {}.\n",
         text(&batch.batch_name),
@@ -18,101 +48,71 @@ pub(super) fn summary(batch: &BatchStatus) -> String {
         batch.tally(),
         batch.usage
     );
-    page.extend(
-        batch
-            .proof_tally()
-            .map(|proofs| format!("\nOf its successes: {proofs}.\n")),
-    );
-    page.extend(batch.usage.parts().map(|parts| format!("\nTokens: {parts}.\n")));
-    page.extend(batch.usage.cache_share().map(|share| format!("\nCache: {share}.\n")));
-    page.extend(
-        batch
-            .branch
-            .iter()
-            .map(|branch| format!("\nIts work lands on the branch {}.\n", text(branch))),
-    );
-    for note in batch
-        .message
-        .iter()
-        .chain(batch.refusals())
-        .chain(&batch.removed_work_note())
-        .chain(&batch.check_notes())
-        .chain(&batch.warnings)
-    {
+    if let Some(proofs) = batch.proof_tally() {
+        page += &format!("\nOf its successes: {proofs}.\n");
+    }
+    if let Some(parts) = batch.usage.parts() {
+        page += &format!("\nTokens: {parts}.\n");
+    }
+    if let Some(share) = batch.usage.cache_share() {
+        page += &format!("\nCache: {share}.\n");
+    }
+    if let Some(branch) = &batch.branch {
+        page += &format!("\nIts work lands on the branch {}.\n", text(branch));
+    }
+
+    let mut notes: Vec<String> = Vec::from_iter(batch.message.clone());
+    notes.extend(batch.refusals().cloned());
+    notes.extend(batch.removed_work_note());
+    notes.extend(batch.check_notes());
+    notes.extend(batch.warnings.iter().cloned());
+    notes.extend(batch.provider_trouble.iter().map(ToString::to_string));
+    notes.extend(batch.model_lines());
+    for note in &notes {
         let _ = write!(page, "\n{}\n", text(note));
     }
-    let models = batch
-        .provider_trouble
-        .iter()
-        .map(ToString::to_string)
-        .chain(batch.model_lines());
-    page.extend(models.map(|line| format!("\n{}\n", text(&line))));
-    let needs_a_look =
-        |job: &&JobStatus| !matches!(job.status, JobState::Success | JobState::Queued | JobState::Running);
-    for job in batch.jobs.iter().filter(needs_a_look) {
-        let kind = if job.status == JobState::Error {
-            format!(", `{}`", job.failure_kind)
-        } else {
-            String::new()
-        };
-        let why = text(job.question.as_ref().or(job.reason.as_ref()).map_or("", String::as_str));
-        let _ = write!(
-            page,
-            "\n## `{}`: {}{kind}\n\n{why}\n\n`pi-actors show {} --batch {}`\n",
-            job.id, job.status, job.id, batch.batch_id
-        );
-    }
-    if !batch.decisions.is_empty() {
-        page.push_str("\n## The manager's proposals\n\n");
-        page.extend(
-            batch
-                .decisions
-                .iter()
-                .map(|decision| format!("- Review {}: {}\n", decision.review, text(&decision.to_string()))),
-        );
-    }
-    page.push_str("\n## All jobs\n\n| Job | Status | Proof | Attempts | Cost | Summary |\n|---|---|---|---|---|---|\n");
-    for job in &batch.jobs {
-        let warnings = job
-            .warnings
-            .iter()
-            .map(|warning| format!("**Warning:** {}", text(warning)));
-        let claimed = job
-            .claimed_because
-            .iter()
-            .map(|why| format!("**Claimed:** {}", text(why)));
-        let notes: Vec<_> = job
-            .summary
-            .iter()
-            .map(|summary| text(summary))
-            .chain(claimed)
-            .chain(
-                job.concerns
-                    .iter()
-                    .map(|concern| format!("**Concern:** {}", text(concern))),
-            )
-            .chain(warnings)
-            .collect();
-        let _ = writeln!(
-            page,
-            "| `{}` | {} | {} | {} | {}${:.4} | {} |",
-            job.id,
-            job.status,
-            job.proof.map(|proof| proof.to_string()).unwrap_or_default(),
-            job.attempts,
-            job.usage.mark(),
-            job.usage.cost,
-            notes.join(" ")
-        );
-    }
-    if let Some(instructions) = batch
-        .synthesis
-        .as_ref()
-        .and_then(|synthesis| synthesis["instructions"].as_str())
-    {
-        let _ = write!(page, "\n## Synthesis\n\n{}\n", text(instructions));
-    }
     page
+}
+
+/// The section on a job that needs a look.
+fn section_on(job: &JobStatus, batch: &BatchStatus) -> String {
+    let kind = if job.status == JobState::Error {
+        format!(", `{}`", job.failure_kind)
+    } else {
+        String::new()
+    };
+    let why = text(job.question.as_ref().or(job.reason.as_ref()).map_or("", String::as_str));
+    format!(
+        "\n## `{}`: {}{kind}\n\n{why}\n\n`pi-actors show {} --batch {}`\n",
+        job.id, job.status, job.id, batch.batch_id
+    )
+}
+
+/// A job's row in the table of all jobs.
+fn table_row(job: &JobStatus) -> String {
+    let mut notes = Vec::new();
+    if let Some(summary) = &job.summary {
+        notes.push(text(summary));
+    }
+    if let Some(why) = &job.claimed_because {
+        notes.push(format!("**Claimed:** {}", text(why)));
+    }
+    for concern in &job.concerns {
+        notes.push(format!("**Concern:** {}", text(concern)));
+    }
+    for warning in &job.warnings {
+        notes.push(format!("**Warning:** {}", text(warning)));
+    }
+    format!(
+        "| `{}` | {} | {} | {} | {}${:.4} | {} |\n",
+        job.id,
+        job.status,
+        job.proof.map(|proof| proof.to_string()).unwrap_or_default(),
+        job.attempts,
+        job.usage.mark(),
+        job.usage.cost,
+        notes.join(" ")
+    )
 }
 
 /// The section of `summary.md` with the jobs' data.

@@ -139,6 +139,7 @@ impl Drop for Telemetry {
     }
 }
 
+/// Begins to build the span of an operation, named as the conventions ask.
 fn operation(name: &'static str, subject: &str, about: impl IntoIterator<Item = KeyValue>) -> SpanBuilder {
     SpanBuilder::from_name(format!("{name} {subject}"))
         .with_attributes([KeyValue::new("gen_ai.operation.name", name)].into_iter().chain(about))
@@ -175,6 +176,7 @@ fn usage(usage: Usage) -> impl Iterator<Item = KeyValue> {
         .chain([KeyValue::new("pi_actors.usage.cost", usage.cost)])
 }
 
+/// Ends a span, as an error of this type if `failure` is given.
 fn end(span: &mut impl Span, failure: Option<String>, at: Timestamp) {
     if let Some(failure) = failure {
         span.set_attribute(KeyValue::new("error.type", failure));

@@ -105,6 +105,7 @@ pub(crate) fn in_reading_order(batch: &BatchStatus) -> Vec<&JobStatus> {
     successes
 }
 
+/// What to change before a job that has failed in this way runs again.
 fn advice_for(job: &JobStatus, batch: &BatchStatus) -> &'static str {
     match job.failure_kind {
         FailureKind::AcceptanceFailed if batch.findings.is_some() => {
@@ -132,7 +133,13 @@ fn steps_for(batch: &BatchStatus) -> Vec<NextStep> {
     let mut steps = Vec::new();
     let failed: Vec<_> = batch.jobs.iter().filter(|job| job.status == JobState::Error).collect();
     let is_running = matches!(batch.status, BatchState::Running | BatchState::Waiting);
-    let then_resume = |command: String| [command].into_iter().chain((!is_running).then(|| "resume".to_owned()));
+    let then_resume = |command: String| {
+        if is_running {
+            vec![command]
+        } else {
+            vec![command, "resume".to_owned()]
+        }
+    };
 
     if let Some(job) = failed.iter().find(|job| job.attempts > 0) {
         steps.push(NextStep::new("See a failure", [format!("show {}", job.id)]));

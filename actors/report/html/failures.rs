@@ -11,6 +11,7 @@ use crate::{
     report::input::ReportInput,
 };
 
+/// How many causes get a card. The jobs of the rest are only listed.
 const MOST_CAUSES: usize = 50;
 const MOST_QUESTIONS: usize = 50;
 /// How many jobs of one cause show their evidence.

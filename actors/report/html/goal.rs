@@ -34,6 +34,7 @@ pub(super) fn progress(batch: &BatchStatus, axis: &Axis<'_>) -> Markup {
     }
 }
 
+/// The value to six significant digits.
 fn rounded(value: f64) -> String {
     format!("{value:.5e}").parse::<f64>().unwrap_or(value).to_string()
 }

@@ -111,6 +111,7 @@ impl TimeSpent {
         }
     }
 
+    /// The time of each activity, in words.
     fn words(&self) -> String {
         self.0
             .iter()
@@ -186,6 +187,7 @@ fn plot(input: &ReportInput, axis: &Axis<'_>, rows: &[&JobStatus]) -> Markup {
     }
 }
 
+/// One job's row of the drawing. `y` counts rows from the top.
 fn row(input: &ReportInput, axis: &Axis<'_>, job: &JobStatus, y: usize) -> Markup {
     let stroke = |from: i64, to: i64| format!("M{from} {y}.5H{to}");
     let attempts = input.attempts(&job.id);
