@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use pi_actors::BatchState;
 
+/// What the process's exit code is to say.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Exit {
     Success,
@@ -13,6 +14,7 @@ pub(crate) enum Exit {
     Refused,
     /// The batch is unfinished.
     NeedsAPerson,
+    /// The signal of this number stopped the command.
     Signal(i32),
 }
 

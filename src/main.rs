@@ -35,27 +35,29 @@ fn main() -> ExitCode {
             return output::refuse(&Error::new(ErrorCode::Usage, message), as_json).into();
         }
     };
-    let serves = matches!(args.command, args::Command::Serve(_));
+    start_logging(matches!(args.command, args::Command::Serve(_)));
+    let json = args.global.json;
+    let exit: Exit = commands::dispatch(args).unwrap_or_else(|error| output::refuse(&error, json));
+    exit.into()
+}
+
+/// Sends `tracing`'s lines to stderr. `serve` logs more than the other commands, and as JSON.
+fn start_logging(is_serving: bool) {
+    let level = if is_serving {
+        tracing::Level::INFO
+    } else {
+        tracing::Level::WARN
+    };
     let filter = EnvFilter::builder()
-        .with_default_directive(
-            if serves {
-                tracing::Level::INFO
-            } else {
-                tracing::Level::WARN
-            }
-            .into(),
-        )
+        .with_default_directive(level.into())
         .with_env_var("PI_ACTORS_LOG")
         .from_env_lossy();
     let logs = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(|| output::Log);
-    if serves {
-        logs.json().flatten_event(true).init()
+    if is_serving {
+        logs.json().flatten_event(true).init();
     } else {
-        logs.with_ansi(false).init()
+        logs.with_ansi(false).init();
     }
-    let json = args.global.json;
-    let exit: Exit = commands::dispatch(args).unwrap_or_else(|error| output::refuse(&error, json));
-    exit.into()
 }

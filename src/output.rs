@@ -22,13 +22,11 @@ pub(crate) fn result(text: &str) -> bool {
 /// Whether a write to stdout succeeded. A closed pipe is no fault, and anything else that loses output, such as a full
 /// disk, is reported once.
 pub(crate) fn arrived(written: io::Result<()>) -> bool {
-    static SAID: Once = Once::new();
-    if let Some(cause) = written
-        .as_ref()
-        .err()
-        .filter(|cause| cause.kind() != io::ErrorKind::BrokenPipe)
+    static WARNED: Once = Once::new();
+    if let Err(cause) = &written
+        && cause.kind() != io::ErrorKind::BrokenPipe
     {
-        SAID.call_once(|| warn(&format!("cannot write to stdout: {cause}")));
+        WARNED.call_once(|| warn(&format!("cannot write to stdout: {cause}")));
     }
     written.is_ok()
 }
@@ -40,7 +38,9 @@ pub(crate) static BOARD: OnceLock<ProgressBar> = OnceLock::new();
 pub(crate) fn note(text: &str) {
     match BOARD.get().filter(|board| !board.is_finished()) {
         Some(board) => board.println(text),
-        None => drop(writeln!(io::stderr(), "{text}")),
+        None => {
+            let _ = writeln!(io::stderr(), "{text}");
+        }
     }
 }
 
@@ -66,15 +66,16 @@ pub(crate) fn warn(text: &str) {
     ));
 }
 
+/// Prints a document on stdout, as one line of JSON.
 pub(crate) fn json(document: &impl Serialize) {
+    arrived(write_json(document));
+}
+
+fn write_json(document: &impl Serialize) -> io::Result<()> {
     let mut stdout = io::BufWriter::new(io::stdout().lock());
-    let written = document.serialize(&mut serde_json::Serializer::with_formatter(&mut stdout, TerminalSafe));
-    arrived(
-        written
-            .map_err(io::Error::from)
-            .and_then(|()| writeln!(stdout))
-            .and_then(|()| stdout.flush()),
-    );
+    document.serialize(&mut serde_json::Serializer::with_formatter(&mut stdout, TerminalSafe))?;
+    writeln!(stdout)?;
+    stdout.flush()
 }
 
 /// Prints an error, on stdout too if `as_json`, and returns the exit code for a refusal.
@@ -96,16 +97,15 @@ struct TerminalSafe;
 
 impl Formatter for TerminalSafe {
     fn write_string_fragment<W: ?Sized + Write>(&mut self, to: &mut W, text: &str) -> io::Result<()> {
-        text.split_inclusive(char::is_control).try_for_each(|part| {
-            match part.chars().next_back().filter(|last| last.is_control()) {
-                Some(last) => write!(
-                    to,
-                    "{}\\u{:04x}",
-                    &part[..part.len() - last.len_utf8()],
-                    u32::from(last)
-                ),
-                None => to.write_all(part.as_bytes()),
+        for part in text.split_inclusive(char::is_control) {
+            match part.chars().next_back() {
+                Some(last) if last.is_control() => {
+                    let before = &part[..part.len() - last.len_utf8()];
+                    write!(to, "{before}\\u{:04x}", u32::from(last))?;
+                }
+                _ => to.write_all(part.as_bytes())?,
             }
-        })
+        }
+        Ok(())
     }
 }

@@ -17,6 +17,7 @@ impl TestCommand {
     }
 }
 
+/// The command that runs this project's tests, if its files show which it is.
 pub(crate) fn test_command(project: &Path) -> Option<TestCommand> {
     let has = |file| project.join(file).exists();
     let package: Value = serde_json::from_str(&text_of(project, "package.json")).unwrap_or_default();

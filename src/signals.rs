@@ -16,9 +16,10 @@ pub(crate) fn stop_signals() -> Result<Signals, Error> {
     // SAFETY: ignoring a signal runs no code.
     let hangups = unsafe { signal(Signal::SIGHUP, SigHandler::SigIgn) };
     // `nohup` asks for a hang-up to be ignored.
-    let wanted = [SIGINT, SIGTERM]
-        .into_iter()
-        .chain((!matches!(hangups, Ok(SigHandler::SigIgn))).then_some(SIGHUP));
+    let mut wanted = vec![SIGINT, SIGTERM];
+    if !matches!(hangups, Ok(SigHandler::SigIgn)) {
+        wanted.push(SIGHUP);
+    }
     listen(wanted)
 }
 
@@ -50,8 +51,14 @@ pub(crate) fn serve_signals(handle: Handle, reload: impl Fn() + Send + 'static) 
         for number in &mut signals {
             match number {
                 SIGHUP => reload(),
-                SIGINT if is_stopping => drop(handle.kill()),
-                _ => (is_stopping, _) = (true, handle.shutdown()),
+                // The replies are dropped, since this thread must stay free for the next signal.
+                SIGINT if is_stopping => {
+                    drop(handle.kill());
+                }
+                _ => {
+                    is_stopping = true;
+                    drop(handle.shutdown());
+                }
             }
         }
     });

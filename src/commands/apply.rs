@@ -9,7 +9,8 @@ use crate::{
     output,
 };
 
-pub(super) fn apply(global: &Global, Apply { jobs, which }: &Apply) -> Outcome {
+pub(super) fn apply(global: &Global, args: &Apply) -> Outcome {
+    let Apply { jobs, which } = args;
     let client = global.client()?;
     let batch = which.batch_to_read(&client)?;
     let done = client.apply(&batch, jobs).wait()?;
@@ -21,13 +22,8 @@ pub(super) fn apply(global: &Global, Apply { jobs, which }: &Apply) -> Outcome {
     } else {
         let applied = done.applied.iter().map(|job| format!("Applied {job}"));
         let left = done.left.iter().map(|(job, why)| format!("Left {job} out: {why}"));
-        output::result(
-            &applied
-                .chain(left)
-                .map(|line| one_line(&line, 4096))
-                .collect::<Vec<_>>()
-                .join("\n"),
-        );
+        let lines: Vec<_> = applied.chain(left).map(|line| one_line(&line, 4096)).collect();
+        output::result(&lines.join("\n"));
     }
     Ok(if done.left.is_empty() {
         Exit::Success

@@ -20,7 +20,7 @@ pub(super) fn doctor(global: &Global, install: bool) -> Outcome {
             "Installing pi {PI_VERSION}, and a Node that can run it, into {folder} ..."
         ));
     };
-    let installed = install.then(|| install_pi(announce)).transpose()?;
+    let installed = if install { Some(install_pi(announce)?) } else { None };
     if let Some(programs) = &installed {
         settings = with_first_on_path(settings, programs);
     }
@@ -43,6 +43,7 @@ pub(super) fn doctor(global: &Global, install: bool) -> Outcome {
     Ok(if is_well { Exit::Success } else { Exit::Failed })
 }
 
+/// The settings, with this folder of programs at the front of their `PATH`.
 fn with_first_on_path(settings: Settings, programs: &Path) -> Settings {
     let mut path = programs.as_os_str().to_owned();
     if let Some(rest) = env::var_os("PATH") {

@@ -9,18 +9,21 @@ use crate::{
     output,
 };
 
+/// The extension that calls the binary which is running now.
+fn extension_of_this_program() -> Result<Extension, Error> {
+    let program = std::env::current_exe()
+        .map_err(|cause| Error::new(ErrorCode::Io, format!("cannot find this program: {cause}")))?;
+    Ok(Extension::new(program))
+}
+
 pub(super) fn extension(global: &Global, command: &ExtensionCommand) -> Outcome {
-    let ours = || {
-        let program = std::env::current_exe();
-        program
-            .map(Extension::new)
-            .map_err(|cause| Error::new(ErrorCode::Io, format!("cannot find this program: {cause}")))
-    };
     let path = match command {
-        ExtensionCommand::Path => ours()?.unpack()?,
-        ExtensionCommand::Install => ours()?
-            .install()
-            .inspect(|_| output::note("Installed. Start pi, or type /reload in it. To remove it, delete:"))?,
+        ExtensionCommand::Path => extension_of_this_program()?.unpack()?,
+        ExtensionCommand::Install => {
+            let path = extension_of_this_program()?.install()?;
+            output::note("Installed. Start pi, or type /reload in it. To remove it, delete:");
+            path
+        }
         ExtensionCommand::Call => {
             Extension::answer(global.settings()?, std::io::stdin(), |line| {
                 output::result(&line.to_string())

@@ -36,6 +36,7 @@ pub(super) fn fix(global: &Global, args: Fix) -> Outcome {
     run_plan(global, &args.options, settings.clone(), plan)
 }
 
+/// The plan for a goal. Unless `--branch-check` is given, the project's tests guard the branch.
 fn plan(args: &Fix, command: &str, settings: &Settings) -> Result<Plan, Error> {
     if args.jobs.maximize.is_some() || args.jobs.minimize.is_some() {
         let why = "`fix` goes by its findings, so it cannot be used with --maximize or --minimize; use `run`";

@@ -23,7 +23,11 @@ pub(super) fn follow(
     mut options: PublishOptions,
     published: &Published,
 ) -> Outcome {
-    let mut open: Vec<_> = published.branches.iter().filter_map(|it| it.url.clone()).collect();
+    let mut open: Vec<_> = published
+        .branches
+        .iter()
+        .filter_map(|branch| branch.url.clone())
+        .collect();
     if open.is_empty() {
         return Err(Error::new(
             ErrorCode::Usage,
@@ -70,7 +74,8 @@ fn revise_and_publish(
     match runtime.handle().resume(batch, Overrides::default()).wait() {
         // `serve` has resumed it first.
         Err(error) if error.code == ErrorCode::Owned => {}
-        resumed => _ = resumed?,
+        Err(error) => return Err(error),
+        Ok(_) => {}
     }
     let hints = CommandHints::new(global, batch);
     render::progress(client, batch, first_seq, &hints);

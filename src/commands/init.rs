@@ -43,14 +43,18 @@ pub(super) fn init(global: &Global) -> Outcome {
         let is_new = create(&path, text)
             .map_err(|cause| Error::new(ErrorCode::Io, format!("cannot write {}: {cause}", path.display())))?;
         if !global.json {
-            let said = if is_new {
+            let line = if is_new {
                 format!("Wrote {name}")
             } else {
                 format!("Kept {name}, which was there already")
             };
-            output::result(&printable(&said));
+            output::result(&printable(&line));
         }
-        if is_new { &mut written } else { &mut kept }.push(name);
+        if is_new {
+            written.push(name);
+        } else {
+            kept.push(name);
+        }
     }
     if global.json {
         output::json(&json!({"schemaVersion": 1, "written": written, "kept": kept}));
@@ -74,14 +78,18 @@ pub(super) fn init(global: &Global) -> Outcome {
 
 /// Writes a new file. Returns false if anything has that name already, even a link that leads nowhere.
 fn create(path: &Path, text: &str) -> io::Result<bool> {
-    path.parent().map_or(Ok(()), fs::create_dir_all)?;
-    match File::create_new(path) {
-        // A failed write is removed, since the next `init` would keep half a file.
-        Ok(mut file) => file
-            .write_all(text.as_bytes())
-            .map(|()| true)
-            .inspect_err(|_| drop(fs::remove_file(path))),
-        Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => Ok(false),
-        Err(cause) => Err(cause),
+    if let Some(folder) = path.parent() {
+        fs::create_dir_all(folder)?;
     }
+    let mut file = match File::create_new(path) {
+        Ok(file) => file,
+        Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => return Ok(false),
+        Err(cause) => return Err(cause),
+    };
+    if let Err(cause) = file.write_all(text.as_bytes()) {
+        // A failed write is removed, since the next `init` would keep half a file.
+        let _ = fs::remove_file(path);
+        return Err(cause);
+    }
+    Ok(true)
 }

@@ -134,10 +134,14 @@ pub(crate) fn dispatch(Args { global, command }: Args) -> Outcome {
 impl Global {
     /// The options that lead another run of this program to the same project and settings.
     fn place(&self) -> impl Iterator<Item = std::ffi::OsString> {
-        let options = [("-C", &self.project), ("--config", &self.config)].into_iter();
-        options
-            .filter_map(|(name, path)| Some([name.into(), path.clone()?.into()]))
-            .flatten()
+        let mut words: Vec<std::ffi::OsString> = Vec::new();
+        for (name, path) in [("-C", &self.project), ("--config", &self.config)] {
+            if let Some(path) = path {
+                words.push(name.into());
+                words.push(path.into());
+            }
+        }
+        words.into_iter()
     }
 
     fn settings(&self) -> Result<Settings, Error> {

@@ -9,9 +9,8 @@ use crate::{
     output,
 };
 
-pub(super) fn publish(
-    global: &Global,
-    Publish {
+pub(super) fn publish(global: &Global, args: Publish) -> Outcome {
+    let Publish {
         remote,
         base,
         title,
@@ -19,8 +18,7 @@ pub(super) fn publish(
         each,
         follow,
         which,
-    }: Publish,
-) -> Outcome {
+    } = args;
     let client = global.client()?;
     let mut options = PublishOptions::default();
     options.remote = remote;

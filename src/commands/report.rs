@@ -29,9 +29,9 @@ pub(super) fn report(global: &Global, args: &Report) -> Outcome {
         .map(|path| Destination::new(&project, path))
         .transpose()?;
     html.write(&client, &batch, ReportFormat::Html)?;
-    junit
-        .iter()
-        .try_for_each(|junit| junit.write(&client, &batch, ReportFormat::Junit))?;
+    if let Some(junit) = &junit {
+        junit.write(&client, &batch, ReportFormat::Junit)?;
+    }
     if global.json {
         let junit = junit.as_ref().map(Destination::name);
         output::json(&json!({"schemaVersion": 1, "batchId": batch, "html": html.name(), "junit": junit}));
@@ -79,11 +79,11 @@ impl Destination {
 
     /// Makes the file's folder, and then calls `write`. The folder is made each time, since a job may have removed it.
     fn with_folder(&self, write: impl FnOnce() -> io::Result<()>) -> Result<(), Error> {
-        let written = self
-            .0
-            .parent()
-            .map_or(Ok(()), fs::create_dir_all)
-            .and_then(|()| write());
-        written.map_err(|cause| Error::new(ErrorCode::Io, format!("cannot write {}: {cause}", self.name())))
+        let cannot_write =
+            |cause: io::Error| Error::new(ErrorCode::Io, format!("cannot write {}: {cause}", self.name()));
+        if let Some(folder) = self.0.parent() {
+            fs::create_dir_all(folder).map_err(cannot_write)?;
+        }
+        write().map_err(cannot_write)
     }
 }

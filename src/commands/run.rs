@@ -14,10 +14,12 @@ use crate::{
 pub(super) fn run(global: &Global, args: &Run) -> Outcome {
     let settings = args.options.settings(global)?;
     let plan = || {
-        let plan = plan(global, args, &settings)?
+        let mut plan = plan(global, args, &settings)?
             .checking_each_job(&args.check)
             .changing_only(&args.only);
-        let mut plan = args.sheet.iter().fold(plan, Plan::on_sheet);
+        if let Some(sheet) = &args.sheet {
+            plan = plan.on_sheet(sheet);
+        }
         if let Some(rounds) = args.rounds {
             plan = plan.in_rounds(rounds);
         }
@@ -34,40 +36,54 @@ pub(super) fn run(global: &Global, args: &Run) -> Outcome {
 
 /// The plan, with the options that `run` and `fix` share applied to it.
 pub(super) fn with_job_options(plan: Plan, global: &Global, args: &JobOptions) -> Result<Plan, Error> {
-    let plan = plan.protecting(&args.protect).checking_the_branch(&args.branch_check);
-    let plan = args.branch.iter().fold(plan, Plan::on_branch);
-    let score = |command: &Option<String>, better| Some(json!({"command": command.as_ref()?, "better": better}));
-    let schema = args
-        .schema
-        .as_ref()
-        .map(|file| Plan::read_schema(&global.path(file)))
-        .transpose()?;
-    let clauses = [
-        ("review.criteria", args.review.as_ref().map(|criteria| json!(criteria))),
-        ("reportSchema", schema),
-        (
-            "score",
-            score(&args.maximize, "higher").or(score(&args.minimize, "lower")),
-        ),
-        ("allow", (!args.allow.is_empty()).then(|| json!(args.allow))),
-        ("failsBefore", args.fails_before.then_some(json!(true))),
-        (
-            "heldOut",
-            args.held_out
-                .as_ref()
-                .map(|folder| json!(global.path(folder).to_string_lossy())),
-        ),
-        ("skipIfMet", args.skip_if_met.then_some(json!(true))),
-    ];
+    let mut plan = plan
+        .protecting(&args.protect)
+        .checking_the_branch(&args.branch_check)
+        .with_overrides(&contract_overrides(global, args)?);
+    if let Some(branch) = &args.branch {
+        plan = plan.on_branch(branch);
+    }
+    if let Some(jobs) = args.pilot {
+        plan = plan.pilot(jobs);
+    }
+    if let Some(tries) = args.best_of {
+        plan = plan.best_of(tries)?;
+    }
+    Ok(plan)
+}
+
+/// The clauses that the options add to every job's contract, as overrides of `acceptanceDefaults`.
+fn contract_overrides(global: &Global, args: &JobOptions) -> Result<Overrides, Error> {
+    let mut clauses = Vec::new();
+    if let Some(criteria) = &args.review {
+        clauses.push(("review.criteria", json!(criteria)));
+    }
+    if let Some(file) = &args.schema {
+        clauses.push(("reportSchema", Plan::read_schema(&global.path(file))?));
+    }
+    if let Some(command) = &args.maximize {
+        clauses.push(("score", json!({"command": command, "better": "higher"})));
+    } else if let Some(command) = &args.minimize {
+        clauses.push(("score", json!({"command": command, "better": "lower"})));
+    }
+    if !args.allow.is_empty() {
+        clauses.push(("allow", json!(args.allow)));
+    }
+    if args.fails_before {
+        clauses.push(("failsBefore", json!(true)));
+    }
+    if let Some(folder) = &args.held_out {
+        clauses.push(("heldOut", json!(global.path(folder).to_string_lossy())));
+    }
+    if args.skip_if_met {
+        clauses.push(("skipIfMet", json!(true)));
+    }
+
     let mut overrides = Overrides::default();
-    for (key, value) in clauses.into_iter().filter_map(|(key, value)| Some((key, value?))) {
+    for (key, value) in clauses {
         overrides = overrides.set(&format!("acceptanceDefaults.{key}"), &value.to_string())?;
     }
-    let plan = args
-        .pilot
-        .into_iter()
-        .fold(plan.with_overrides(&overrides), Plan::pilot);
-    args.best_of.into_iter().try_fold(plan, Plan::best_of)
+    Ok(overrides)
 }
 
 /// The plan that the arguments give: a file, or a prompt with what it is to run for.
@@ -81,12 +97,10 @@ fn plan(global: &Global, args: &Run, settings: &Settings) -> Result<Plan, Error>
         }
         Some(path) => return read_plan(path, settings),
         None if args.rows.is_some() || args.lines.is_some() => {
-            let of_lines = args
-                .lines
-                .as_ref()
-                .map(|file| rows_of_lines(global, file))
-                .transpose()?;
-            let matrix = of_lines.or(args.rows.as_ref().map(|file| json!(file.to_string_lossy())));
+            let matrix = match &args.lines {
+                Some(file) => rows_of_lines(global, file)?,
+                None => json!(args.rows.as_ref().map(|file| file.to_string_lossy())),
+            };
             json!({"matrix": matrix, "promptTemplate": args.prompt, "nameTemplate": "{{id}}"})
         }
         None if args.each.is_empty() => json!({"jobs": [{"prompt": args.prompt}]}),
@@ -97,6 +111,7 @@ fn plan(global: &Global, args: &Run, settings: &Settings) -> Result<Plan, Error>
     Plan::from_json(plan.to_string().as_bytes())
 }
 
+/// The `matrix` for `--lines`: a row for each line of the file, or of stdin if the file is `-`.
 fn rows_of_lines(global: &Global, file: &Path) -> Result<serde_json::Value, Error> {
     let name = file.display().to_string();
     let lines = match name.as_str() {
@@ -114,20 +129,22 @@ fn rows_of_lines(global: &Global, file: &Path) -> Result<serde_json::Value, Erro
 
 /// Reads a plan from a file, or from stdin if the path is `-`.
 pub(super) fn read_plan(path: &Path, settings: &Settings) -> Result<Plan, Error> {
-    match path {
-        _ if path.as_os_str() == "-" => Plan::from_json(std::io::stdin().lock()),
+    if path.as_os_str() == "-" {
+        Plan::from_json(std::io::stdin().lock())
+    } else if settings.project() == std::env::current_dir().unwrap_or_default() {
         // The path is left relative, so that errors name the file as it was typed.
-        _ if settings.project() == std::env::current_dir().unwrap_or_default() => Plan::from_file(path),
-        _ => Plan::from_file(settings.project().join(path)),
+        Plan::from_file(path)
+    } else {
+        Plan::from_file(settings.project().join(path))
     }
 }
 
 /// Whether what was typed in a plan's place is more likely a prompt. `file` is where such a plan would be.
 fn is_a_sentence(file: &Path, typed: &Path) -> bool {
-    let is_named_like_a_plan = typed.extension().is_some_and(|it| {
+    let is_named_like_a_plan = typed.extension().is_some_and(|extension| {
         ["toml", "json", "yaml", "yml"]
             .iter()
-            .any(|known| it.eq_ignore_ascii_case(known))
+            .any(|known| extension.eq_ignore_ascii_case(known))
     });
     typed.to_string_lossy().contains(' ') && !is_named_like_a_plan && !file.exists()
 }

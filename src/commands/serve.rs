@@ -40,7 +40,9 @@ pub(super) fn serve(global: &Global, args: &Serve) -> Outcome {
     let Serving { info, ended, .. } = runtime.handle().serve(mode).wait()?;
     if args.detached {
         detach::announce(Ok(&info));
-        detach::redirect(&log).unwrap_or_else(|cause| tracing::warn!(%cause, "cannot open the log"));
+        if let Err(cause) = detach::redirect(&log) {
+            tracing::warn!(%cause, "cannot open the log");
+        }
     } else if global.json {
         output::json(&info);
     }
@@ -116,7 +118,10 @@ pub(super) fn ensure_served(global: &Global) -> Result<ServeInfo, Error> {
 
 /// Makes a call that needs `serve`, and starts one first if none is running.
 pub(super) fn served<T>(global: &Global, call: impl Fn() -> Result<T, Error>) -> Result<T, Error> {
-    retrying(ErrorCode::Stopped, || ensure_served(global).and_then(|_| call()))
+    retrying(ErrorCode::Stopped, || {
+        ensure_served(global)?;
+        call()
+    })
 }
 
 /// Makes the attempt again for as long as it fails with the `passing` code, [`STARTS`] times at most.

@@ -11,29 +11,27 @@ use crate::{
 pub(super) fn show(global: &Global, job: &Job, attempt: Option<u32>) -> Outcome {
     let client = global.client()?;
     let detail = client.job(&job.which.batch_to_read(&client)?, &job.job).wait()?;
-    let no_attempt = |number| {
-        Error::new(
-            ErrorCode::NotFound,
-            format!(
-                "job {} has no attempt {number}; it has had {}",
-                detail.job.id,
-                detail.attempts.len()
-            ),
-        )
+    let Some(number) = attempt else {
+        if global.json {
+            output::json(&detail);
+        } else {
+            output::result(&render::job(&detail));
+        }
+        return Ok(Exit::Success);
     };
-    let attempt = attempt
-        .map(|number| {
-            detail
-                .attempts
-                .iter()
-                .find(|attempt| attempt.number == number)
-                .ok_or_else(|| no_attempt(number))
-        })
-        .transpose()?;
-    match attempt {
-        Some(attempt) if global.json => output::json(attempt),
-        None if global.json => output::json(&detail),
-        _ => _ = output::result(&attempt.map_or_else(|| render::job(&detail), render::attempt)),
+
+    let Some(attempt) = detail.attempts.iter().find(|attempt| attempt.number == number) else {
+        let message = format!(
+            "job {} has no attempt {number}; it has had {}",
+            detail.job.id,
+            detail.attempts.len()
+        );
+        return Err(Error::new(ErrorCode::NotFound, message));
+    };
+    if global.json {
+        output::json(attempt);
+    } else {
+        output::result(&render::attempt(attempt));
     }
     Ok(Exit::Success)
 }

@@ -19,7 +19,9 @@ use crate::{
 /// 1,024 would be a hidden cap on concurrency.
 const OPEN_FILES: u64 = 65_536;
 
+/// A batch with at most this many jobs gets a line for each when it halts.
 const MOST_JOBS_LISTED: usize = 8;
+/// How long a batch may take to start before the user is told what it is doing.
 const SLOW_START: std::time::Duration = std::time::Duration::from_secs(3);
 
 impl RunOptions {
@@ -48,9 +50,10 @@ impl RunOptions {
         if self.no_sandbox {
             overrides = overrides.set("sandbox.enabled", "false")?;
         }
-        self.concurrency.iter().try_fold(overrides, |overrides, jobs| {
-            overrides.set("concurrency", &jobs.to_string())
-        })
+        if let Some(jobs) = &self.concurrency {
+            overrides = overrides.set("concurrency", &jobs.to_string())?;
+        }
+        Ok(overrides)
     }
 
     /// The project's settings with the flags on top, since those can also move the state folder.
@@ -61,10 +64,11 @@ impl RunOptions {
     /// The settings with which to find an existing batch, with the flags on top. A flag that moves the state folder
     /// decides where to look.
     pub(super) fn settings_of_batches(&self, global: &Global) -> Result<Settings, Error> {
-        match self.settings(global)? {
-            own if own.state_folder() != global.settings()?.state_folder() => Ok(own),
-            _ => global.settings_of_batches()?.with_overrides(&self.overrides()?),
+        let with_flags = self.settings(global)?;
+        if with_flags.state_folder() != global.settings()?.state_folder() {
+            return Ok(with_flags);
         }
+        global.settings_of_batches()?.with_overrides(&self.overrides()?)
     }
 }
 
@@ -130,14 +134,7 @@ pub(super) fn supervise(
     let runtime = Runtime::start(settings)?;
     let handle = runtime.handle();
     let signal = signals::stop_on_signals(handle.clone())?;
-    let (opening, slow) = crossbeam_channel::bounded::<()>(0);
-    std::thread::spawn(move || {
-        if slow.recv_timeout(SLOW_START).is_err_and(|waited| waited.is_timeout()) {
-            output::note("Checking pi and its model, and for a queue the baseline ...");
-        }
-    });
-    let opened = open(&handle).wait();
-    drop(opening);
+    let opened = with_a_note_if_slow(|| open(&handle).wait());
     let batch = match (opened, signal.get()) {
         (Ok(batch), _) => batch,
         (Err(error), None) => return Err(error),
@@ -151,8 +148,9 @@ pub(super) fn supervise(
     } = handle.overview(&batch).wait()?;
     if options.detached {
         detach::announce(Ok(&batch));
-        detach::redirect(&batch_dir.join("supervisor.log"))
-            .unwrap_or_else(|cause| tracing::warn!(%cause, "cannot open the supervisor's log"));
+        if let Err(cause) = detach::redirect(&batch_dir.join("supervisor.log")) {
+            tracing::warn!(%cause, "cannot open the supervisor's log");
+        }
     }
     for warning in warnings.iter() {
         output::warn(warning);
@@ -163,13 +161,32 @@ pub(super) fn supervise(
     }
     let exit = follow(global, &handle, &batch, first_seq);
     // The exit code says how the batch stands, whatever becomes of this file.
-    if let Some(Err(fault)) = junit.map(|junit| junit.write(&handle, &batch, ReportFormat::Junit)) {
+    if let Some(junit) = junit
+        && let Err(fault) = junit.write(&handle, &batch, ReportFormat::Junit)
+    {
         output::refuse(&fault, false);
     }
-    Ok(signal
-        .get()
-        .filter(|_| exit == Exit::NeedsAPerson)
-        .map_or(exit, |number| Exit::Signal(*number)))
+    match signal.get() {
+        Some(number) if exit == Exit::NeedsAPerson => Ok(Exit::Signal(*number)),
+        _ => Ok(exit),
+    }
+}
+
+/// Calls `start`, and tells the user what it is doing if it takes longer than [`SLOW_START`].
+fn with_a_note_if_slow<T>(start: impl FnOnce() -> T) -> T {
+    // Nothing is sent. Dropping the sender ends the other thread's wait.
+    let (starting, has_started) = crossbeam_channel::bounded::<()>(0);
+    std::thread::spawn(move || {
+        if has_started
+            .recv_timeout(SLOW_START)
+            .is_err_and(|waited| waited.is_timeout())
+        {
+            output::note("Checking pi and its model, and for a queue the baseline ...");
+        }
+    });
+    let started = start();
+    drop(starting);
+    started
 }
 
 /// Shows progress until no supervisor runs the batch, and then how it stands.
@@ -202,6 +219,7 @@ pub(super) fn follow(global: &Global, client: &Client, batch: &BatchId, first_se
     }
 }
 
+/// Raises this process's limit on open files to [`OPEN_FILES`], as far as the system lets it.
 pub(super) fn allow_many_open_files() {
     if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
         let _ = setrlimit(Resource::RLIMIT_NOFILE, soft.max(OPEN_FILES.min(hard)), hard);

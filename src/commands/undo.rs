@@ -27,11 +27,11 @@ pub(super) fn undo(global: &Global, Undo { job, which }: &Undo) -> Outcome {
             .chain(left)
             .map(|line| one_line(&line, 4096))
             .collect();
-        output::result(&if lines.is_empty() {
-            "There is nothing to undo.".into()
+        if lines.is_empty() {
+            output::result("There is nothing to undo.");
         } else {
-            lines.join("\n")
-        });
+            output::result(&lines.join("\n"));
+        }
     }
     Ok(Exit::Success)
 }

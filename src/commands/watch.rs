@@ -43,7 +43,9 @@ pub(super) fn watch(global: &Global, command: WatchCommand) -> Outcome {
                 .map_err(|cause| Error::new(ErrorCode::Usage, cause.to_string()))?;
             let status = client.acknowledge(&episode, response, until.as_deref()).wait()?;
             // A deferred episode needs a `serve` to be there when it comes due.
-            until.map(|_| ensure_served(global)).transpose()?;
+            if until.is_some() {
+                ensure_served(global)?;
+            }
             status
         }
     };
@@ -109,17 +111,19 @@ fn register(global: &Global, watch: &Watch, wait: bool) -> Outcome {
 
 fn show(global: &Global, status: &WatchStatus) {
     if global.json {
-        output::json(status)
+        output::json(status);
     } else {
-        _ = output::result(&render::watch(status))
+        output::result(&render::watch(status));
     }
 }
 
 fn list(global: &Global, watches: &[WatchStatus]) -> Outcome {
-    match watches {
-        _ if global.json => output::json(&json!({"schemaVersion": 1, "watches": watches})),
-        [] => output::note("There is no watch; start one with `pi-actors watch file` or `watch check`."),
-        _ => _ = output::result(&render::watches(watches)),
+    if global.json {
+        output::json(&json!({"schemaVersion": 1, "watches": watches}));
+    } else if watches.is_empty() {
+        output::note("There is no watch; start one with `pi-actors watch file` or `watch check`.");
+    } else {
+        output::result(&render::watches(watches));
     }
     Ok(Exit::Success)
 }
@@ -133,11 +137,10 @@ fn consent(global: &Global, client: &Client, answer: Option<String>) -> Outcome 
     if global.json {
         output::json(&consent);
     } else {
-        let meaning = match consent.given {
-            true => {
-                "on: a watch with a semantic mode sends up to 12 KiB of its evidence, redacted, to the Jev classifier"
-            }
-            false => "off: no evidence leaves this machine",
+        let meaning = if consent.given {
+            "on: a watch with a semantic mode sends up to 12 KiB of its evidence, redacted, to the Jev classifier"
+        } else {
+            "off: no evidence leaves this machine"
         };
         output::result(&pi_actors::printable(&format!(
             "Consent is {meaning} ({}).",

@@ -33,7 +33,11 @@ impl Which {
         };
         let mut fitting = Vec::new();
         for batch in global.client()?.unfinished().wait()? {
-            if batch.jobs.iter().any(|it| it.id.as_str() == job && need.is_met_by(it)) {
+            if batch
+                .jobs
+                .iter()
+                .any(|status| status.id.as_str() == job && need.is_met_by(status))
+            {
                 fitting.push(batch.batch_id.to_string());
             }
         }

@@ -32,17 +32,23 @@ pub(super) fn worker(global: &Global, args: &args::Worker) -> Outcome {
         .slots
         .or(std::thread::available_parallelism().ok())
         .unwrap_or(std::num::NonZeroUsize::MIN);
-    let worker = Worker::new(settings, slots).with_notes(|note| output::note(&one_line(note, 1000)));
-    let worker = args.name.iter().fold(worker, Worker::named);
+    let mut worker = Worker::new(settings, slots).with_notes(|note| output::note(&one_line(note, 1000)));
+    if let Some(name) = &args.name {
+        worker = worker.named(name);
+    }
     super::supervise::allow_many_open_files();
     stop_on_signals(worker.clone())?;
     let mut sweeper = start_sweeper()?;
     let ended = worker.run();
-    let _ = sweeper.kill().and_then(|()| sweeper.wait());
-    if ended.is_ok() && global.json {
+    if sweeper.kill().is_ok() {
+        let _ = sweeper.wait();
+    }
+    ended?;
+
+    if global.json {
         output::json(&json!({"schemaVersion": 1, "stopped": true}));
     }
-    ended.map(|()| Exit::Success)
+    Ok(Exit::Success)
 }
 
 /// Stops the worker a step further with each signal: drain, interrupt, kill. Ctrl-C skips the first step.
@@ -52,18 +58,20 @@ fn stop_on_signals(worker: Worker) -> Result<(), Error> {
         let mut step = 0;
         for number in &mut signals {
             step += if step == 0 && number == SIGINT { 2 } else { 1 };
-            let (stop, note): (fn(&Worker), _) = match step {
-                1 => (
-                    Worker::drain,
-                    "Draining: running attempts finish. Another signal hands them back.",
-                ),
-                2 => (
-                    Worker::interrupt,
-                    "Handing the running attempts back. Another signal kills them.",
-                ),
-                _ => (Worker::kill, "Killing the running attempts."),
+            let note = match step {
+                1 => {
+                    worker.drain();
+                    "Draining: running attempts finish. Another signal hands them back."
+                }
+                2 => {
+                    worker.interrupt();
+                    "Handing the running attempts back. Another signal kills them."
+                }
+                _ => {
+                    worker.kill();
+                    "Killing the running attempts."
+                }
             };
-            stop(&worker);
             // The note is printed on a thread of its own, since stderr may be a pipe that no one reads.
             std::thread::spawn(move || output::note(note));
         }

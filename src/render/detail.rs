@@ -15,9 +15,15 @@ const MOST_RESULT_LINES: usize = 12;
 struct Page(Vec<String>);
 
 impl Page {
+    /// Adds a line with a name and its value, if there is a value.
     fn field(&mut self, name: &str, value: Option<impl ToString>) {
-        self.0
-            .extend(value.map(|value| format!("{:16} {}", style(name).dim(), one_line(&value.to_string(), 2000))));
+        if let Some(value) = value {
+            self.0.push(format!(
+                "{:16} {}",
+                style(name).dim(),
+                one_line(&value.to_string(), 2000)
+            ));
+        }
     }
 
     fn section(&mut self, title: &str, lines: impl IntoIterator<Item = String>) {
@@ -46,19 +52,15 @@ impl Page {
         self.section(title, checks.iter().flat_map(check));
     }
 
+    /// Adds an attempt's checks, the files that it changed and its report.
     fn evidence(&mut self, attempt: &Attempt) {
         self.checks("Checks", &attempt.checks);
-        self.section(
-            "Changed",
-            [indented(&first_lines(
-                &attempt
-                    .changed_paths
-                    .iter()
-                    .map(|path| format!("{}\n", in_repository(path, attempt).display()))
-                    .collect::<String>(),
-                20,
-            ))],
-        );
+        let changed: String = attempt
+            .changed_paths
+            .iter()
+            .map(|path| format!("{}\n", in_repository(path, attempt).display()))
+            .collect();
+        self.section("Changed", [indented(&first_lines(&changed, 20))]);
         self.section(
             "Report",
             attempt.report.iter().map(|report| indented(&report_text(report))),
@@ -90,10 +92,9 @@ pub(crate) fn job(detail: &JobDetail) -> String {
     page.field("Model", Some(&job.model));
     page.field("Host", job.host.as_ref());
     // Once a queue's job has ended, its folder is removed or goes to the next.
-    page.field(
-        "Folder",
-        (job.cwd.exists() && (job.branch.is_none() || !job.status.has_ended())).then(|| job.cwd.display()),
-    );
+    if job.cwd.exists() && (job.branch.is_none() || !job.status.has_ended()) {
+        page.field("Folder", Some(job.cwd.display()));
+    }
     page.field("Branch", job.branch.as_ref());
     page.field("Commit", job.commit.as_ref());
     page.field("Spent", Some(tokens_and_cost(job.usage)));
@@ -124,7 +125,7 @@ pub(crate) fn job(detail: &JobDetail) -> String {
         detail
             .attempts
             .iter()
-            .rfind(|it| it.status.is_some() && (it.role == Role::Review) == is_a_review)
+            .rfind(|attempt| attempt.status.is_some() && (attempt.role == Role::Review) == is_a_review)
     };
     if let Some(attempt) = judged(false) {
         page.evidence(attempt);
@@ -192,32 +193,22 @@ fn in_repository(path: &Path, attempt: &Attempt) -> PathBuf {
 
 fn report_text(report: &JobReport) -> String {
     let mut lines = vec![format!("{}: {}", report.status, report.summary)];
-    lines.extend(
-        report
-            .deliverables
-            .iter()
-            .map(|made| format!("made {} {}: {}", made.kind, made.path, made.description)),
-    );
-    lines.extend(
-        report
-            .evidence
-            .iter()
-            .map(|evidence| format!("evidence ({}): {}", evidence.kind, evidence.value)),
-    );
-    lines.extend(
-        report
-            .internal_retries
-            .iter()
-            .map(|retry| format!("mended: {}; {}; {}", retry.reason, retry.action, retry.outcome)),
-    );
+    for made in &report.deliverables {
+        lines.push(format!("made {} {}: {}", made.kind, made.path, made.description));
+    }
+    for evidence in &report.evidence {
+        lines.push(format!("evidence ({}): {}", evidence.kind, evidence.value));
+    }
+    for retry in &report.internal_retries {
+        lines.push(format!("mended: {}; {}; {}", retry.reason, retry.action, retry.outcome));
+    }
     lines.extend(report.user_action_required.iter().map(|need| format!("needs: {need}")));
-    lines.extend(report.error.iter().map(|error| format!("error: {error}")));
-    lines.extend(
-        report
-            .data
-            .iter()
-            .map(|data| format!("data: {}", one_line(&data.to_string(), 2000))),
-    );
+    if let Some(error) = &report.error {
+        lines.push(format!("error: {error}"));
+    }
+    if let Some(data) = &report.data {
+        lines.push(format!("data: {}", one_line(&data.to_string(), 2000)));
+    }
     lines.join("\n")
 }
 
@@ -245,6 +236,7 @@ pub(crate) fn entry_parts(entry: &TranscriptEntry) -> (&'static str, Tone, Strin
     (label, tone, text.trim().to_owned())
 }
 
+/// The first `most` lines of a text, with a count of the rest.
 fn first_lines(text: &str, most: usize) -> String {
     let mut lines = text.lines();
     let kept: Vec<_> = lines

@@ -34,15 +34,13 @@ impl CommandHints {
 
     /// The hints for commands that are about no batch.
     pub(crate) fn of_project(global: &Global) -> Self {
-        let option = |name: &str, path: &Option<std::path::PathBuf>| {
-            Some(format!(" {name} {}", shell_word(&path.as_ref()?.to_string_lossy())))
-        };
-        Self(
-            [option("-C", &global.project), option("--config", &global.config)]
-                .into_iter()
-                .flatten()
-                .collect(),
-        )
+        let mut options = String::new();
+        for (name, path) in [("-C", &global.project), ("--config", &global.config)] {
+            if let Some(path) = path {
+                options += &format!(" {name} {}", shell_word(&path.to_string_lossy()));
+            }
+        }
+        Self(options)
     }
 
     pub(crate) fn command(&self, words: &str) -> String {
@@ -58,6 +56,7 @@ impl CommandHints {
     }
 }
 
+/// The text as one printable word of a shell command, in quotes if it needs them.
 pub(crate) fn shell_word(text: &str) -> String {
     shlex::try_quote(&printable(text))
         .expect("printable text has no NUL")
@@ -164,13 +163,13 @@ fn heading(text: &str) -> String {
 
 /// A line about one of a job's several tries.
 fn try_line(one: &JobStatus) -> String {
-    let said = [&one.activity, &one.reason, &one.summary].into_iter().flatten().next();
+    let gist = one.activity.as_ref().or(one.reason.as_ref()).or(one.summary.as_ref());
     format!(
         "{} {} ({}) {}",
         one.id,
         one.status,
         cost(one.usage.cost),
-        pi_actors::one_line(said.map_or("", String::as_str), 160)
+        pi_actors::one_line(gist.map_or("", String::as_str), 160)
     )
 }
 
@@ -180,16 +179,13 @@ pub(crate) fn question(job: &JobStatus) -> String {
 
 /// What a blocked job asks, with the choices that its text does not show. It is not yet printable.
 pub(crate) fn question_text(job: &JobStatus) -> String {
-    let text = job.question.clone().unwrap_or_default();
-    let unlisted = job.waiting_for == Some(WaitingFor::Dialog);
-    let choices: String = job
-        .choices
-        .iter()
-        .zip(1..)
-        .filter(|_| unlisted)
-        .map(|(choice, number)| format!("\n{number}. {choice}"))
-        .collect();
-    text + &choices
+    let mut text = job.question.clone().unwrap_or_default();
+    if job.waiting_for == Some(WaitingFor::Dialog) {
+        for (index, choice) in job.choices.iter().enumerate() {
+            text += &format!("\n{}. {choice}", index + 1);
+        }
+    }
+    text
 }
 
 #[cfg(test)]

@@ -15,6 +15,7 @@ use serde::Deserialize;
 use super::{CommandHints, colour, cost_of, elapsed, time_of_day};
 use crate::output;
 
+/// How often the live board is drawn.
 const FRAME: Duration = Duration::from_millis(200);
 
 /// Shows the batch's progress from the event `first_seq` on, and returns when its events end. A fault in reading them
@@ -25,29 +26,32 @@ pub(crate) fn progress(client: &Client, batch: &BatchId, first_seq: u64, hints: 
         .with_style(ProgressStyle::with_template("{msg}").unwrap_or_else(|_| ProgressStyle::default_spinner()));
     if bar.is_hidden() {
         let zone = TimeZone::system();
-        return client
-            .events(batch, first_seq)
-            .map_while(Result::ok)
-            .filter_map(|event| {
-                Some(format!(
-                    "{} {}",
-                    time_of_day(event.at, &zone),
-                    line(&event, false, hints)?
-                ))
-            })
-            .for_each(|line| output::note(&line));
+        for event in client.events(batch, first_seq).map_while(Result::ok) {
+            if let Some(line) = line(&event, false, hints) {
+                output::note(&format!("{} {line}", time_of_day(event.at, &zone)));
+            }
+        }
+        return;
     }
     let bar = output::BOARD.get_or_init(|| bar);
     let feed = client.events(batch, 1);
     let (events, arriving) = crossbeam_channel::bounded(256);
-    std::thread::spawn(move || feed.map_while(Result::ok).all(|event| events.send(event).is_ok()));
+    std::thread::spawn(move || {
+        for event in feed.map_while(Result::ok) {
+            if events.send(event).is_err() {
+                return;
+            }
+        }
+    });
     let mut board = Board::default();
     let mut next_frame = Instant::now();
     loop {
         match arriving.recv_deadline(next_frame) {
             Ok(event) => {
                 board.take(&event);
-                if let Some(line) = line(&event, true, hints).filter(|_| event.seq >= first_seq) {
+                if event.seq >= first_seq
+                    && let Some(line) = line(&event, true, hints)
+                {
                     bar.println(line);
                 }
             }
@@ -55,7 +59,8 @@ pub(crate) fn progress(client: &Client, batch: &BatchId, first_seq: u64, hints: 
             Err(RecvTimeoutError::Disconnected) => return bar.finish_and_clear(),
         }
         if Instant::now() >= next_frame {
-            bar.set_message(board.draw(terminal.size()));
+            let (rows, columns) = terminal.size();
+            bar.set_message(board.draw(rows, columns));
             next_frame = Instant::now() + FRAME;
         }
     }
@@ -94,10 +99,10 @@ fn line(event: &Event, has_board: bool, hints: &CommandHints) -> Option<String> 
                 .as_str()
                 .map(|proof| format!("{proof}, "))
                 .unwrap_or_default();
-            let left = estimate(event)
-                .filter(|_| !has_board)
-                .map(|left| format!("; {left}"))
-                .unwrap_or_default();
+            let left = match estimate(event) {
+                Some(left) if !has_board => format!("; {left}"),
+                _ => String::new(),
+            };
             format!(" ({proof}{}){left}", cost_of(spent(event)))
         }
         (EventType::JobBlocked, Some(job)) if event.data["changedTests"].is_array() => {
@@ -131,18 +136,34 @@ fn estimate(event: &Event) -> Option<Estimate> {
         .filter(|left| left.seconds > 0)
 }
 
+/// A job as its latest event gave it.
+struct JobOnBoard {
+    state: String,
+    spent: Usage,
+}
+
+/// What a job that is running or blocked is doing.
+struct Busy {
+    since: Timestamp,
+    activity: String,
+}
+
 /// What the live board shows, as the batch's events add up to it.
 #[derive(Default)]
 struct Board {
     started: Option<Timestamp>,
-    jobs: HashMap<JobId, (String, Usage)>,
+    jobs: HashMap<JobId, JobOnBoard>,
+    /// How many jobs are in each state.
     counts: BTreeMap<String, usize>,
     /// What the jobs have spent. Only its cost is kept right, and whether that is an estimate.
     spent: Usage,
-    /// The jobs that are running or blocked: since when, and what they are doing.
-    busy: BTreeMap<JobId, (Timestamp, String)>,
+    /// The jobs that are running or blocked.
+    busy: BTreeMap<JobId, Busy>,
+    /// The line on the throttle's latest decision.
     throttle: Option<String>,
+    /// The line on the goal's latest progress.
     goal: Option<String>,
+    /// The latest estimate of the work that is left.
     left: Option<Estimate>,
 }
 
@@ -159,21 +180,30 @@ impl Board {
             self.left = estimate(event);
         }
         let Some(job) = &event.job_id else { return };
-        if let Some((state, before)) = self.jobs.insert(job.clone(), (event.status.clone(), spent(event))) {
-            self.counts.entry(state).and_modify(|count| *count -= 1);
-            self.spent.cost = (self.spent.cost - before.cost).max(0.0);
+        let now = JobOnBoard {
+            state: event.status.clone(),
+            spent: spent(event),
+        };
+        if let Some(before) = self.jobs.insert(job.clone(), now) {
+            self.counts.entry(before.state).and_modify(|count| *count -= 1);
+            self.spent.cost = (self.spent.cost - before.spent.cost).max(0.0);
         }
         *self.counts.entry(event.status.clone()).or_default() += 1;
         self.spent += spent(event);
         if matches!(event.status.as_str(), "running" | "blocked") {
             let slow = if event.data["slow"] == true { "slow: " } else { "" };
-            self.busy.entry(job.clone()).or_insert((event.at, String::new())).1 = format!("{slow}{}", event.message);
+            let busy = self.busy.entry(job.clone()).or_insert(Busy {
+                since: event.at,
+                activity: String::new(),
+            });
+            busy.activity = format!("{slow}{}", event.message);
         } else {
             self.busy.remove(job);
         }
     }
 
-    fn draw(&self, (rows, columns): (u16, u16)) -> String {
+    /// The board's text, for a terminal of this size.
+    fn draw(&self, rows: u16, columns: u16) -> String {
         let room = usize::from(rows).saturating_sub(5).clamp(1, 30);
         let width = self
             .busy
@@ -183,22 +213,19 @@ impl Board {
             .max()
             .unwrap_or(0)
             .min(32);
-        let row = |(job, (since, activity)): (&JobId, &(Timestamp, String))| {
-            let (state, spent) = &self.jobs[job];
-            format!(
+        let mut lines = Vec::new();
+        for (job, Busy { since, activity }) in self.busy.iter().take(room) {
+            let JobOnBoard { state, spent } = &self.jobs[job];
+            lines.push(format!(
                 "{:8} {job:width$} {:>6} {:>7}  {activity}",
                 colour(state).for_stderr().apply_to(state),
                 elapsed(*since, None),
                 cost_of(*spent)
-            )
-        };
-        let mut lines: Vec<_> = self.busy.iter().take(room).map(row).collect();
-        lines.extend(
-            self.busy
-                .len()
-                .checked_sub(room + 1)
-                .map(|more| format!("… and {} more", more + 1)),
-        );
+            ));
+        }
+        if self.busy.len() > room {
+            lines.push(format!("… and {} more", self.busy.len() - room));
+        }
         lines.extend(self.throttle.clone());
         lines.extend(self.goal.clone());
         let left = self.left.map(|left| format!("; {left}")).unwrap_or_default();
@@ -208,14 +235,14 @@ impl Board {
             .filter(|(_, count)| **count > 0)
             .map(|(state, count)| format!("{count} {state}"))
             .collect();
-        lines.extend(self.started.map(|started| {
-            format!(
+        if let Some(started) = self.started {
+            lines.push(format!(
                 "{}; {}, {}{left}",
                 counts.join(", "),
                 elapsed(started, None),
                 cost_of(self.spent)
-            )
-        }));
+            ));
+        }
         lines
             .iter()
             .map(|line| truncate_str(line, usize::from(columns).saturating_sub(1), "…"))

@@ -8,7 +8,7 @@ use pi_actors::{
 
 use super::{CommandHints, colour, cost_of, counts, elapsed, heading, indented, question, tokens_and_cost, try_line};
 
-/// How much of each list is shown without `--verbose`.
+// How much of each list is shown without `--verbose`.
 const MOST_WAITING: usize = 3;
 const MOST_CAUSES: usize = 4;
 const MOST_IDS: usize = 6;
@@ -24,6 +24,7 @@ pub(crate) enum Detail {
 }
 
 impl Detail {
+    /// The length to which a list or a text is cut, given its length in a brief summary.
     fn limit(self, brief: usize) -> usize {
         if self == Self::Brief { brief } else { usize::MAX }
     }
@@ -87,6 +88,7 @@ pub(crate) fn rank(job: &JobStatus) -> u8 {
     }
 }
 
+/// Adds a heading and the first `most` entries, and counts the rest. With no entries it adds nothing.
 fn section(lines: &mut Vec<String>, title: &str, entries: impl ExactSizeIterator<Item = String>, most: usize) {
     let count = entries.len();
     if count > 0 {
@@ -142,9 +144,8 @@ fn headline_and_notes(batch: &BatchStatus, detail: Detail) -> Vec<String> {
 fn notes(batch: &BatchStatus, detail: Detail) -> Vec<String> {
     let mut notes = Vec::from_iter(batch.message.clone());
     // A pilot's message has the estimate already.
-    if let Some(estimate) = batch
-        .estimate_note()
-        .filter(|_| batch.reason != Some(PauseReason::Pilot))
+    if batch.reason != Some(PauseReason::Pilot)
+        && let Some(estimate) = batch.estimate_note()
     {
         notes.push(format!("The rest takes {estimate}."));
     }
@@ -248,11 +249,8 @@ fn job_line(job: &JobStatus, width: usize) -> String {
 
     let mut lines = vec![line.trim_end().to_owned()];
     if job.status != JobState::Success {
-        if let Some(branch) = job
-            .branch
-            .as_ref()
-            .filter(|_| job.status.has_ended() && job.has_changes && !job.rejected)
-        {
+        let has_work_to_show = job.status.has_ended() && job.has_changes && !job.rejected;
+        if has_work_to_show && let Some(branch) = &job.branch {
             lines.push(indented(&format!("Its work is in the branch {branch}")));
         }
         lines.extend(job.tries.iter().map(|one| indented(&try_line(one))));
@@ -263,6 +261,7 @@ fn job_line(job: &JobStatus, width: usize) -> String {
     lines.join("\n")
 }
 
+/// The note in brackets after a job's line: its proof, time, cost, attempts and host.
 fn spent_by(job: &JobStatus) -> String {
     let Some(start) = job.started_at else {
         return String::new();
@@ -278,6 +277,12 @@ fn spent_by(job: &JobStatus) -> String {
     format!("({})", parts.join(", "))
 }
 
+/// The text as one printable line. It is never cut, since the user is to paste it as a command.
+fn whole_line(text: &str) -> String {
+    one_line(text, text.len())
+}
+
+/// A line for each thing that the user can do next, with its commands.
 fn step_lines(triage: &Triage<'_>, hints: &CommandHints, detail: Detail) -> Vec<String> {
     let waiting = triage.waiting.iter().take(detail.limit(MOST_WAITING));
     let mut lines = Vec::new();
@@ -288,7 +293,7 @@ fn step_lines(triage: &Triage<'_>, hints: &CommandHints, detail: Detail) -> Vec<
         let commands: Vec<_> = step
             .commands
             .iter()
-            .map(|words| hints.command(&one_line(words, usize::MAX)))
+            .map(|words| hints.command(&whole_line(words)))
             .collect();
         lines.push(format!("{}: {}", step.label, commands.join(" && ")));
     }

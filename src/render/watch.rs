@@ -8,19 +8,27 @@ use super::{colour, heading, indented};
 
 const EVIDENCE_LINES: usize = 8;
 
-fn standing(watch: &WatchStatus) -> String {
-    watch_remarks(watch).fold(watch.state.to_string(), |text, remark| format!("{text}, {remark}"))
+/// The watch's state, followed by whatever is unusual about it.
+fn state_with_remarks(watch: &WatchStatus) -> String {
+    let mut parts = vec![watch.state.to_string()];
+    parts.extend(watch_remarks(watch));
+    parts.join(", ")
 }
 
 /// Whatever is unusual about the watch itself, apart from the work.
 pub(crate) fn watch_remarks(watch: &WatchStatus) -> impl Iterator<Item = String> {
     let is_unfollowed = watch.control == WatchControl::Active && !watch.observed && !watch.state.has_ended();
-    let notes = [
-        (watch.health == Health::Degraded).then(|| watch.health.to_string()),
-        (watch.control != WatchControl::Active).then(|| watch.control.to_string()),
-        is_unfollowed.then(|| "not followed now".into()),
-    ];
-    notes.into_iter().flatten()
+    let mut remarks = Vec::new();
+    if watch.health == Health::Degraded {
+        remarks.push(watch.health.to_string());
+    }
+    if watch.control != WatchControl::Active {
+        remarks.push(watch.control.to_string());
+    }
+    if is_unfollowed {
+        remarks.push("not followed now".to_owned());
+    }
+    remarks.into_iter()
 }
 
 pub(crate) fn watches(watches: &[WatchStatus]) -> String {
@@ -36,7 +44,7 @@ pub(crate) fn watches(watches: &[WatchStatus]) -> String {
             .join(", ");
         table.add_row([
             watch.watch_id.clone(),
-            standing(watch),
+            state_with_remarks(watch),
             one_line(&kinds, 30),
             one_line(&watch.owner, 28),
             one_line(&watch.target, 60),
@@ -53,7 +61,7 @@ pub(crate) fn watch(watch: &WatchStatus) -> String {
         _ => "unknown",
     };
     let id = &watch.watch_id;
-    let state = colour(tone).bold().apply_to(standing(watch));
+    let state = colour(tone).bold().apply_to(state_with_remarks(watch));
     let mut lines = vec![format!(
         "{id}: {state} ({} {})",
         watch.kind,
@@ -66,10 +74,10 @@ pub(crate) fn watch(watch: &WatchStatus) -> String {
             .map(|(question, yes)| format!("{question} {yes:.2}"))
             .collect();
         let model = review.model.as_deref().unwrap_or_default();
-        review.unavailable.as_ref().map_or_else(
-            || format!("{} ({model})", answers.join(", ")),
-            |why| format!("none, because {why}"),
-        )
+        match &review.unavailable {
+            Some(why) => format!("none, because {why}"),
+            None => format!("{} ({model})", answers.join(", ")),
+        }
     });
     let facts = [
         ("Objective", watch.objective.clone()),
@@ -84,11 +92,11 @@ pub(crate) fn watch(watch: &WatchStatus) -> String {
                 .map(|card| format!("{}, at {:.0}", card.summary, card.at)),
         ),
     ];
-    lines.extend(
-        facts
-            .into_iter()
-            .filter_map(|(name, fact)| Some(format!("    {name}: {}", one_line(&fact?, 600)))),
-    );
+    for (name, fact) in facts {
+        if let Some(fact) = fact {
+            lines.push(format!("    {name}: {}", one_line(&fact, 600)));
+        }
+    }
     if !watch.episodes.is_empty() {
         lines.push(heading("Episodes"));
         lines.extend(watch.episodes.iter().map(episode));

@@ -32,9 +32,11 @@ pub(super) enum Prompt {
 pub(super) struct App {
     pub snapshot: Snapshot,
     pub others: OtherWork,
+    /// The text that the list of jobs is filtered by.
     pub filter: String,
     /// The positions of the jobs that pass the filter.
     pub rows: Vec<usize>,
+    /// The cursor's place in `rows`.
     pub cursor: usize,
     /// The job that the cursor follows. Until one is chosen, the cursor stays on the first row, where trouble appears.
     pub chosen: Option<JobId>,
@@ -42,6 +44,7 @@ pub(super) struct App {
     pub first_visible_row: usize,
     /// How many rows there is room for. Drawing sets it.
     pub visible_rows: usize,
+    /// The page that is open, with its text.
     pub page: Option<(Page, Pager)>,
     pub prompt: Option<Prompt>,
     /// A message for the last line, which stays until the next key.
@@ -112,8 +115,8 @@ impl App {
                 self.fill_page();
             }
             Input::Looked(Err(fault)) => self.fault = Some(fault.message),
-            Input::Acted(_, Ok(said)) => {
-                self.notice = Some((Tone::Good, said));
+            Input::Acted(_, Ok(message)) => {
+                self.notice = Some((Tone::Good, message));
                 return Some(Effect::Read(ReadRequest::Refresh));
             }
             Input::Acted(action, Err(refusal)) => self.note_refusal(action, refusal),

@@ -23,13 +23,13 @@ pub(super) fn gist(job: &JobStatus) -> String {
         JobState::Success => job.warnings.first().or(job.summary.as_ref()),
         _ => job.question.as_ref().or(job.activity.as_ref()).or(job.reason.as_ref()),
     };
-    let mark = match job.status {
+    let prefix = match job.status {
         JobState::Success if !job.warnings.is_empty() => "warning: ",
         JobState::Success if job.claimed_because.is_some() => "claimed: ",
         _ if job.slow => "slow: ",
         _ => "",
     };
-    format!("{mark}{}", one_line(text.map_or("", String::as_str), LONGEST_LINE))
+    format!("{prefix}{}", one_line(text.map_or("", String::as_str), LONGEST_LINE))
 }
 
 /// What there is to say of the job under the cursor.
@@ -77,8 +77,11 @@ pub(super) fn diff(patch: &str) -> Vec<Passage> {
         Some((mark @ "-", rest)) => Passage::new(mark, Tone::Bad, rest),
         _ => Passage::new("", Tone::Quiet, line.strip_prefix(' ').unwrap_or(line)),
     };
-    let more = patch.lines().nth(MOST_LINES).map(|_| "`pi-actors diff` has the rest.");
-    patch.lines().take(MOST_LINES).chain(more).map(passage).collect()
+    let mut passages: Vec<_> = patch.lines().take(MOST_LINES).map(passage).collect();
+    if patch.lines().nth(MOST_LINES).is_some() {
+        passages.push(passage("`pi-actors diff` has the rest."));
+    }
+    passages
 }
 
 /// The manager's decisions, newest first.

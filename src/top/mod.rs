@@ -32,6 +32,7 @@ use crate::{args::Global, exit::Exit, render::CommandHints};
 /// The screen is drawn at least this often, because its clocks count seconds.
 const TICK: Duration = Duration::from_secs(1);
 
+/// Shows the live view of a batch, until the user quits or a signal arrives.
 pub(crate) fn top(global: &Global, client: &Client, batch: BatchId) -> Result<Exit, Error> {
     let (inputs, arriving) = unbounded();
     let mut reader = Reader::new(client.clone(), batch);
@@ -39,7 +40,7 @@ pub(crate) fn top(global: &Global, client: &Client, batch: BatchId) -> Result<Ex
     let requests = reader.spawn(inputs.clone());
     let mut run = || -> io::Result<Exit> {
         let mut screen = Screen::take(&inputs)?;
-        while screen.is_ours() {
+        while screen.is_taken() {
             screen.draw(|frame| draw::draw(frame, &mut app, Timestamp::now()))?;
             for input in arriving.recv_timeout(TICK).into_iter().chain(arriving.try_iter()) {
                 let effect = match input {
@@ -55,7 +56,9 @@ pub(crate) fn top(global: &Global, client: &Client, batch: BatchId) -> Result<Ex
                 match effect {
                     Some(Effect::Quit) => return Ok(Exit::Success),
                     Some(Effect::Suspend) => screen.suspend()?,
-                    Some(Effect::Read(request)) => drop(requests.send(request)),
+                    Some(Effect::Read(request)) => {
+                        let _ = requests.send(request);
+                    }
                     Some(Effect::Act(action)) => act(global, client, &app.snapshot.batch.batch_id, action, &inputs),
                     None => {}
                 }
@@ -83,7 +86,7 @@ fn act(global: &Global, client: &Client, batch: &BatchId, action: Action, inputs
     let hints = CommandHints::new(global, batch);
     let inputs = inputs.clone();
     std::thread::spawn(move || {
-        let said = reply.wait().map(|delivery| hints.delivered(delivery));
-        let _ = inputs.send(Input::Acted(action, said));
+        let outcome = reply.wait().map(|delivery| hints.delivered(delivery));
+        let _ = inputs.send(Input::Acted(action, outcome));
     });
 }

@@ -29,6 +29,7 @@ impl Passage {
         }
     }
 
+    /// The passage wrapped to this width, with the label on its first row.
     pub(super) fn rows(&self, width: usize) -> Vec<Line<'static>> {
         let mut rows = Vec::new();
         for text in wrap(&self.text, width.saturating_sub(LABEL_WIDTH + 1)) {
@@ -125,6 +126,7 @@ pub(super) fn cut(text: &str, width: usize) -> String {
     }
 }
 
+/// The style in which the view shows a tone.
 pub(super) fn paint(tone: Tone) -> Style {
     match tone {
         Tone::Good => Style::new().green(),

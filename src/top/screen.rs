@@ -25,6 +25,7 @@ use signal_hook::{
 
 use super::messages::Input;
 
+/// Whether the view has the terminal. It is a static so that the panic hook can reach it.
 static IS_TAKEN: AtomicBool = AtomicBool::new(false);
 
 /// Whether stdin and stdout are a terminal that can show the live view.
@@ -95,7 +96,7 @@ impl Screen {
     }
 
     /// Whether the view still has the terminal. A panic on any thread gives it back.
-    pub(super) fn is_ours(&self) -> bool {
+    pub(super) fn is_taken(&self) -> bool {
         IS_TAKEN.load(Ordering::SeqCst)
     }
 

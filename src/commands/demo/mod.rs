@@ -81,7 +81,11 @@ pub(super) fn demo(global: &Global, on_the_web_page: bool) -> Outcome {
         config: None,
         json: global.json,
     };
-    let page = on_the_web_page.then(|| open_page(&settings)).transpose()?;
+    let page = if on_the_web_page {
+        Some(open_page(&settings)?)
+    } else {
+        None
+    };
     let exit = run_plan(&in_project, &RunOptions::default(), settings.clone(), || {
         Plan::from_file(project.join("plan.toml"))
     })?;
@@ -93,16 +97,15 @@ pub(super) fn demo(global: &Global, on_the_web_page: bool) -> Outcome {
         .into_iter()
         .next()
         .ok_or_else(|| Error::new(ErrorCode::NotFound, "the demo left no batch"))?;
-    let as_scripted = |job: &pi_actors::JobStatus| {
-        let is_caught = matches!(job.id.as_str(), "boaster" | "cheat");
-        job.failure_kind
-            == if is_caught {
-                FailureKind::AcceptanceFailed
-            } else {
-                FailureKind::None
-            }
-    };
-    if exit != Exit::Failed || !client.status(&newest.batch_id).wait()?.jobs.iter().all(as_scripted) {
+
+    if exit != Exit::Failed
+        || !client
+            .status(&newest.batch_id)
+            .wait()?
+            .jobs
+            .iter()
+            .all(has_ended_as_scripted)
+    {
         return Ok(exit);
     }
     output::note(
@@ -136,6 +139,15 @@ pub(super) fn demo(global: &Global, on_the_web_page: bool) -> Outcome {
         stop_signals.forever().next();
     }
     Ok(Exit::Success)
+}
+
+/// Whether the job has ended as the script means it to: two jobs fail their checks, and the rest pass.
+fn has_ended_as_scripted(job: &pi_actors::JobStatus) -> bool {
+    let expected = match job.id.as_str() {
+        "boaster" | "cheat" => FailureKind::AcceptanceFailed,
+        _ => FailureKind::None,
+    };
+    job.failure_kind == expected
 }
 
 /// Serves the web page, and opens it in the user's browser. What the page resumes runs in this process, since another
