@@ -22,6 +22,7 @@ use super::{
 };
 use crate::{adapters::listeners, model::Destination};
 
+/// The size in bytes of the largest HTTP head that is read.
 const LONGEST_HEAD: u64 = 128 << 10;
 /// How long a client may take to send its request, and how long connecting to the server may take.
 const SETUP_TIMEOUT: Duration = Duration::from_secs(60);
@@ -32,12 +33,20 @@ const DOWNLOAD_BUFFER: usize = 256 << 10;
 
 type Stream = BufReader<TcpStream>;
 
-/// Why a request is not passed on, as a status line and a sentence for the client.
-struct Failure(&'static str, String);
+/// Why a request is not passed on.
+struct Failure {
+    /// The HTTP status code, with its reason phrase.
+    status: &'static str,
+    /// A sentence for the client, which becomes the response's body.
+    why: String,
+}
 
 impl From<io::Error> for Failure {
     fn from(cause: io::Error) -> Self {
-        Self("502 Bad Gateway", cause.to_string())
+        Self {
+            status: "502 Bad Gateway",
+            why: cause.to_string(),
+        }
     }
 }
 
@@ -46,7 +55,11 @@ pub(super) async fn proxy(client: TcpStream, shared: &Shared) -> io::Result<()> 
     let mut client = buffered(client)?;
     let head = timeout(SETUP_TIMEOUT, read_head(&mut client)).await??;
     let Some(request) = ProxyRequest::parse(&head) else {
-        return answer(client, Failure("400 Bad Request", "this is a proxy".into())).await;
+        let failure = Failure {
+            status: "400 Bad Request",
+            why: "this is a proxy".into(),
+        };
+        return answer(client, failure).await;
     };
     let opened = timeout(SETUP_TIMEOUT, open(&request, shared)).await;
     match opened.unwrap_or_else(|elapsed| Err(io::Error::from(elapsed).into())) {
@@ -78,7 +91,7 @@ fn buffered(stream: TcpStream) -> io::Result<Stream> {
 }
 
 /// Sends the client an error response, and closes the connection.
-async fn answer(mut client: Stream, Failure(status, why): Failure) -> io::Result<()> {
+async fn answer(mut client: Stream, Failure { status, why }: Failure) -> io::Result<()> {
     let body = format!("pi-actors: {why}\n");
     let head = format!(
         "HTTP/1.1 {status}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
@@ -130,7 +143,10 @@ async fn open(request: &ProxyRequest, shared: &Shared) -> Result<Stream, Failure
         Route::Refused => {
             shared.note_refusal(destination);
             let why = format!("the sandbox refuses {destination}; only the user can add it to sandbox.allow");
-            return Err(Failure("403 Forbidden by the sandbox", why));
+            return Err(Failure {
+                status: "403 Forbidden by the sandbox",
+                why,
+            });
         }
     };
     if let Some(plain) = &request.plain {
@@ -180,7 +196,7 @@ async fn through_socks(proxy: &Url, destination: &Destination) -> io::Result<Tcp
     let socket = connect_to_proxy(proxy, 1080).await?;
     let target = (destination.host.as_str(), destination.port.unwrap_or_default());
     let opened = match upstream::login(proxy) {
-        Some([user, password]) => {
+        Some(upstream::Login { user, password }) => {
             Socks5Stream::connect_with_password_and_socket(socket, target, &user, &password).await
         }
         None => Socks5Stream::connect_with_socket(socket, target).await,
@@ -209,6 +225,7 @@ async fn relay(client: Stream, server: Stream, is_plain_http: bool) -> io::Resul
             let head = parse_response(&read_head(&mut from_server).await?);
             let (status, head) = head.ok_or_else(|| io::Error::other("the server does not speak HTTP"))?;
             to_client.write_all(&head).await?;
+            // Another head follows an interim response, unless that one switches protocols.
             awaits_a_head = status < 200 && status != 101;
         }
         tokio::io::copy_buf(&mut from_server, &mut to_client).await?;

@@ -71,7 +71,9 @@ pub(crate) enum ProxyIngress {
 /// What all of one proxy's connections share.
 struct Shared {
     routes: Arc<Routes>,
+    /// The destinations that were refused since the owner last asked.
     refused: Mutex<BTreeSet<Destination>>,
+    /// Limits how many connections this proxy has open.
     connections: Arc<Semaphore>,
 }
 
@@ -128,6 +130,7 @@ struct Proxy {
     shared: Arc<Shared>,
     /// Where connections come in. The actor takes it out when it starts.
     entrance: Option<ProxyIngress>,
+    /// The futures that accept connections, one for each listener.
     accepting: Vec<SpawnHandle>,
 }
 
@@ -136,6 +139,7 @@ struct Proxy {
 #[rtype(result = "()")]
 struct Serve(Vec<(std::net::TcpListener, Service)>);
 
+/// Tells the proxy to stop, which ends all of its connections.
 #[derive(Message)]
 #[rtype(result = "()")]
 struct Close;
@@ -143,6 +147,7 @@ struct Close;
 /// What is done with the connections that one listener accepts.
 #[derive(Clone, Copy)]
 enum Service {
+    /// Each connection is read as a request to an HTTP proxy.
     Proxy,
     /// Each connection is passed on to this port of the machine's loopback.
     #[cfg(target_os = "linux")]
@@ -201,8 +206,10 @@ async fn accept(listener: std::net::TcpListener, service: Service, shared: Arc<S
             tokio::time::sleep(ACCEPT_PAUSE).await;
             continue;
         };
-        let own_room = Arc::clone(&shared.connections).acquire_owned().await;
-        let room = (own_room, ALL_CONNECTIONS.acquire().await);
+        let job_permit = Arc::clone(&shared.connections).acquire_owned().await;
+        let process_permit = ALL_CONNECTIONS.acquire().await;
+
+        // The set holds on to each task that has ended until it is joined.
         while connections.try_join_next().is_some() {}
         let shared = Arc::clone(&shared);
         connections.spawn(async move {
@@ -211,8 +218,11 @@ async fn accept(listener: std::net::TcpListener, service: Service, shared: Arc<S
                 #[cfg(target_os = "linux")]
                 Service::Forward(port) => connection::forward(client, port, &shared).await,
             };
-            served.unwrap_or_else(|cause| tracing::debug!(%cause, "a connection through the proxy failed"));
-            drop(room);
+            if let Err(cause) = served {
+                tracing::debug!(%cause, "a connection through the proxy failed");
+            }
+            drop(job_permit);
+            drop(process_permit);
         });
     }
 }

@@ -19,6 +19,7 @@ pub(super) struct PlainRequest {
     method: String,
     url: String,
     minor_version: u8,
+    /// The header lines to send on, with the empty line that ends them.
     headers: Vec<u8>,
 }
 
@@ -73,7 +74,7 @@ impl PlainRequest {
 fn headers_for_one_exchange(headers: &[httparse::Header<'_>]) -> Vec<u8> {
     let is_an_upgrade = headers
         .iter()
-        .any(|it| it.name.eq_ignore_ascii_case("upgrade") && it.value != b"h2c");
+        .any(|header| header.name.eq_ignore_ascii_case("upgrade") && header.value != b"h2c");
     let mut lines = Vec::new();
     for header in headers {
         let name = header.name.to_ascii_lowercase();
@@ -102,7 +103,7 @@ pub(super) fn parse_response(head: &[u8]) -> Option<(u16, Vec<u8>)> {
     let without_upgrade = response
         .headers
         .iter()
-        .filter(|it| !it.name.eq_ignore_ascii_case("upgrade"));
+        .filter(|header| !header.name.eq_ignore_ascii_case("upgrade"));
     let headers = headers_for_one_exchange(&without_upgrade.copied().collect::<Vec<_>>());
     Some((status, [status_line, &headers].concat()))
 }

@@ -53,7 +53,12 @@ impl Routes {
         };
         let open: Vec<_> = resolved.iter().copied().filter(is_open).collect();
         let is_on_this_machine = open.iter().any(IpAddr::is_loopback);
-        match self.upstreams.choose(destination).filter(|_| !is_on_this_machine) {
+        let users_proxy = if is_on_this_machine {
+            None
+        } else {
+            self.upstreams.choose(destination)
+        };
+        match users_proxy {
             // Behind a company's proxy, only that proxy can resolve a public name.
             Some(proxy) if resolved.is_empty() && (is_listed || self.may_be_public(destination)) => {
                 Route::Through(proxy)

@@ -27,27 +27,17 @@ impl Upstreams {
         fallback: Option<&str>,
         exempt_from_fallback: Option<&str>,
     ) -> Result<Self> {
-        let value = |name: &str| {
-            let values = [name.to_lowercase(), name.to_owned()].map(|name| variables.get(OsStr::new(&name)));
-            values
-                .into_iter()
-                .flatten()
-                .filter_map(|it| it.to_str())
-                .find(|it| !it.trim().is_empty())
-        };
-        let proxy = |names: [&'static str; 2]| {
-            let named = names.into_iter().find_map(|name| Some((name, value(name)?)));
-            let named = named.or(fallback.map(|url| ("a package manager's settings", url)));
-            named.map(|(source, url)| parse(source, url.trim())).transpose()
-        };
-        let has_variables = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"]
+        let has_proxy_variables = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"]
             .into_iter()
-            .any(|name| value(name).is_some());
-        let exempt = value("NO_PROXY").or(exempt_from_fallback.filter(|_| !has_variables));
+            .any(|name| variable(variables, name).is_some());
+        let exempt = match variable(variables, "NO_PROXY") {
+            None if !has_proxy_variables => exempt_from_fallback,
+            exempt => exempt,
+        };
         let direct = exempt.unwrap_or_default().split([',', ' ']);
         Ok(Self {
-            for_http: proxy(["HTTP_PROXY", "ALL_PROXY"])?,
-            for_the_rest: proxy(["HTTPS_PROXY", "ALL_PROXY"])?,
+            for_http: find_proxy(variables, "HTTP_PROXY", fallback)?,
+            for_the_rest: find_proxy(variables, "HTTPS_PROXY", fallback)?,
             direct: direct
                 .filter(|entry| !entry.is_empty())
                 .map(str::to_lowercase)
@@ -66,6 +56,31 @@ impl Upstreams {
             _ => self.for_the_rest.as_ref().or(self.for_http.as_ref()),
         }
     }
+}
+
+/// The value of a variable, unless it is missing or blank. Its name in lower case wins over the one in upper case.
+fn variable<'a>(variables: &'a Environment, name: &str) -> Option<&'a str> {
+    for spelling in [name.to_lowercase(), name.to_owned()] {
+        if let Some(value) = variables.get(OsStr::new(&spelling))
+            && let Some(value) = value.to_str()
+            && !value.trim().is_empty()
+        {
+            return Some(value);
+        }
+    }
+    None
+}
+
+/// The proxy that the `preferred` variable names, or else `ALL_PROXY`, or else the fallback.
+fn find_proxy(variables: &Environment, preferred: &str, fallback: Option<&str>) -> Result<Option<Url>> {
+    for name in [preferred, "ALL_PROXY"] {
+        if let Some(url) = variable(variables, name) {
+            return parse(name, url.trim()).map(Some);
+        }
+    }
+    fallback
+        .map(|url| parse("a package manager's settings", url.trim()))
+        .transpose()
 }
 
 /// Parses the URL of a proxy. The error names `source` and not the URL, which may hold a password.
@@ -95,27 +110,41 @@ fn is_exempt(destination: &Destination, entry: &str) -> bool {
         return (network.to_bits() ^ address.to_bits()) >> (32 - bits) == 0;
     }
     let domain = entry.trim_start_matches(['*', '.']);
-    let covers = |written: &str| written.parse::<Destination>().is_ok_and(|it| it.covers(destination));
+    let covers = |written: &str| {
+        written
+            .parse::<Destination>()
+            .is_ok_and(|exempt| exempt.covers(destination))
+    };
     entry == "*" || covers(domain) || covers(&format!("*.{domain}"))
 }
 
-/// The user and the password that the proxy's URL has, if any.
-pub(super) fn login(proxy: &Url) -> Option<[String; 2]> {
-    let decoded = |text| {
+/// The credentials for the user's proxy.
+pub(super) struct Login {
+    pub user: String,
+    pub password: String,
+}
+
+/// The credentials that the proxy's URL has, if any.
+pub(super) fn login(proxy: &Url) -> Option<Login> {
+    if proxy.username().is_empty() {
+        return None;
+    }
+    let decoded = |text: &str| {
         percent_encoding::percent_decode_str(text)
             .decode_utf8_lossy()
             .into_owned()
     };
-    (!proxy.username().is_empty()).then(|| [proxy.username(), proxy.password().unwrap_or_default()].map(decoded))
+    Some(Login {
+        user: decoded(proxy.username()),
+        password: decoded(proxy.password().unwrap_or_default()),
+    })
 }
 
 /// The header line with which to log in to the proxy, or nothing.
 pub(super) fn authorization(proxy: &Url) -> String {
-    let header = |login: [String; 2]| {
-        format!(
-            "Proxy-Authorization: Basic {}\r\n",
-            BASE64_STANDARD.encode(login.join(":"))
-        )
+    let Some(Login { user, password }) = login(proxy) else {
+        return String::new();
     };
-    login(proxy).map(header).unwrap_or_default()
+    let encoded = BASE64_STANDARD.encode(format!("{user}:{password}"));
+    format!("Proxy-Authorization: Basic {encoded}\r\n")
 }

@@ -20,14 +20,18 @@ use crate::{
 /// How many writes may wait for a program that does not read them.
 const BACKLOG: usize = 16;
 
+/// The actor of one shell job.
 pub(super) struct Shell {
     id: u32,
+    /// The arguments that the job was started with.
     exec: Exec,
     log: PathBuf,
     output: Rc<RefCell<Output>>,
     /// The channel to the job's input. It is `None` once the input has been ended.
     keyboard: Option<mpsc::Sender<Input>>,
-    end: Option<(State, i32)>,
+    /// How the job ended. It is `None` while the job runs.
+    end: Option<child::JobEnd>,
+    /// A token that ends the job when it is cancelled.
     kill: CancellationToken,
 }
 
@@ -62,9 +66,9 @@ impl Shell {
                 end: None,
                 kill,
             };
-            ctx.spawn(life.into_actor(&shell).map(move |(state, code), shell, _| {
-                shell.output.borrow_mut().end(code);
-                shell.end = Some((state, code));
+            ctx.spawn(life.into_actor(&shell).map(move |end, shell, _| {
+                shell.output.borrow_mut().end(end.exit_code);
+                shell.end = Some(end);
                 drop(has_ended);
             }));
             shell
@@ -91,7 +95,9 @@ impl Handler<SendInput> for Shell {
             None => "the job's input has been ended",
             Some(keyboard) if keyboard.try_send(typing).is_err() => "the job is not reading its input",
             Some(_) => {
-                self.keyboard.take_if(|_| ends);
+                if ends {
+                    self.keyboard = None;
+                }
                 return Ok(());
             }
         };
@@ -117,10 +123,10 @@ impl Handler<Ask> for Shell {
             cmd: self.exec.cmd.clone(),
             tty: self.exec.tty,
             on_exit: self.exec.on_exit,
-            exit_code: self.end.map(|(_, code)| code),
+            exit_code: self.end.map(|end| end.exit_code),
             log_path: self.log.clone(),
             supervision: Supervision {
-                state: self.end.map_or(State::Running, |(state, _)| state),
+                state: self.end.map_or(State::Running, |end| end.state),
                 quiet_ms: output.last_at.elapsed().as_millis(),
                 log_truncated: output.truncated,
             },

@@ -55,12 +55,14 @@ pub(crate) struct WriteStdin {
     yield_until: Option<Timestamp>,
 }
 
+/// The arguments of a tool that only names a job.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct JobArgument {
     pub session_id: u32,
 }
 
+/// The arguments of the tool that chooses whether a job's exit wakes the session.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct SetOnExit {
@@ -89,8 +91,13 @@ impl Wait {
 pub(super) struct Input {
     pub bytes: Vec<u8>,
     pub end: bool,
-    /// The terminal's new size, as rows and columns.
-    pub size: Option<(u16, u16)>,
+    pub size: Option<TerminalSize>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct TerminalSize {
+    pub rows: u16,
+    pub columns: u16,
 }
 
 impl Exec {
@@ -101,11 +108,13 @@ impl Exec {
     /// The job's time limit. It is an error if that is out of range, or if the command is empty.
     pub(super) fn timeout(&self) -> Result<Duration> {
         let timeout = Duration::from_secs(self.timeout_seconds.unwrap_or(USUAL_TIMEOUT));
-        match timeout {
-            _ if self.cmd.trim().is_empty() => refuse("cmd is empty"),
-            _ if timeout.is_zero() || timeout > DAY => refuse("timeout_seconds must be from 1 to 86400"),
-            _ => Ok(timeout),
+        if self.cmd.trim().is_empty() {
+            return refuse("cmd is empty");
         }
+        if timeout.is_zero() || timeout > DAY {
+            return refuse("timeout_seconds must be from 1 to 86400");
+        }
+        Ok(timeout)
     }
 }
 
@@ -121,7 +130,7 @@ impl WriteStdin {
             (chars, None) => unescape(&chars.unwrap_or_default()),
         };
         let size = match (self.rows, self.cols) {
-            (Some(rows @ 1..), Some(cols @ 1..)) => Some((rows, cols)),
+            (Some(rows @ 1..), Some(columns @ 1..)) => Some(TerminalSize { rows, columns }),
             (None, None) => None,
             _ => return refuse("give both cols and rows, each 1 or more"),
         };
@@ -131,11 +140,9 @@ impl WriteStdin {
                 mode: "absolute",
                 length: until.duration_since(now).try_into().unwrap_or(Duration::ZERO).min(DAY),
             },
-            (ms, None) => Wait::of(ms.unwrap_or(if bytes.is_empty() {
-                USUAL_YIELD
-            } else {
-                YIELD_AFTER_INPUT
-            })),
+            (Some(ms), None) => Wait::of(ms),
+            (None, None) if bytes.is_empty() => Wait::of(USUAL_YIELD),
+            (None, None) => Wait::of(YIELD_AFTER_INPUT),
         };
         Ok((
             Input {
@@ -166,25 +173,49 @@ fn unescape(mut text: &str) -> Vec<u8> {
 
 /// What the text after a backslash stands for, and how long it is.
 fn escape(text: &str) -> Option<(Vec<u8>, usize)> {
-    let number = |from: usize, most: usize, radix: u32| {
-        let end = from
-            + text[from..]
-                .chars()
-                .take(most)
-                .take_while(|digit| digit.is_digit(radix))
-                .count();
-        Some((u32::from_str_radix(&text[from..end], radix).ok()?, end))
-    };
-    let byte = |(value, end): (u32, usize)| Some((vec![u8::try_from(value).ok()?], end));
     match text.chars().next()? {
-        'x' => byte(number(1, 2, 16)?),
-        '0'..='7' => byte(number(0, 3, 8)?),
-        'u' => number(1, 4, 16)
-            .filter(|(_, end)| *end == 5)
-            .and_then(|(code, end)| Some((char::from_u32(code)?.to_string().into(), end))),
-        letter => "abefnrtv\\'\""
-            .find(letter)
-            .map(|place| (vec![b"\x07\x08\x1b\x0c\n\r\t\x0b\\'\""[place]], 1)),
+        'x' => {
+            let (value, digits) = leading_number(&text[1..], 2, 16)?;
+            Some((vec![u8::try_from(value).ok()?], 1 + digits))
+        }
+        '0'..='7' => {
+            let (value, digits) = leading_number(text, 3, 8)?;
+            Some((vec![u8::try_from(value).ok()?], digits))
+        }
+        'u' => match leading_number(&text[1..], 4, 16)? {
+            (code, 4) => Some((char::from_u32(code)?.to_string().into_bytes(), 5)),
+            _ => None,
+        },
+        letter => Some((vec![escaped_byte(letter)?], 1)),
+    }
+}
+
+/// Reads up to `most_digits` digits at the start of the text. Returns their value, and how many there were.
+fn leading_number(text: &str, most_digits: usize, radix: u32) -> Option<(u32, usize)> {
+    let digits = text
+        .chars()
+        .take(most_digits)
+        .take_while(|digit| digit.is_digit(radix))
+        .count();
+    let value = u32::from_str_radix(&text[..digits], radix).ok()?;
+    Some((value, digits))
+}
+
+/// The byte that a backslash and this one character stand for.
+fn escaped_byte(letter: char) -> Option<u8> {
+    match letter {
+        'a' => Some(0x07),
+        'b' => Some(0x08),
+        'e' => Some(0x1b),
+        'f' => Some(0x0c),
+        'n' => Some(b'\n'),
+        'r' => Some(b'\r'),
+        't' => Some(b'\t'),
+        'v' => Some(0x0b),
+        '\\' => Some(b'\\'),
+        '\'' => Some(b'\''),
+        '"' => Some(b'"'),
+        _ => None,
     }
 }
 

@@ -20,8 +20,17 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use super::{arguments::Input, messages::State, output::Output};
 use crate::adapters::process::{self, Child, LAST_DRAIN, Launcher};
 
+/// The exit code that shells give to a process which SIGTERM has ended.
 const ENDED_BY_SIGTERM: i32 = 143;
-const ROWS_AND_COLUMNS: (u16, u16) = (40, 120);
+const INITIAL_ROWS: u16 = 40;
+const INITIAL_COLUMNS: u16 = 120;
+
+/// How a shell job ended.
+#[derive(Clone, Copy)]
+pub(super) struct JobEnd {
+    pub state: State,
+    pub exit_code: i32,
+}
 
 /// Where a job's input goes.
 enum Keyboard {
@@ -29,9 +38,10 @@ enum Keyboard {
     Terminal(OwnedWritePty),
 }
 
-/// A job's process, with its output (`screen`) and its input (`keyboard`).
+/// A job's process, with our ends of its output and its input.
 pub(super) struct Started {
     child: Child,
+    /// The job's stdout and stderr, as one stream.
     screen: Box<dyn AsyncRead + Unpin>,
     keyboard: Keyboard,
 }
@@ -40,11 +50,12 @@ pub(super) struct Started {
 pub(super) async fn start(launcher: &Launcher, script: &str, tty: bool) -> io::Result<Started> {
     let words = ["bash".into(), "-c".into(), script.into()];
     if tty {
-        let (ours, theirs) = pty_process::open().map_err(io::Error::other)?;
-        ours.resize(Size::new(ROWS_AND_COLUMNS.0, ROWS_AND_COLUMNS.1))
+        let (terminal, child_side) = pty_process::open().map_err(io::Error::other)?;
+        terminal
+            .resize(Size::new(INITIAL_ROWS, INITIAL_COLUMNS))
             .map_err(io::Error::other)?;
-        let child = launcher.spawn_in_terminal(&words, theirs.as_fd()).await?;
-        let (screen, keyboard) = ours.into_split();
+        let child = launcher.spawn_in_terminal(&words, child_side.as_fd()).await?;
+        let (screen, keyboard) = terminal.into_split();
         return Ok(Started {
             child,
             screen: Box::new(screen),
@@ -73,7 +84,7 @@ pub(super) async fn attend(
     output: Rc<RefCell<Output>>,
     limit: Duration,
     kill: CancellationToken,
-) -> (State, i32) {
+) -> JobEnd {
     let reading = actix::spawn(read(screen, output));
     let _typing = AbortOnDropHandle::new(actix::spawn(type_in(keyboard, typed)));
     let deadline = Instant::now() + limit;
@@ -102,16 +113,15 @@ pub(super) async fn attend(
         .and_then(|status| status.code().or(status.signal().map(|signal| 128 + signal)))
         .unwrap_or(-1);
     // A job that we ended has not succeeded, however politely it left.
-    (
-        state,
-        if code == 0 && state != State::Exited {
-            ENDED_BY_SIGTERM
-        } else {
-            code
-        },
-    )
+    let exit_code = if code == 0 && state != State::Exited {
+        ENDED_BY_SIGTERM
+    } else {
+        code
+    };
+    JobEnd { state, exit_code }
 }
 
+/// Adds all that the job writes to `output`, until its stream is closed.
 async fn read(mut screen: impl AsyncRead + Unpin, output: Rc<RefCell<Output>>) {
     let mut chunk = vec![0; 64 << 10];
     while let Ok(length @ 1..) = screen.read(&mut chunk).await {
@@ -127,10 +137,14 @@ async fn type_in(mut keyboard: Keyboard, mut typed: mpsc::Receiver<Input>) {
                 if let Some(stdin) = stdin {
                     let _ = stdin.write_all(&bytes).await;
                 }
-                stdin.take_if(|_| end);
+                if end {
+                    *stdin = None;
+                }
             }
             Keyboard::Terminal(terminal) => {
-                let _ = size.map(|(rows, columns)| terminal.resize(Size::new(rows, columns)));
+                if let Some(size) = size {
+                    let _ = terminal.resize(Size::new(size.rows, size.columns));
+                }
                 let _ = terminal.write_all(&bytes).await;
             }
         }

@@ -44,19 +44,24 @@ pub(crate) struct ShellJobs {
     name: String,
     folder: SessionFolder,
     grace: Grace,
+    /// The id of this connection's first job.
     first_id: u32,
+    /// The id that was last given to a job.
     last_id: Cell<u32>,
     jobs: RefCell<BTreeMap<u32, Job>>,
     /// A lock that is held while a job starts, so that no two get one id, and the session's end misses none.
     starting: Mutex<()>,
+    /// Whether the session has ended, so that no job may start.
     is_over: Cell<bool>,
     /// Called when a job starts, ends or is collected.
     changed: Box<dyn Fn()>,
 }
 
+/// The session's handle on one shell job.
 #[derive(Clone)]
 struct Job {
     shell: Addr<Shell>,
+    /// A token that is cancelled when the job has ended.
     ended: CancellationToken,
     /// The key of the watch on the job's log.
     watch: Option<String>,
@@ -93,10 +98,9 @@ impl ShellJobs {
         actix::spawn(async move {
             if let Some(after) = jobs.registry.settings.config.shell.watch_after
                 && ended.run_until_cancelled(sleep(after.0)).await.is_some()
+                && let Err(error) = jobs.watch(id).await
             {
-                jobs.watch(id)
-                    .await
-                    .unwrap_or_else(|error| tracing::warn!("a shell job is not watched: {error}"));
+                tracing::warn!("a shell job is not watched: {error}");
             }
             ended.cancelled().await;
             (jobs.changed)();
@@ -141,7 +145,7 @@ impl ShellJobs {
             .shell
             .send(SendInput(typing))
             .await
-            .map_err(|_| lost(id))??;
+            .map_err(|_| no_such_job(id))??;
         self.collect(id, wait, cut_short).await
     }
 
@@ -177,6 +181,7 @@ impl ShellJobs {
         json!(self.snapshots().await.into_iter().map(brief).collect::<Vec<_>>())
     }
 
+    /// Whether any job is starting or running.
     pub(crate) fn is_running(&self) -> bool {
         self.starting.try_lock().is_err() || self.jobs.borrow().values().any(|job| !job.ended.is_cancelled())
     }
@@ -184,8 +189,11 @@ impl ShellJobs {
     /// The id and the text of a wake for each exit that is armed and was not collected.
     pub(crate) async fn wakes(&self, prompts: &Prompts) -> Vec<(String, String)> {
         let wake = |job: JobSnapshot| {
+            if job.on_exit != OnExit::Wake {
+                return None;
+            }
             let id = job.session_id.to_string();
-            let code = job.exit_code.filter(|_| job.on_exit == OnExit::Wake)?.to_string();
+            let code = job.exit_code?.to_string();
             let state = json!(job.supervision.state);
             let values = [
                 ("id", &*id),
@@ -238,7 +246,7 @@ impl ShellJobs {
             () = sleep(wait.length) => None,
             why = cut_short => Some(why),
         };
-        let job = shell.send(Ask::Collect).await.map_err(|_| lost(id))?;
+        let job = shell.send(Ask::Collect).await.map_err(|_| no_such_job(id))?;
         let (key, value, status) = match job.exit_code {
             Some(code) => ("exit_code", json!(code), "exited".into()),
             None => ("session_id", json!(id), why.unwrap_or_else(|| "elapsed".into())),
@@ -292,30 +300,30 @@ impl ShellJobs {
             objective: Some(format!("shell job {id}: {}", one_line(&job.cmd, 300))),
             ..WatchSpec::default()
         };
-        let mut key = Some(blocking(move || registry.add(registry.draft(spec)?)).await?.status.key);
-        self.jobs
-            .borrow_mut()
-            .entry(id)
-            .and_modify(|job| job.watch = key.take());
-        self.close_watch(key).await;
+        let key = blocking(move || registry.add(registry.draft(spec)?)).await?.status.key;
+        if let Some(job) = self.jobs.borrow_mut().get_mut(&id) {
+            job.watch = Some(key);
+            return Ok(());
+        }
+        // The job was forgotten while its watch was being stored.
+        self.close_watch(Some(key)).await;
         Ok(())
     }
 
     async fn close_watch(&self, key: Option<String>) {
-        let (registry, Some(key)) = (self.registry.clone(), key) else {
-            return;
-        };
+        let Some(key) = key else { return };
+        let registry = self.registry.clone();
         if let Err(error) = blocking(move || registry.control(&key, WatchControl::Closed, None, None)).await {
             tracing::warn!("a shell job's watch stays open: {error}");
         }
     }
 
     fn job(&self, id: u32) -> Result<Job> {
-        self.jobs.borrow().get(&id).cloned().ok_or_else(|| lost(id))
+        self.jobs.borrow().get(&id).cloned().ok_or_else(|| no_such_job(id))
     }
 
     async fn ask(&self, id: u32, ask: Ask) -> Result<JobSnapshot> {
-        self.job(id)?.shell.send(ask).await.map_err(|_| lost(id))
+        self.job(id)?.shell.send(ask).await.map_err(|_| no_such_job(id))
     }
 
     async fn snapshots(&self) -> Vec<JobSnapshot> {
@@ -330,7 +338,7 @@ impl ShellJobs {
 }
 
 /// The error for an id that names no job.
-fn lost(id: u32) -> Error {
+fn no_such_job(id: u32) -> Error {
     ErrorCode::NotFound.because(format!(
         "there is no shell job {id}; one is forgotten once its exit has been collected"
     ))

@@ -37,6 +37,7 @@ impl SessionFolder {
         self.0.join("live.json")
     }
 
+    /// Records which jobs may have processes, so that they are found again after a crash.
     pub(super) async fn record_live(&self, ids: RangeInclusive<u32>) -> Result<()> {
         let file = self.live_ids();
         blocking(move || files::replace_json(&file, &ids)).await
@@ -46,13 +47,11 @@ impl SessionFolder {
     pub(super) async fn sweep(&self, grace: &Grace) -> usize {
         let file = self.live_ids();
         let read = move || serde_json::from_slice::<RangeInclusive<u32>>(&fs::read(file).ok()?).ok();
-        let marks = blocking(read)
-            .await
-            .into_iter()
-            .flatten()
-            .map(|id| self.tag(id))
-            .collect();
-        let ended = sweep(marks, grace).await;
+        let tags = match blocking(read).await {
+            Some(ids) => ids.map(|id| self.tag(id)).collect(),
+            None => Vec::new(),
+        };
+        let ended = sweep(tags, grace).await;
         let file = self.live_ids();
         let _ = blocking(move || fs::remove_file(file)).await;
         ended

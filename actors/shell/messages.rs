@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::arguments::{Input, OnExit};
 use crate::model::Result;
 
+/// Passes input on to the job. The reply is an error if the job cannot take it.
 #[derive(Message)]
 #[rtype(result = "Result<()>")]
 pub(super) struct SendInput(pub Input);

@@ -19,11 +19,14 @@ pub(super) const EXIT_MARK: &str = "__EXEC_EXIT__:";
 pub(super) struct Output {
     /// The open log. It is `None` once the exit line has been written.
     log: Option<File>,
+    /// How many bytes the log has.
     logged: usize,
     /// The log's last bytes.
     recent: Vec<u8>,
     unread: HeadTailBuffer<{ 8 << 10 }, { 24 << 10 }>,
+    /// Whether the log has stopped taking output, because it is full or cannot be written.
     pub truncated: bool,
+    /// When the job last wrote something.
     pub last_at: Instant,
 }
 
@@ -75,15 +78,15 @@ impl Output {
         } else {
             ""
         };
-        if let Some(Err(error)) = self
-            .log
-            .take()
-            .map(|mut log| log.write_all(format!("{line_break}{cut}{EXIT_MARK}{code}\n").as_bytes()))
+        let ending = format!("{line_break}{cut}{EXIT_MARK}{code}\n");
+        if let Some(mut log) = self.log.take()
+            && let Err(error) = log.write_all(ending.as_bytes())
         {
             tracing::warn!(%error, "a shell job's log has no exit line");
         }
     }
 
+    /// The unread output as text, which stays unread.
     pub(super) fn peek(&self) -> String {
         text(&self.unread.bytes())
     }
@@ -100,6 +103,7 @@ impl Output {
     }
 }
 
+/// Output as the model gets it: with no colour codes, and with plain line breaks.
 fn text(bytes: &[u8]) -> String {
     plain(bytes).replace("\r\n", "\n").replace('\r', "\n")
 }

@@ -15,6 +15,7 @@ use crate::{
     },
 };
 
+/// How long a watch's command has to exit when it is told to, before it is killed.
 pub(super) const GRACE: Duration = Duration::from_secs(1);
 
 /// Runs the command, and keeps the last `window` bytes of its output as evidence. Returns `None` if it was stopped.
@@ -33,19 +34,18 @@ pub(super) async fn look(
     let take = |chunk: &[u8]| {
         scan.feed(chunk);
         last.extend_from_slice(chunk);
-        was_cut |= last.drain(..last.len().saturating_sub(window)).len() > 0;
+        if last.len() > window {
+            last.drain(..last.len() - window);
+            was_cut = true;
+        }
     };
     let ended = process::stream(launcher, &words, b"", watch.spec.timeout(), stop, take).await;
     process::sweep(vec![launcher.tag.clone()], &launcher.grace).await;
     scan.end_line();
     let evidence = last_lines(&last, was_cut);
     let by_patterns = patterns.are_declared().then(|| scan.finding());
-    Some(Observation::of(
-        watch,
-        finding(&ended, by_patterns, &evidence)?,
-        evidence,
-        Timestamp::now(),
-    ))
+    let finding = finding(&ended, by_patterns, &evidence)?;
+    Some(Observation::of(watch, finding, evidence, Timestamp::now()))
 }
 
 /// What one run of the command shows. A command that could not be run, or did not exit by itself, proves nothing,
@@ -59,12 +59,12 @@ fn finding(ended: &Ended, by_patterns: Option<Finding>, output: &str) -> Option<
             None => Finding::Running,
         },
         _ => {
-            let said = output
+            let last_line = output
                 .lines()
                 .last()
                 .map(|line| format!(": {}", one_line(line, 300)))
                 .unwrap_or_default();
-            Finding::Unreadable(format!("its command {ended}{said}"))
+            Finding::Unreadable(format!("its command {ended}{last_line}"))
         }
     })
 }

@@ -20,17 +20,20 @@ use crate::{
     },
 };
 
+/// How many bytes are read at a time.
 const CHUNK: usize = 128 << 10;
 /// How many bytes one look reads, so that other watches get their turn.
 const MOST_AT_ONCE: u64 = 64 << 20;
 /// How long a last line with no line break must stay unchanged before it counts, since it may be half written.
 const SETTLING: Duration = Duration::from_secs(5);
+/// How often a rotated file is read while its writer may still use it.
 const ROTATED_POLL: Duration = Duration::from_secs(1);
 /// How many bytes, at each end of what has been read, go into the cursor's fingerprint.
 const FINGERPRINT: u64 = 4 << 10;
 /// A file up to this size is read again when it changes without growing.
 const SMALL: u64 = 16 << 20;
 
+/// The file's present stamp, or `None` if there is no such file.
 pub(super) fn stamp(path: &Path) -> Option<Stamp> {
     path.metadata().ok().as_ref().map(stamp_of)
 }
@@ -74,34 +77,34 @@ pub(super) fn look(
 fn read_on(seen: &mut Observation, path: &Path, patterns: &Patterns, window: usize, now: Timestamp) -> io::Result<()> {
     let mut current = files::if_present(open(path))?;
     // A writer goes on in a rotated file until it opens the new one. Nothing tells of changes there, so it is polled.
-    if let Some(old) = seen.cursor.stamp.filter(|_| seen.cursor.offset > 0)
+    if seen.cursor.offset > 0
+        && let Some(old) = seen.cursor.stamp
         && current
             .as_ref()
             .is_none_or(|(_, new)| new.inode != old.inode && new.length == 0)
-        && let Some(moved) = find_moved(path, old.inode).filter(|(file, _)| continues(file, &seen.cursor))
+        && let Some(rotated) = find_rotated(path, old.inode, &seen.cursor)
     {
-        current = Some(moved);
+        current = Some(rotated);
         seen.again_at = Some(now + ROTATED_POLL);
     }
+
     let mut scan = Scan::new(patterns, seen.cursor.mid_line);
     scan.success = seen.cursor.success.as_ref().map(|(line, _)| line.clone());
-
-    if let Some(old) = seen
-        .cursor
-        .stamp
-        .filter(|old| current.as_ref().is_none_or(|(_, new)| new.inode != old.inode))
+    if let Some(old) = seen.cursor.stamp
+        && current.as_ref().is_none_or(|(_, new)| new.inode != old.inode)
     {
         // The file was rotated, so its last lines are in the old file, under whatever name that has now.
-        if let Some((file, stamp)) = find_moved(path, old.inode).filter(|(file, _)| continues(file, &seen.cursor)) {
+        if let Some((file, stamp)) = find_rotated(path, old.inode, &seen.cursor) {
             feed(&mut scan, &file, seen.cursor.offset, stamp.length)?;
         }
         scan.end_line();
         seen.cursor = Cursor::default();
     }
     let Some((file, stamp)) = current else {
-        seen.finding = Some(scan.finding())
-            .filter(|found| *found != Finding::Running)
-            .unwrap_or_default();
+        seen.finding = match scan.finding() {
+            Finding::Running => Finding::default(),
+            finding => finding,
+        };
         return Ok(());
     };
     let rewritten = |old: Stamp| old.length == stamp.length && old.modified != stamp.modified && old.length <= SMALL;
@@ -115,8 +118,20 @@ fn read_on(seen: &mut Observation, path: &Path, patterns: &Patterns, window: usi
         seen.active_at = Some(now);
     }
 
+    read_from_cursor(seen, scan, &file, stamp, window, now)
+}
+
+/// Scans an open file from the cursor on, and moves the cursor past the whole lines that were read.
+fn read_from_cursor(
+    seen: &mut Observation,
+    mut scan: Scan<'_>,
+    file: &File,
+    stamp: Stamp,
+    window: usize,
+    now: Timestamp,
+) -> io::Result<()> {
     let from = seen.cursor.offset;
-    let reached = feed(&mut scan, &file, from, stamp.length.min(from + MOST_AT_ONCE))?;
+    let reached = feed(&mut scan, file, from, stamp.length.min(from + MOST_AT_ONCE))?;
     let offset = reached - scan.unfinished() as u64;
     let mid_line = scan.mid_line;
     let is_behind = reached < stamp.length && scan.failure.is_none();
@@ -134,22 +149,23 @@ fn read_on(seen: &mut Observation, path: &Path, patterns: &Patterns, window: usi
         .success
         .as_ref()
         .map_or(stamp.length, |(_, horizon)| *horizon);
-    let success = scan
-        .success
-        .take_if(|_| is_behind && reached < horizon)
-        .map(|line| (line, horizon));
+    let success = if is_behind && reached < horizon {
+        scan.success.take().map(|line| (line, horizon))
+    } else {
+        None
+    };
     seen.finding = if stamp.length == 0 && scan.finding() == Finding::Running {
         Finding::Nothing
     } else {
         scan.finding()
     };
     let start = reached.saturating_sub(window as u64);
-    seen.evidence = last_lines(&read(&file, start, reached)?, start > 0);
+    seen.evidence = last_lines(&read(file, start, reached)?, start > 0);
     seen.cursor = Cursor {
         stamp: Some(stamp),
         offset,
         mid_line,
-        fingerprint: fingerprint(&file, offset)?,
+        fingerprint: fingerprint(file, offset)?,
         success,
     };
     Ok(())
@@ -169,17 +185,13 @@ fn open(path: &Path) -> io::Result<(File, Stamp)> {
 }
 
 /// Opens the file with this inode in the path's folder, which is where a rotated log usually goes.
-fn find_moved(path: &Path, inode: u64) -> Option<(File, Stamp)> {
-    open(
-        &files::real(path)
-            .parent()?
-            .read_dir()
-            .ok()?
-            .flatten()
-            .find(|entry| entry.ino() == inode)?
-            .path(),
-    )
-    .ok()
+/// Returns `None` unless that file still holds what the cursor has read.
+fn find_rotated(path: &Path, inode: u64, cursor: &Cursor) -> Option<(File, Stamp)> {
+    let real_path = files::real(path);
+    let entries = real_path.parent()?.read_dir().ok()?;
+    let entry = entries.flatten().find(|entry| entry.ino() == inode)?;
+    let (file, stamp) = open(&entry.path()).ok()?;
+    continues(&file, cursor).then_some((file, stamp))
 }
 
 /// Whether the file still holds what was read of it.
@@ -187,6 +199,7 @@ fn continues(file: &File, cursor: &Cursor) -> bool {
     cursor.offset == 0 || fingerprint(file, cursor.offset).is_ok_and(|found| found == cursor.fingerprint)
 }
 
+/// A digest of both ends of the file's first `offset` bytes, which tells whether they were rewritten.
 fn fingerprint(file: &File, offset: u64) -> io::Result<u64> {
     let ends = [
         read(file, 0, offset.min(FINGERPRINT))?,

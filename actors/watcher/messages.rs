@@ -39,6 +39,7 @@ pub(crate) struct Looked(pub String, pub tokio::sync::oneshot::Sender<()>);
 #[rtype(result = "()")]
 pub(crate) struct Reload(pub Arc<Settings>);
 
+/// Asks whether any watch still needs this process to stay alive.
 #[derive(Message)]
 #[rtype(result = "bool")]
 pub(crate) struct IsBusy;

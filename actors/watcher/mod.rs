@@ -52,18 +52,35 @@ const AFTER_A_FAULT: Duration = Duration::from_secs(5);
 pub(crate) struct Watcher {
     schedule: Schedule,
     runner: TaskRunner,
+    /// Who is told of each watch that has been stored.
     listener: Option<Recipient<Changed>>,
     /// For a watcher of one watch, that watch's lock if it was taken in advance.
     reserved: Option<Lock>,
-    locks: HashMap<String, (Lock, TaskTrackerToken)>,
+    /// The lock of each watch that is observed, by the watch's key.
+    locks: HashMap<String, HeldLock>,
     /// Counts the locks, for whoever waits until all are given up.
     held: TaskTracker,
     /// How far the store's changes have been read.
-    mark: Option<i64>,
+    last_change_read: Option<i64>,
+    /// The system's notices of changed files. It is `None` until the actor has started.
     changes: Option<Changes>,
-    alarm: Option<(Timestamp, SpawnHandle)>,
+    alarm: Option<Alarm>,
 }
 
+/// A watch's lock, which counts in `Watcher::held` until it is dropped.
+struct HeldLock {
+    _lock: Lock,
+    _counted: TaskTrackerToken,
+}
+
+/// The timer that wakes the watcher for the next task that is due.
+#[derive(Clone, Copy)]
+struct Alarm {
+    at: Timestamp,
+    timer: SpawnHandle,
+}
+
+/// Tells the watcher that a file which it follows has changed.
 #[derive(Message)]
 #[rtype(result = "()")]
 struct FilesChanged;
@@ -74,24 +91,27 @@ impl Actor for Watcher {
     fn started(&mut self, ctx: &mut Context<Self>) {
         let registry = self.runner.registry.clone();
         let address = ctx.address().downgrade();
-        let ring = move || {
-            address
-                .upgrade()
-                .into_iter()
-                .for_each(|watcher| watcher.do_send(FilesChanged))
+        let on_change = move || {
+            if let Some(watcher) = address.upgrade() {
+                watcher.do_send(FilesChanged);
+            }
         };
-        let follow_the_bell = move || {
-            registry
-                .make_folder()
-                .unwrap_or_else(|error| tracing::error!("{error}"));
-            let changes = Changes::new(ring);
+        let follow_wakeup_file = move || {
+            if let Err(error) = registry.make_folder() {
+                tracing::error!("{error}");
+            }
+            let changes = Changes::new(on_change);
             changes.follow(registry.store.dir().watch_wakeup_file());
             changes
         };
-        ctx.wait(blocking(follow_the_bell).into_actor(self).then(|changes, watcher, _| {
-            watcher.changes = Some(changes);
-            watcher.reread(false)
-        }));
+        ctx.wait(
+            blocking(follow_wakeup_file)
+                .into_actor(self)
+                .then(|changes, watcher, _| {
+                    watcher.changes = Some(changes);
+                    watcher.reread(false)
+                }),
+        );
         ctx.run_interval(POLL, Self::poll);
     }
 }
@@ -106,7 +126,7 @@ impl Watcher {
             reserved: None,
             locks: HashMap::new(),
             held: TaskTracker::new(),
-            mark: None,
+            last_change_read: None,
             changes: None,
             alarm: None,
         }
@@ -138,7 +158,9 @@ impl Watcher {
                 Effect::Alarm(at) => self.set_alarm(at, now, ctx),
                 Effect::Release { key, file } => {
                     self.locks.remove(&key);
-                    for (changes, file) in self.changes.iter().zip(file) {
+                    if let Some(changes) = &self.changes
+                        && let Some(file) = file
+                    {
                         changes.forget(file);
                     }
                 }
@@ -151,13 +173,13 @@ impl Watcher {
     /// held.
     fn reread(&self, elsewhere_too: bool) -> impl ActorFuture<Self, Output = ()> + use<> {
         let store = self.runner.registry.store.clone();
-        let mark = self.mark;
-        blocking(move || store.watches_since(mark))
+        let last_change_read = self.last_change_read;
+        blocking(move || store.watches_since(last_change_read))
             .into_actor(self)
             .then(move |read, watcher, ctx| {
                 match read {
-                    Ok((changed, mark)) => {
-                        watcher.mark = Some(mark);
+                    Ok((changed, last_change)) => {
+                        watcher.last_change_read = Some(last_change);
                         for watch in changed {
                             watcher.update(ctx, |schedule, now| schedule.stored(watch, now));
                         }
@@ -172,7 +194,7 @@ impl Watcher {
     /// Tries to lock each watch, and begins to observe those whose locks it gets.
     fn take_up(&mut self, watches: Vec<WatchRecord>) -> impl ActorFuture<Self, Output = ()> + use<> {
         let store = self.runner.registry.store.clone();
-        let mut reserved = self.reserved.take_if(|_| !watches.is_empty());
+        let mut reserved = if watches.is_empty() { None } else { self.reserved.take() };
         let lock_all = move || {
             watches
                 .into_iter()
@@ -188,9 +210,11 @@ impl Watcher {
                         continue;
                     };
                     watch.notifies = watcher.runner.can_notify(&watch.status.key);
-                    watcher
-                        .locks
-                        .insert(watch.status.key.clone(), (lock, watcher.held.token()));
+                    let lock = HeldLock {
+                        _lock: lock,
+                        _counted: watcher.held.token(),
+                    };
+                    watcher.locks.insert(watch.status.key.clone(), lock);
                     watcher.update(ctx, |schedule, now| schedule.locked(watch, now));
                 }
             })
@@ -202,8 +226,8 @@ impl Watcher {
         let stamps = self.schedule.stamps().into_iter();
         let changed = move || {
             stamps
-                .filter(|(_, path, stamp)| file::stamp(path) != *stamp)
-                .map(|(key, ..)| key)
+                .filter(|last| file::stamp(&last.path) != last.stamp)
+                .map(|last| last.key)
                 .collect()
         };
         ctx.spawn(blocking(changed).into_actor(self).map(|changed, watcher, ctx| {
@@ -211,17 +235,18 @@ impl Watcher {
         }));
     }
 
+    /// Makes sure that the schedule is attended to no later than `at`.
     fn set_alarm(&mut self, at: Timestamp, now: Timestamp, ctx: &mut Context<Self>) {
-        if self.alarm.is_none_or(|(set, _)| at < set) {
+        if self.alarm.is_none_or(|alarm| at < alarm.at) {
             // Timers stand still while the machine sleeps, and deadlines do not, so every wait is kept short.
             let wait = at.duration_since(now).unsigned_abs().min(POLL * 5);
-            let handle = ctx.run_later(wait, |watcher, ctx| {
+            let timer = ctx.run_later(wait, |watcher, ctx| {
                 watcher.alarm = None;
                 watcher.update(ctx, Schedule::attend_all);
             });
-            self.alarm
-                .replace((now + wait, handle))
-                .map(|(_, later)| ctx.cancel_future(later));
+            if let Some(later) = self.alarm.replace(Alarm { at: now + wait, timer }) {
+                ctx.cancel_future(later.timer);
+            }
         }
     }
 
@@ -236,7 +261,13 @@ impl Watcher {
             }
             Task::Save => {
                 let saving = self.runner.save(&key, observed.unsaved.take());
-                self.end_task_after(async move { saving.await.inspect(|_| drop(askers)) }, key, task, ctx);
+                let save_and_answer = async move {
+                    let saved = saving.await;
+                    // An asker is answered by being dropped.
+                    drop(askers);
+                    saved
+                };
+                self.end_task_after(save_and_answer, key, task, ctx);
             }
             Task::Notify => match observed.wake().and_then(|wake| self.runner.notify(&key, wake)) {
                 Some(notifying) => {
@@ -263,13 +294,16 @@ impl Watcher {
         let Some(observed) = self.schedule.get_mut(key) else {
             return;
         };
-        for (changes, (path, _)) in self.changes.iter().zip(&file) {
-            changes.follow(path.clone());
+        if let Some(changes) = &self.changes
+            && let Some(file) = &file
+        {
+            changes.follow(file.real_path.clone());
         }
         observed.file = file;
         self.update(ctx, |schedule, now| schedule.looked(key, observation, now));
     }
 
+    /// Runs a task's future, and ends the task with the watch that it has stored.
     fn end_task_after(
         &self,
         storing: impl Future<Output = Result<WatchRecord>> + 'static,

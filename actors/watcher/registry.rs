@@ -24,6 +24,21 @@ pub(crate) struct Registry {
     pub(crate) scope: Scope,
 }
 
+/// Decides what an older watch means for a new one of the same id. It is reused if it is the same and still under way,
+/// and is an error if it differs. One that is over gives `None`.
+fn reuse_if_same(old: WatchRecord, new: &WatchRecord) -> Result<Option<WatchRecord>> {
+    if old.status.control == WatchControl::Closed || old.status.state.has_ended() {
+        return Ok(None);
+    }
+    if old.spec == new.spec && old.target == new.target {
+        return Ok(Some(old));
+    }
+    let id = &old.status.watch_id;
+    Err(ErrorCode::Usage.because(format!(
+        "there is already a watch `{id}`, and it differs from this one; close it, or choose another id"
+    )))
+}
+
 impl Registry {
     pub(crate) fn new(store: Store, settings: impl Into<Arc<Settings>>, scope: Scope) -> Self {
         Self {
@@ -33,6 +48,7 @@ impl Registry {
         }
     }
 
+    /// Whether the watch is visible from this registry's scope.
     fn sees(&self, watch: &WatchRecord) -> bool {
         self.scope == Scope::Project || self.scope == watch.scope
     }
@@ -115,14 +131,9 @@ impl Registry {
     /// Stores a draft. If the same watch is still under way, that one is returned instead.
     pub(crate) fn add(&self, draft: WatchRecord) -> Result<WatchRecord> {
         self.store.prune_watches(draft.status.created_at)?;
-        let instead = |old: WatchRecord, new: &WatchRecord| match &old.status {
-            status if status.control == WatchControl::Closed || status.state.has_ended() => Ok(None),
-            _ if old.spec == new.spec && old.target == new.target => Ok(Some(old)),
-            WatchStatus { watch_id: id, .. } => Err(ErrorCode::Usage.because(format!(
-                "there is already a watch `{id}`, and it differs from this one; close it, or choose another id"
-            ))),
-        };
-        self.store.add_watch(draft, instead).inspect(|_| self.wake_watchers())
+        let added = self.store.add_watch(draft, reuse_if_same)?;
+        self.wake_watchers();
+        Ok(added)
     }
 
     /// Stores a draft for a watch that is followed in the foreground. An earlier watch of the same name that nobody
@@ -147,11 +158,13 @@ impl Registry {
         let path = self.store.dir().watch_lock(&key);
         let lock = Lock::take(&path)?;
         let added = self.add(draft);
-        let is_new = added.as_ref().is_ok_and(|added| added.status.key == key);
-        if !is_new {
-            let _ = fs::remove_file(path);
+        match added {
+            Ok(added) if added.status.key == key => Ok((added, lock)),
+            reused => {
+                let _ = fs::remove_file(path);
+                Ok((reused?, None))
+            }
         }
-        Ok((added?, lock.filter(|_| is_new)))
     }
 
     /// Makes this scope's watches the ones that a plan or the settings list. One that has ended stays ended.
@@ -167,14 +180,15 @@ impl Registry {
                 watch.steer(WatchControl::Closed, None, Timestamp::now())
             })?;
         }
-        let keep = |spec: &WatchSpec| {
-            let is_it = |watch: &&WatchRecord| !watch.retired && watch.spec == *spec;
-            known
-                .iter()
-                .rfind(is_it)
-                .map_or_else(|| self.add(self.draft(spec.clone())?), |watch| Ok(watch.clone()))
-        };
-        specs.iter().map(keep).collect()
+        let mut kept = Vec::new();
+        for spec in specs {
+            let watch = match known.iter().rfind(|watch| !watch.retired && watch.spec == *spec) {
+                Some(watch) => watch.clone(),
+                None => self.add(self.draft(spec.clone())?)?,
+            };
+            kept.push(watch);
+        }
+        Ok(kept)
     }
 
     /// The watch with this key, or else the newest with this id, an open one first.
@@ -230,12 +244,14 @@ impl Registry {
     ) -> Result<WatchRecord> {
         self.change(&self.find(name)?.status.key, move |watch| {
             let now = Timestamp::now();
-            let state = watch.status.state;
-            let reason = reason
-                .as_deref()
-                .filter(|reason| wanted == WatchControl::Closed && !reason.trim().is_empty());
-            let card = |reason| ResultCard::new(state, format!("it was closed: {}", one_line(reason, 400)), now);
-            watch.status.result = watch.status.result.take().or(reason.map(card));
+            if wanted == WatchControl::Closed
+                && watch.status.result.is_none()
+                && let Some(reason) = &reason
+                && !reason.trim().is_empty()
+            {
+                let summary = format!("it was closed: {}", one_line(reason, 400));
+                watch.status.result = Some(ResultCard::new(watch.status.state, summary, now));
+            }
             watch.steer(wanted, expected, now)
         })
     }
@@ -243,7 +259,9 @@ impl Registry {
     /// Asks whoever observes the watch to look at it now.
     pub(crate) fn refresh(&self, key: &str) -> Result<WatchRecord> {
         self.change(key, |watch| {
-            watch.refreshes = watch.refreshes.wrapping_add(watch.needs_an_observer().into());
+            if watch.needs_an_observer() {
+                watch.refreshes = watch.refreshes.wrapping_add(1);
+            }
             Ok(())
         })
     }
@@ -291,13 +309,11 @@ impl Registry {
 
     /// The key of the watch that an episode or a wake belongs to.
     fn key_in(&self, id: &str) -> Result<String> {
-        let watch = self
-            .store
-            .watch(id.split('-').next().unwrap_or_default())?
-            .filter(|watch| self.sees(watch));
-        watch
-            .map(|watch| watch.status.key)
-            .ok_or_else(|| Error::new(ErrorCode::NotFound, format!("`{id}` is unknown")))
+        let key = id.split('-').next().unwrap_or_default();
+        match self.store.watch(key)? {
+            Some(watch) if self.sees(&watch) => Ok(watch.status.key),
+            _ => Err(Error::new(ErrorCode::NotFound, format!("`{id}` is unknown"))),
+        }
     }
 
     /// Changes a watch in the store, and tells the watchers.
@@ -317,10 +333,8 @@ impl Registry {
 
     pub(super) fn make_folder(&self) -> Result<()> {
         let folder = self.store.dir().watches();
-        self.store
-            .dir()
-            .create()
-            .and_then(|()| fs::create_dir_all(&folder).cannot("create", &folder))
+        self.store.dir().create()?;
+        fs::create_dir_all(&folder).cannot("create", &folder)
     }
 
     /// Tells every watcher to read the store. Should this fail, they do so at their next poll.

@@ -33,7 +33,9 @@ pub(super) async fn review(watch: &WatchRecord, evidence: &str, asker: Option<(R
         let classifier = Classifier::find(&launcher, &settings.config.worker.command, store.dir()).await?;
         let key = watch.status.key.clone();
         let refusal = blocking(move || store.spend_review(&key, Timestamp::now(), over_budget)).await;
-        refusal.map_err(|error| error.message)?.map_or(Ok(()), Err)?;
+        if let Some(refusal) = refusal.map_err(|error| error.message)? {
+            return Err(refusal);
+        }
         let clean = |text: &str| redact_with_environment(text, &settings.environment);
         let objective = head(&clean(watch.status.objective.as_deref().unwrap_or_default()), 1000);
         // Each cut adds an ellipsis of three bytes.

@@ -10,8 +10,9 @@ use crate::{
     model::{WatchSpec, text::one_line, watch_episodes::Finding},
 };
 
-/// A longer line is searched in pieces that overlap.
+/// The longest line that is searched whole. A longer one is searched in pieces that overlap.
 const LONGEST_LINE: usize = 1 << 20;
+/// How many bytes two neighbouring pieces of a long line share.
 const OVERLAP: usize = 4 << 10;
 /// Stands where a line was cut, so that `^` and `$` do not match there.
 const CUT: &[u8] = "…".as_bytes();
@@ -33,33 +34,28 @@ struct Pattern {
 
 impl Patterns {
     pub(super) fn of(spec: &WatchSpec) -> Self {
-        let compile = |source: &Option<String>| {
-            let source = source.as_deref()?;
-            let syntax = regex_syntax::ParserBuilder::new()
-                .multi_line(true)
-                .crlf(true)
-                .build()
-                .parse(source)
-                .ok()?;
-            let anchors = syntax.properties().look_set();
-            let searches_blocks = !anchors.contains_anchor_haystack() && !anchors.contains_anchor_lf();
-            Some(Pattern {
-                regex: line_pattern(source).ok()?,
-                searches_blocks,
-            })
-        };
         Self {
-            ok: compile(&spec.ok_pattern),
-            fail: compile(&spec.fail_pattern),
+            ok: spec.ok_pattern.as_deref().and_then(Pattern::compile),
+            fail: spec.fail_pattern.as_deref().and_then(Pattern::compile),
         }
     }
 
+    /// Whether the watch has any pattern.
     pub(super) fn are_declared(&self) -> bool {
         self.ok.is_some() || self.fail.is_some()
     }
 }
 
 impl Pattern {
+    /// Compiles a pattern, or returns `None` if it is not valid.
+    fn compile(source: &str) -> Option<Self> {
+        let mut parser = regex_syntax::ParserBuilder::new().multi_line(true).crlf(true).build();
+        let anchors = parser.parse(source).ok()?.properties().look_set();
+        Some(Self {
+            regex: line_pattern(source).ok()?,
+            searches_blocks: !anchors.contains_anchor_haystack() && !anchors.contains_anchor_lf(),
+        })
+    }
     /// The first line in a block of lines that matches.
     fn first_line(&self, block: &str) -> Option<String> {
         // A match in the block may span lines, so it only tells where to begin.
@@ -68,8 +64,9 @@ impl Pattern {
         } else {
             0
         };
-        let rest = &block[block[..near].rfind(BREAKS).map_or(0, |end| end + 1)..];
-        rest.split(BREAKS)
+        let line_start = block[..near].rfind(BREAKS).map_or(0, |end| end + 1);
+        block[line_start..]
+            .split(BREAKS)
             .find(|line| !line.is_empty() && self.regex.is_match(line))
             .map(|line| one_line(line, 300))
     }
@@ -80,6 +77,7 @@ pub(super) struct Scan<'a> {
     patterns: &'a Patterns,
     /// The line that has not ended yet.
     partial: Vec<u8>,
+    /// Whether `partial` begins in the middle of a line that was cut.
     pub mid_line: bool,
     pub success: Option<String>,
     pub failure: Option<String>,
@@ -96,6 +94,7 @@ impl<'a> Scan<'a> {
         }
     }
 
+    /// Searches the lines that these bytes complete, and keeps the rest for the next call.
     pub(super) fn feed(&mut self, bytes: &[u8]) {
         let whole = memrchr2(b'\n', b'\r', bytes).map_or(0, |last| last + 1);
         if let Some(first) = memchr2(b'\n', b'\r', bytes) {
@@ -129,15 +128,14 @@ impl<'a> Scan<'a> {
     fn search(&mut self, lines: &[u8]) {
         if self.failure.is_none() && self.patterns.are_declared() {
             let text = plain(lines);
-            self.failure = self
-                .patterns
-                .fail
-                .as_ref()
-                .and_then(|pattern| pattern.first_line(&text));
-            self.success = self
-                .success
-                .take()
-                .or_else(|| self.patterns.ok.as_ref()?.first_line(&text));
+            if let Some(pattern) = &self.patterns.fail {
+                self.failure = pattern.first_line(&text);
+            }
+            if self.success.is_none()
+                && let Some(pattern) = &self.patterns.ok
+            {
+                self.success = pattern.first_line(&text);
+            }
         }
     }
 
@@ -169,11 +167,10 @@ pub(crate) fn plain(bytes: &[u8]) -> Cow<'_, str> {
 /// The end of some output as evidence. If it was cut, its first line may be half a secret, and is left out.
 pub(super) fn last_lines(bytes: &[u8], was_cut: bool) -> String {
     let text = plain(bytes);
-    let whole = text
-        .trim_end()
-        .split_once(BREAKS)
-        .filter(|_| was_cut)
-        .map_or(&*text, |(_, rest)| rest);
+    let whole = match text.trim_end().split_once(BREAKS) {
+        Some((_, after_first_line)) if was_cut => after_first_line,
+        _ => &*text,
+    };
     whole
         .split(BREAKS)
         .filter(|line| !line.is_empty())

@@ -26,12 +26,19 @@ pub(super) enum Effect {
         task: Task,
         askers: Vec<oneshot::Sender<()>>,
     },
+    /// Call [`Schedule::attend_all`] no later than this.
     Alarm(Timestamp),
     /// Give up the watch's lock, and stop following a file that no other watch reads.
-    Release {
-        key: String,
-        file: Option<PathBuf>,
-    },
+    Release { key: String, file: Option<PathBuf> },
+}
+
+/// The stamp that a watch's file had at the last look.
+pub(super) struct LastStamp {
+    /// The watch's key.
+    pub key: String,
+    /// The file's path as the watch names it, so that a link which leads elsewhere now counts as a change.
+    pub path: PathBuf,
+    pub stamp: Option<Stamp>,
 }
 
 /// The watches in one watcher's charge. Each method leaves what is to be done in [`Schedule::effects`].
@@ -43,24 +50,25 @@ pub(super) struct Schedule {
     new: Vec<WatchRecord>,
     /// Watches that another process observes for now.
     elsewhere: HashMap<String, WatchRecord>,
+    /// Whether the watcher has been told to finish, so that it starts no more looks or reviews.
     is_finishing: bool,
     effects: Vec<Effect>,
 }
 
 impl Schedule {
     pub(super) fn new(selection: WatchSelection, scope: Scope) -> Self {
-        let (observed, new, elsewhere, effects) = Default::default();
         Self {
             selection,
             scope,
-            observed,
-            new,
-            elsewhere,
+            observed: HashMap::new(),
+            new: Vec::new(),
+            elsewhere: HashMap::new(),
             is_finishing: false,
-            effects,
+            effects: Vec::new(),
         }
     }
 
+    /// Takes the effects that have gathered since the last call.
     #[must_use]
     pub(super) fn effects(&mut self) -> Vec<Effect> {
         take(&mut self.effects)
@@ -75,12 +83,20 @@ impl Schedule {
     }
 
     /// Each file watch that has been looked at, with what its file was like then.
-    pub(super) fn stamps(&self) -> Vec<(String, PathBuf, Option<Stamp>)> {
-        let stamp = |(key, observed): (&String, &ObservedWatch)| match (&observed.watch.target, &observed.file) {
-            (Target::File(path), Some((_, stamp))) => Some((key.clone(), path.clone(), *stamp)),
-            _ => None,
-        };
-        self.observed.iter().filter_map(stamp).collect()
+    pub(super) fn stamps(&self) -> Vec<LastStamp> {
+        let mut stamps = Vec::new();
+        for (key, observed) in &self.observed {
+            if let Target::File(path) = &observed.watch.target
+                && let Some(file) = &observed.file
+            {
+                stamps.push(LastStamp {
+                    key: key.clone(),
+                    path: path.clone(),
+                    stamp: file.stamp,
+                });
+            }
+        }
+        stamps
     }
 
     /// Takes in a watch as it was stored, here or by another process.
@@ -121,6 +137,7 @@ impl Schedule {
         if self.is_finishing { Vec::new() } else { watches }
     }
 
+    /// Begins to observe a watch whose lock has been taken.
     pub(super) fn locked(&mut self, watch: WatchRecord, now: Timestamp) {
         let key = watch.status.key.clone();
         self.observed.insert(key.clone(), ObservedWatch::new(watch, now));
@@ -133,7 +150,12 @@ impl Schedule {
 
     pub(super) fn files_changed(&mut self, files: &HashSet<PathBuf>, now: Timestamp) {
         self.look_soon(
-            |observed| observed.file.as_ref().is_some_and(|(path, _)| files.contains(path)),
+            |observed| {
+                observed
+                    .file
+                    .as_ref()
+                    .is_some_and(|file| files.contains(&file.real_path))
+            },
             now,
         );
     }
@@ -169,12 +191,12 @@ impl Schedule {
         self.done(key, Task::Look, now);
     }
 
+    /// Ends a task, and starts whatever is due next for its watch.
     pub(super) fn done(&mut self, key: &str, task: Task, now: Timestamp) {
-        if let Some(ObservedWatch { under_way, .. }) = self.observed.get_mut(key) {
-            under_way
-                .iter()
-                .position(|other| *other == task)
-                .map(|place| under_way.remove(place));
+        if let Some(observed) = self.observed.get_mut(key)
+            && let Some(position) = observed.under_way.iter().position(|other| *other == task)
+        {
+            observed.under_way.remove(position);
         }
         self.attend(key, now);
     }
@@ -187,13 +209,15 @@ impl Schedule {
         self.done(key, task, now);
     }
 
+    /// Stops looking. Each watch is let go once its last tasks have ended.
     pub(super) fn finish(&mut self, now: Timestamp) {
         self.is_finishing = true;
         self.attend_all(now);
     }
 
     pub(super) fn attend_all(&mut self, now: Timestamp) {
-        for key in self.observed.keys().cloned().collect::<Vec<_>>().iter() {
+        let keys: Vec<_> = self.observed.keys().cloned().collect();
+        for key in &keys {
             self.attend(key, now);
         }
     }
@@ -207,6 +231,7 @@ impl Schedule {
         }
     }
 
+    /// Asks for a look at each watch that `is_wanted` picks.
     fn look_soon(&mut self, is_wanted: impl Fn(&ObservedWatch) -> bool, now: Timestamp) {
         let mut keys = Vec::new();
         for (key, observed) in self.observed.iter_mut().filter(|(_, observed)| is_wanted(observed)) {
@@ -230,26 +255,25 @@ impl Schedule {
                         askers: Vec::new(),
                     });
                 }
-                Some((at, _)) if !self.is_finishing => return self.effects.push(Effect::Alarm(at)),
+                Some((at, _)) if !self.is_finishing => {
+                    self.effects.push(Effect::Alarm(at));
+                    return;
+                }
                 _ if !observed.under_way.is_empty() || observed.watch.is_live() && !self.is_finishing => return,
                 _ => self.release(key),
             }
         }
     }
 
+    /// Stops observing a watch.
     fn release(&mut self, key: &str) {
         let file = self
             .observed
             .remove(key)
             .and_then(|observed| observed.file)
-            .map(|(path, _)| path);
-        let is_read = |path: &PathBuf| {
-            self.observed
-                .values()
-                .flat_map(|other| &other.file)
-                .any(|(other, _)| other == path)
-        };
-        let file = file.filter(|path| !is_read(path));
+            .map(|file| file.real_path);
+        let mut other_files = self.observed.values().filter_map(|other| other.file.as_ref());
+        let file = file.filter(|path| !other_files.any(|other| other.real_path == *path));
         self.effects.push(Effect::Release {
             key: key.to_owned(),
             file,
@@ -257,6 +281,7 @@ impl Schedule {
     }
 }
 
+/// Logs each episode that `after` has and `before` lacks.
 fn log_episodes(before: &WatchRecord, after: &WatchRecord) {
     let is_new = |id: &String| !before.status.episodes.iter().any(|old| old.episode_id == *id);
     for episode in after

@@ -47,7 +47,11 @@ fn run(store: &Store, id: &BatchId, job: Option<&JobId>) -> Result<(Finding, Str
     let unfinished = halt.map_or(Finding::Running, |why| {
         Finding::Halted(format!("batch {id} needs a person: {why}"))
     });
-    let Some(record) = job.map(|job| store.job(id, job)).transpose()?.flatten() else {
+    let record = match job {
+        Some(job) => store.job(id, job)?,
+        None => None,
+    };
+    let Some(record) = record else {
         let summary = format!("batch {id} ended as {}: {}", status.status, status.tally());
         let finding = match status.status {
             BatchState::Success => Finding::Succeeded(summary),
@@ -58,14 +62,14 @@ fn run(store: &Store, id: &BatchId, job: Option<&JobId>) -> Result<(Finding, Str
     };
     let may_recover = record.is_under_review();
     let job = report::job_view(&record, &[], &batch, is_owned);
-    let gist = [&job.question, &job.reason, &job.summary, &job.activity]
+    let detail = [&job.question, &job.reason, &job.summary, &job.activity]
         .into_iter()
         .find_map(Option::as_deref);
     let summary = format!(
         "job {} is {}: {}",
         job.id,
         job.status,
-        one_line(gist.unwrap_or(&job.name), 300)
+        one_line(detail.unwrap_or(&job.name), 300)
     );
     let finding = match job.status {
         JobState::Success => Finding::Succeeded(summary.clone()),
@@ -79,25 +83,28 @@ fn run(store: &Store, id: &BatchId, job: Option<&JobId>) -> Result<(Finding, Str
 /// Whether a group of watches is ready, with a line of evidence. `None` stands for a member that was removed with its
 /// batch.
 fn readiness(spec: &WatchSpec, members: &[Option<WatchStatus>]) -> (Finding, String) {
-    let usual = if spec.owed.is_some() {
+    let default_condition = if spec.owed.is_some() {
         ReadyWhen::Succeeded
     } else {
         ReadyWhen::Ended
     };
-    let known = || members.iter().flatten();
-    let states: Vec<_> = known()
+    let known: Vec<_> = members.iter().flatten().collect();
+    let states: Vec<_> = known
+        .iter()
         .map(|member| format!("{} {}", member.watch_id, member.state))
         .collect();
     let evidence = states.join(", ");
-    let failed = known().find(|member| member.state == WatchState::Failed);
-    let lost = known().find(|member| member.control == WatchControl::Closed && !member.state.has_ended());
+    let failed = known.iter().find(|member| member.state == WatchState::Failed);
+    let lost = known
+        .iter()
+        .find(|member| member.control == WatchControl::Closed && !member.state.has_ended());
     let finding = match (failed, lost) {
-        (Some(failed), _) if spec.ready_when.unwrap_or(usual) == ReadyWhen::Succeeded => {
+        (Some(failed), _) if spec.ready_when.unwrap_or(default_condition) == ReadyWhen::Succeeded => {
             Finding::Failed(format!("it can never be ready, because {} failed", failed.watch_id))
         }
         (_, Some(lost)) => Finding::Unreadable(format!("{} was closed before it ended", lost.watch_id)),
-        _ if known().count() < members.len() => Finding::Unreadable("a member was removed with its batch".into()),
-        _ if known().any(|member| !member.state.has_ended()) => Finding::Running,
+        _ if known.len() < members.len() => Finding::Unreadable("a member was removed with its batch".into()),
+        _ if known.iter().any(|member| !member.state.has_ended()) => Finding::Running,
         _ => Finding::Succeeded(match &spec.owed {
             Some(owed) => format!("this is owed now: {}", one_line(owed, 2000)),
             None => format!("it is ready: {evidence}"),

@@ -1,10 +1,6 @@
 //! The watcher's IO, as futures that need no actor: a lock, a look, a save, a wake for `notify.command`, a review.
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
-};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use serde_json::json;
@@ -12,7 +8,13 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    agenda::Task, client_settings::ClientSettings, command, file, registry::Registry, review, scan::Patterns, stored,
+    agenda::{Task, WatchedFile},
+    client_settings::ClientSettings,
+    command, file,
+    registry::Registry,
+    review,
+    scan::Patterns,
+    stored,
 };
 use crate::{
     adapters::{
@@ -22,7 +24,7 @@ use crate::{
         store::Store,
     },
     model::{
-        Result, Route, SemanticMode, Stamp, Target, Wake, WakeDelivery, WatchRecord,
+        Result, Route, SemanticMode, Target, Wake, WakeDelivery, WatchRecord,
         text::digest,
         watch_episodes::{EVIDENCE, Finding, Observation},
         watch_semantic,
@@ -34,49 +36,61 @@ use crate::{
 const COMMANDS_AT_ONCE: usize = 32;
 /// How many reviews may run at once. It is few, since each may start a pi.
 const REVIEWS_AT_ONCE: usize = 2;
-const NOTIFY_PATIENCE: Duration = Duration::from_secs(10);
+/// How long `notify.command` may run.
+const NOTIFY_TIMEOUT: Duration = Duration::from_secs(10);
 const NO_ENVIRONMENT: &str = "the environment that its command ran in is gone; refresh the watch";
 
 /// Makes the future for each of a watch's tasks.
 pub(super) struct TaskRunner {
     pub registry: Registry,
+    /// The settings that clients have lent for their watches.
     pub lent: ClientSettings,
     /// A token that cuts commands and reviews short.
     pub stop: CancellationToken,
+    /// Limits how many watch commands and notifications run at once.
     commands: Arc<Semaphore>,
+    /// Limits how many reviews run at once.
     reviews: Arc<Semaphore>,
 }
 
+/// What one look at a watch's target has brought back.
 pub(super) struct LookResult {
     /// What was seen, or `None` if the look was cut short.
     pub observation: Option<Observation>,
-    /// The file with links resolved, and what it was like before it was read.
-    pub file: Option<(PathBuf, Option<Stamp>)>,
+    /// The file that was read, if the watch is of a file.
+    pub file: Option<WatchedFile>,
 }
 
 /// Tries to take a watch's lock. With the lock it returns the watch as it is stored now, since its last observer may
 /// have stored more before it let go. Blocks.
 pub(super) fn lock(store: &Store, watch: WatchRecord, reserved: Option<Lock>) -> (WatchRecord, Option<Lock>) {
     let key = watch.status.key.clone();
-    let taken = reserved.map_or_else(|| Lock::take(&store.dir().watch_lock(&key)), |lock| Ok(Some(lock)));
-    match taken.inspect_err(|error| tracing::error!("{error}")) {
+    let taken = match reserved {
+        Some(lock) => Ok(Some(lock)),
+        None => Lock::take(&store.dir().watch_lock(&key)),
+    };
+    match taken {
         Ok(Some(lock)) => (store.watch(&key).ok().flatten().unwrap_or(watch), Some(lock)),
-        _ => (watch, None),
+        Ok(None) => (watch, None),
+        Err(error) => {
+            tracing::error!("{error}");
+            (watch, None)
+        }
     }
 }
 
 impl TaskRunner {
     pub(super) fn new(registry: Registry, lent: ClientSettings) -> Self {
-        let [commands, reviews] = [COMMANDS_AT_ONCE, REVIEWS_AT_ONCE].map(|most| Arc::new(Semaphore::new(most)));
         Self {
             registry,
             lent,
             stop: CancellationToken::new(),
-            commands,
-            reviews,
+            commands: Arc::new(Semaphore::new(COMMANDS_AT_ONCE)),
+            reviews: Arc::new(Semaphore::new(REVIEWS_AT_ONCE)),
         }
     }
 
+    /// Whether there is a channel for the wakes of the watch with this key.
     pub(super) fn can_notify(&self, key: &str) -> bool {
         let settings = self.lent.for_notifying(key, &self.registry.settings);
         !settings.config.notify.channels().is_empty()
@@ -101,7 +115,10 @@ impl TaskRunner {
             let observation = match (watch.target.clone(), launcher) {
                 (Target::File(path), _) => {
                     let read = move || {
-                        let file = Some((files::real(&path), file::stamp(&path)));
+                        let file = Some(WatchedFile {
+                            real_path: files::real(&path),
+                            stamp: file::stamp(&path),
+                        });
                         let observation =
                             file::look(&watch, &path, &Patterns::of(&watch.spec), window, Timestamp::now());
                         LookResult {
@@ -140,6 +157,7 @@ impl TaskRunner {
         }
     }
 
+    /// Stores an observation, if there is one, and judges the watch's deadlines.
     pub(super) fn save(
         &self,
         key: &str,
@@ -168,48 +186,51 @@ impl TaskRunner {
             return None;
         }
         let launcher = self.launcher(key, Task::Notify, &settings, &settings.project);
-        let carry = |reached| {
+        // Each of these futures stores how far the wake has got, and does nothing unless it is awaited.
+        let store_delivery = |reached| {
             let id = wake.wake_id.clone();
             change(self.registry.store.clone(), key.to_owned(), move |watch| {
                 watch.notifies = true;
                 watch.carry(&id, Route::Notify, reached);
             })
         };
-        let [sent, delivered, kept] = [WakeDelivery::Sent, WakeDelivery::Delivered, WakeDelivery::Pending].map(carry);
+        let store_as_sent = store_delivery(WakeDelivery::Sent);
+        let store_as_delivered = store_delivery(WakeDelivery::Delivered);
+        let store_as_pending = store_delivery(WakeDelivery::Pending);
         let turns = Arc::clone(&self.commands);
         Some(async move {
             let _turn = turns.acquire().await;
-            let watch = sent.await?;
+            let watch = store_as_sent.await?;
             if !watch.wakes(Route::Notify).contains(&wake) {
                 return Ok((watch, true));
             }
-            let said = format!("watch {}: {}", wake.watch_id, wake.message);
+            let text = format!("watch {}: {}", wake.watch_id, wake.message);
             let command = outbox::command_line(&settings, &format!("watch inspect {}", wake.watch_id), None);
-            let event = outbox::with_text(json!(wake), &settings, &said, &command).to_string();
+            let event = outbox::with_text(json!(wake), &settings, &text, &command).to_string();
             if let Some(url) = &settings.config.notify.webhook
                 && let Err(why) = outbox::post_to_webhook(url, &event).await
             {
                 tracing::warn!(watch = wake.watch_id, "notify.webhook {why}; the wake is kept");
-                return Ok((kept.await?, false));
+                return Ok((store_as_pending.await?, false));
             }
             let Some(line) = &settings.config.notify.command else {
-                return Ok((delivered.await?, true));
+                return Ok((store_as_delivered.await?, true));
             };
             let input = format!("{event}\n");
             let ran = process::run(
                 &launcher,
                 &line.words(),
                 input.as_bytes(),
-                NOTIFY_PATIENCE,
+                NOTIFY_TIMEOUT,
                 &Default::default(),
             )
             .await;
             if ran.succeeded() {
-                return Ok((delivered.await?, true));
+                return Ok((store_as_delivered.await?, true));
             }
             tracing::warn!(output = ?ran.output, watch = wake.watch_id, "notify.command {}; the wake is kept", ran.ended);
             process::sweep(vec![launcher.tag.clone()], &launcher.grace).await;
-            Ok((kept.await?, false))
+            Ok((store_as_pending.await?, false))
         })
     }
 
@@ -220,6 +241,7 @@ impl TaskRunner {
         })
     }
 
+    /// Asks the classifier about the evidence, and stores its answer.
     pub(super) fn review(
         &self,
         watch: WatchRecord,
@@ -251,6 +273,7 @@ impl TaskRunner {
         }
     }
 
+    /// The launcher for one task's processes, which get a tag of their own.
     fn launcher(&self, key: &str, task: Task, settings: &Settings, cwd: &Path) -> Launcher {
         let grace = Grace {
             period: command::GRACE,
@@ -261,6 +284,7 @@ impl TaskRunner {
     }
 }
 
+/// Changes a stored watch, off the actors' thread.
 async fn change(store: Store, key: String, change: impl Fn(&mut WatchRecord) + Send + 'static) -> Result<WatchRecord> {
     let change = move |watch: &mut WatchRecord| {
         change(watch);
