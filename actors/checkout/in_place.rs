@@ -19,8 +19,11 @@ use crate::{
 /// What a job is doing in the checkout.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stage {
+    /// The job's model is at work.
     Working,
+    /// The job's acceptance commands are running.
     Checking,
+    /// The job's attempt has ended.
     Gone,
 }
 
@@ -28,9 +31,11 @@ pub(crate) enum Stage {
 #[derive(Clone, Debug)]
 pub(crate) struct ChangeInPlace {
     pub path: PathBuf,
+    /// Whether the file existed before the job changed it.
     pub was_there: bool,
     /// Whether another job was at work too, and may have made the change.
     pub is_shared: bool,
+    /// Whether git ignores the file.
     pub is_ignored: bool,
 }
 
@@ -48,10 +53,14 @@ impl SavedCheckout {
             authors.jobs.remove(job);
             authors.checks.remove(job);
             match stage {
-                Stage::Working => authors.jobs.insert(job.clone()),
-                Stage::Checking => authors.checks.insert(job.clone()),
-                Stage::Gone => false,
-            };
+                Stage::Working => {
+                    authors.jobs.insert(job.clone());
+                }
+                Stage::Checking => {
+                    authors.checks.insert(job.clone());
+                }
+                Stage::Gone => {}
+            }
             journal.record(Entry::AtWork(authors))
         })
     }
@@ -71,7 +80,7 @@ impl SavedCheckout {
                 let changed = saved
                     .files
                     .iter()
-                    .filter_map(|(file, it)| Some((file, it, version_before(it, job)?)));
+                    .filter_map(|(file, followed)| Some((file, followed, version_before(followed, job)?)));
                 let changed: Vec<_> = changed.collect();
                 let names: Vec<_> = changed.iter().map(|(file, ..)| (*file).clone()).collect();
                 let ignored = match Git::around(root, git).filter(|git| git.root == *root) {

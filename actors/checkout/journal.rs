@@ -41,6 +41,7 @@ pub(super) enum Entry {
         start: Start,
         files: Vec<(RawPath, Version, Kind)>,
     },
+    /// A later look at a folder, with the changes that it found.
     Looked {
         root: RawPath,
         changes: Vec<(RawPath, Change)>,
@@ -72,6 +73,7 @@ pub(super) struct Delivery {
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Start {
     pub is_in_git: bool,
+    /// The commit that was checked out, if there was one.
     pub head: Option<String>,
     /// Folders that are too large to follow.
     pub passed_over: Vec<RawPath>,
@@ -147,16 +149,24 @@ impl Change {
 /// The history of one file: the first version that was seen, and each change since.
 pub(super) struct Followed {
     pub first: Version,
+    /// Why the file was saved, if it may have held work of the user's.
     pub kind: Option<Kind>,
     pub changes: Vec<Change>,
     /// The file's stamp when this process last read it. While that stays the same, the file need not be read again.
     pub stamp: Option<Stamp>,
 }
 
-/// The inode, the size and the time of the last change.
-pub(super) type Stamp = (u64, u64, i64, i64);
+/// The metadata of a file that differ after any change to it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Stamp {
+    pub inode: u64,
+    pub size: u64,
+    pub ctime: i64,
+    pub ctime_nsec: i64,
+}
 
 impl Followed {
+    /// The last version that was seen of the file.
     pub(super) fn latest(&self) -> &Version {
         self.changes.last().map_or(&self.first, |change| &change.after)
     }
@@ -177,6 +187,7 @@ pub(super) struct Journal {
     file: PathBuf,
     /// The length of the file's whole lines. A crash may have left a torn one after them.
     length: u64,
+    /// The saved contents that the entries name by their digests.
     pub copies: Copies,
     /// The state folder, which is never looked at, even if it lies in the checkout.
     pub state: PathBuf,
@@ -185,9 +196,11 @@ pub(super) struct Journal {
     pub unfinished: Option<Delivery>,
     /// The commits whose work has been delivered.
     pub delivered: BTreeSet<String>,
+    /// The jobs that are at work in the checkout now.
     pub at_work: Authors,
     /// The files that have gone back to an earlier content.
     pub put_back: BTreeSet<PathBuf>,
+    /// Whether a file has been put back since `SavedCheckout::has_put_back` last asked.
     pub has_new_put_back: bool,
 }
 
@@ -230,11 +243,12 @@ impl Journal {
     pub(super) fn record(&mut self, entry: Entry) -> Result<()> {
         let append = || {
             let mut lines = Vec::new();
-            let format = (self.length == 0).then_some(&Entry::Format(FORMAT));
-            for entry in format.into_iter().chain([&entry]) {
-                serde_json::to_writer(&mut lines, entry)?;
+            if self.length == 0 {
+                serde_json::to_writer(&mut lines, &Entry::Format(FORMAT))?;
                 lines.push(b'\n');
             }
+            serde_json::to_writer(&mut lines, &entry)?;
+            lines.push(b'\n');
             let mut file = File::options().create(true).append(true).open(&self.file)?;
             file.set_len(self.length)?;
             file.write_all(&lines)?;
@@ -349,13 +363,10 @@ impl Journal {
     /// The repositories that the first look found inside a root, at any depth.
     pub(super) fn repositories_in(&self, root: &Path) -> BTreeSet<PathBuf> {
         let mut found = BTreeSet::new();
-        for nested in self
-            .roots
-            .get(root)
-            .iter()
-            .flat_map(|saved| &saved.start)
-            .flat_map(|start| &start.nested)
-        {
+        let Some(start) = self.roots.get(root).and_then(|saved| saved.start.as_ref()) else {
+            return found;
+        };
+        for nested in &start.nested {
             let nested = root.join(nested.path());
             found.extend(self.repositories_in(&nested));
             found.insert(nested);

@@ -27,12 +27,11 @@ pub(super) fn note(checkout: &SavedCheckout, journal: &Journal, store: &Store, i
     }
     store.amend(id, |_, jobs| {
         for job in jobs {
-            let left = by_job
-                .get(&job.id)
-                .map(|files| format!("its acceptance commands left {}", some_of(files)));
             job.warnings.retain(|warning| warning.kind != WarningKind::LeftByChecks);
-            job.warnings
-                .extend(left.map(|left| WarningKind::LeftByChecks.saying(left + " in the checkout")));
+            if let Some(files) = by_job.get(&job.id) {
+                let text = format!("its acceptance commands left {} in the checkout", some_of(files));
+                job.warnings.push(WarningKind::LeftByChecks.saying(text));
+            }
         }
     })
 }

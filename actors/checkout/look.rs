@@ -51,12 +51,10 @@ impl Journal {
             Some(None) => self.follow_delivered(root, by)?,
             None => warnings = self.save(root, at, git_context)?,
         }
-        for nested in self.roots[root]
-            .start
-            .clone()
-            .into_iter()
-            .flat_map(|start| start.nested)
-        {
+        let Some(start) = self.roots[root].start.clone() else {
+            return Ok(warnings);
+        };
+        for nested in start.nested {
             warnings.extend(self.look(&root.join(nested.path()), by, git_context)?);
         }
         Ok(warnings)
@@ -89,106 +87,117 @@ impl Journal {
     /// Takes the first look at a folder, and copies the files that git could not bring back. Returns warnings about
     /// what was too large.
     fn save(&mut self, root: &Path, at: i64, git_context: &GitContext) -> Result<Vec<String>> {
-        let git = Git::around(root, git_context).filter(|git| git.root == root);
-        let (listed, mut passed_over) = match git.map(|git| Ok((git.listing(None)?, git.unlisted()?))).transpose() {
-            Err(
-                stopped @ crate::model::Error {
-                    code: ErrorCode::Stopped,
-                    ..
-                },
-            ) => return Err(stopped),
-            // Where git does not work, the files are saved as those of any folder.
-            listed => (listed.ok().flatten(), Vec::new()),
+        let from_git = list_with_git(root, git_context)?;
+        let is_in_git = from_git.is_some();
+        let large_folders = if is_in_git {
+            Vec::new()
+        } else {
+            self.folders_with_too_many_files(root)?
         };
-        let is_in_git = listed.is_some();
-        if !is_in_git {
-            let folders = root
-                .read_dir()
-                .cannot("read", root)?
-                .flatten()
-                .map(|entry| entry.path());
-            let is_large = |folder: &PathBuf| self.walk(folder, &[]).changed.len() > MOST_IN_FOLDER;
-            passed_over = folders
-                .filter(is_large)
-                .map(|folder| from_root(root, &folder))
-                .collect();
-        }
-        let too_many = passed_over
-            .iter()
-            .map(|folder| format!("{}/", folder.display()))
-            .collect::<Vec<_>>();
-        let (
-            Listing {
-                head,
-                changed,
-                ignored,
-                mut nested,
-                ..
-            },
-            Unlisted { submodules, unwatched },
-        ) = listed.unwrap_or_else(|| (self.walk(root, &passed_over), Default::default()));
-        nested.extend(
-            submodules
-                .into_iter()
-                .filter(|folder| root.join(folder).join(".git").exists()),
-        );
-        let kind = |committed: Option<_>| (committed.map_or(Kind::Untracked, |_| Kind::Edited), LARGEST);
-        let mut wanted: BTreeMap<_, _> = unwatched
-            .into_iter()
-            .map(|file| (file, (Kind::Other, LARGEST_IGNORED)))
-            .collect();
-        wanted.extend(changed.into_iter().map(|(file, committed)| (file, kind(committed))));
-        for entry in ignored
-            .into_iter()
-            .filter(|entry| !root.join(entry).starts_with(&self.state))
-        {
-            let own = self.repositories_with_work(&root.join(&entry), git_context);
-            nested.extend(own.iter().map(|folder| from_root(root, folder)));
-            let is_elsewhere = |file: &PathBuf| own.iter().chain([&self.state]).any(|folder| file.starts_with(folder));
-            let found = files::below(&root.join(&entry)).filter(|file| !is_elsewhere(file));
-            let found: Vec<_> = found
-                .take(MOST_IN_IGNORED_FOLDER + 1)
-                .map(|file| from_root(root, &file))
-                .collect();
-            if found.len() > MOST_IN_IGNORED_FOLDER {
-                passed_over.push(entry);
-                continue;
+        let (listing, unlisted) = match from_git {
+            Some(listed) => listed,
+            None => (self.walk(root, &large_folders), Unlisted::default()),
+        };
+
+        let mut plan = SavePlan {
+            files: BTreeMap::new(),
+            passed_over: large_folders.clone(),
+            nested: listing.nested,
+        };
+        for folder in unlisted.submodules {
+            if root.join(&folder).join(".git").exists() {
+                plan.nested.insert(folder);
             }
-            let kind = if found == [entry] { Kind::Untracked } else { Kind::Other };
-            wanted.extend(found.into_iter().map(|file| (file, (kind, LARGEST_IGNORED))));
         }
-        let limits = wanted.iter().map(|(file, (_, largest))| (file.clone(), *largest));
+        for file in unlisted.unwatched {
+            plan.add_file(file, Kind::Other, LARGEST_IGNORED);
+        }
+        for (file, committed) in listing.changed {
+            let kind = if committed.is_some() {
+                Kind::Edited
+            } else {
+                Kind::Untracked
+            };
+            plan.add_file(file, kind, LARGEST);
+        }
+        for entry in listing.ignored {
+            if !root.join(&entry).starts_with(&self.state) {
+                self.plan_ignored_entry(&mut plan, root, entry, git_context);
+            }
+        }
+
+        let limits = plan.files.iter().map(|(file, wanted)| (file.clone(), wanted.largest));
         let taken = self.take(root, limits.collect(), at)?;
-        let is_lost =
-            |file: &&Taken| matches!(file.version, Version::NotCopied { .. }) && wanted[&file.path].1 == LARGEST;
-        let lost: Vec<_> = taken
-            .iter()
-            .filter(is_lost)
-            .map(|file| file.path.display().to_string())
-            .chain(too_many)
-            .collect();
-        let raw = |paths: &mut dyn Iterator<Item = &PathBuf>| paths.map(|path| path.as_path().into()).collect();
+        let mut files = Vec::new();
+        let mut too_large = Vec::new();
+        for Taken { path, version, .. } in &taken {
+            let wanted = &plan.files[path];
+            files.push((RawPath::from(path.as_path()), version.clone(), wanted.kind));
+            if matches!(version, Version::NotCopied { .. }) && wanted.largest == LARGEST {
+                too_large.push(path.display().to_string());
+            }
+        }
+        too_large.extend(large_folders.iter().map(|folder| format!("{}/", folder.display())));
+
         let start = Start {
             is_in_git,
-            head,
-            passed_over: raw(&mut passed_over.iter()),
-            nested: raw(&mut nested.iter()),
+            head: listing.head,
+            passed_over: plan.passed_over.iter().map(|path| path.as_path().into()).collect(),
+            nested: plan.nested.iter().map(|path| path.as_path().into()).collect(),
         };
-        let files = taken
-            .iter()
-            .map(|file| (file.path.as_path().into(), file.version.clone(), wanted[&file.path].0));
         self.record(Entry::Saved {
             root: root.into(),
             start,
-            files: files.collect(),
+            files,
         })?;
         self.stamp(root, taken);
-        let warning = format!(
+
+        if too_large.is_empty() {
+            return Ok(Vec::new());
+        }
+        Ok(vec![format!(
             "too large to save, so `undo` cannot bring them back: {}, in {}",
-            some_of(&lost),
+            some_of(&too_large),
             root.display()
-        );
-        Ok((!lost.is_empty()).then_some(warning).into_iter().collect())
+        )])
+    }
+
+    /// The folders at the top of a root outside git that have too many files to be saved.
+    fn folders_with_too_many_files(&self, root: &Path) -> Result<Vec<PathBuf>> {
+        let mut folders = Vec::new();
+        for entry in root.read_dir().cannot("read", root)?.flatten() {
+            if self.walk(&entry.path(), &[]).changed.len() > MOST_IN_FOLDER {
+                folders.push(from_root(root, &entry.path()));
+            }
+        }
+        Ok(folders)
+    }
+
+    /// Adds a file or a folder that git ignores to the plan. A folder with too many files is passed over.
+    fn plan_ignored_entry(&self, plan: &mut SavePlan, root: &Path, entry: PathBuf, git_context: &GitContext) {
+        let path = root.join(&entry);
+        let repositories = self.repositories_with_work(&path, git_context);
+        plan.nested
+            .extend(repositories.iter().map(|folder| from_root(root, folder)));
+
+        let is_elsewhere = |file: &PathBuf| {
+            file.starts_with(&self.state) || repositories.iter().any(|folder| file.starts_with(folder))
+        };
+        let found: Vec<_> = files::below(&path)
+            .filter(|file| !is_elsewhere(file))
+            .take(MOST_IN_IGNORED_FOLDER + 1)
+            .map(|file| from_root(root, &file))
+            .collect();
+        if found.len() > MOST_IN_IGNORED_FOLDER {
+            plan.passed_over.push(entry);
+            return;
+        }
+
+        let is_a_single_file = found == [entry];
+        let kind = if is_a_single_file { Kind::Untracked } else { Kind::Other };
+        for file in found {
+            plan.add_file(file, kind, LARGEST_IGNORED);
+        }
     }
 
     /// The repositories in an ignored folder that have work of their own. A clean clone there is a package manager's,
@@ -206,11 +215,12 @@ impl Journal {
                 continue;
             };
             walk.skip_current_dir();
-            let git = Git::around(entry.path(), git_context).filter(|git| git.root == entry.path());
-            found.extend(
-                git.filter(|git| git.has_work_of_its_own() != Ok(false))
-                    .map(|git| git.root),
-            );
+            if let Some(git) = Git::around(entry.path(), git_context)
+                && git.root == entry.path()
+                && git.has_work_of_its_own() != Ok(false)
+            {
+                found.push(git.root);
+            }
         }
         found
     }
@@ -241,16 +251,17 @@ impl Journal {
             None => self.walk(root, &passed_over),
         };
         let saved = &self.roots[root];
-        let is_blind = start.is_in_git && git.is_none();
+        let has_lost_its_repository = start.is_in_git && git.is_none();
         // Without its repository, nothing says what a file that we do not follow was before.
         changed.retain(|file, committed| {
-            !is_blind && (committed.is_some() || !passed_over.iter().any(|folder| file.starts_with(folder)))
+            !has_lost_its_repository
+                && (committed.is_some() || !passed_over.iter().any(|folder| file.starts_with(folder)))
         });
         let is_unchanged = |file: &PathBuf| {
             let stamp = saved.files.get(file).and_then(|followed| followed.stamp);
             stamp.is_some() && stamp == root.join(file).symlink_metadata().ok().as_ref().map(stamp_of)
         };
-        let suspects: BTreeSet<_> = changed.keys().chain(&ignored).chain(saved.files.keys()).collect();
+        let to_read: BTreeSet<_> = changed.keys().chain(&ignored).chain(saved.files.keys()).collect();
         let largest = |file: &PathBuf| {
             if file.ancestors().any(|path| ignored.contains(path)) {
                 LARGEST_IGNORED
@@ -258,24 +269,18 @@ impl Journal {
                 LARGEST
             }
         };
-        let suspects = suspects
+        let to_read = to_read
             .into_iter()
             .filter(|file| !is_unchanged(file))
             .map(|file| (file.clone(), largest(file)));
-        let taken = self.take(root, suspects.collect(), at)?;
+        let taken = self.take(root, to_read.collect(), at)?;
         let mut changes = Vec::new();
         for Taken { path, version, .. } in &taken {
-            let committed = || {
-                changed
-                    .get(path)
-                    .cloned()
-                    .flatten()
-                    .map_or(Version::Absent, Version::Committed)
+            let before = match (saved.files.get(path), changed.get(path)) {
+                (Some(followed), _) => followed.latest().clone(),
+                (None, Some(Some(blob))) => Version::Committed(blob.clone()),
+                (None, _) => Version::Absent,
             };
-            let before = saved
-                .files
-                .get(path)
-                .map_or_else(committed, |followed| followed.latest().clone());
             let is_clean = git.is_some() && !changed.contains_key(path) && *version != Version::Absent;
             // Staging or committing a file, or putting it back, changes what git lists and not the file.
             let is_untouched = match (&before, version, &git) {
@@ -304,9 +309,9 @@ impl Journal {
             })?;
         }
         nested.retain(|folder| !passed_over.contains(folder));
-        self.roots
-            .entry(root.to_owned())
-            .and_modify(|saved| saved.new_repositories = nested);
+        if let Some(saved) = self.roots.get_mut(root) {
+            saved.new_repositories = nested;
+        }
         self.stamp(root, taken);
         Ok(())
     }
@@ -336,34 +341,45 @@ impl Journal {
     /// Reads the present version of each file. Each comes with the size up to which it is copied, and `at` is when the
     /// look began, in milliseconds.
     fn take(&self, root: &Path, wanted: Vec<(PathBuf, Size)>, at: i64) -> Result<Vec<Taken>> {
-        let mut is_real = BTreeMap::new();
-        let mut look_at = |file: &Path| {
-            let path = root.join(file);
-            let folder = path.parent()?.to_owned();
+        let mut is_real_folder = BTreeMap::<PathBuf, bool>::new();
+        let mut found = Vec::new();
+        for (path, largest) in wanted {
+            let full_path = root.join(&path);
+            if full_path.starts_with(&self.state) {
+                continue;
+            }
             // What lies behind a link is not in the checkout.
-            let is_here = *is_real
-                .entry(folder)
-                .or_insert_with_key(|folder| files::real(folder) == *folder);
-            path.symlink_metadata().ok().filter(|_| is_here)
-        };
-        let wanted = wanted
-            .into_iter()
-            .filter(|(file, _)| !root.join(file).starts_with(&self.state));
-        let mut wanted: Vec<_> = wanted.map(|(path, largest)| (look_at(&path), path, largest)).collect();
-        wanted.sort_by_key(|(file, ..)| file.as_ref().map(Metadata::len));
+            let is_in_the_checkout = match full_path.parent() {
+                Some(folder) => *is_real_folder
+                    .entry(folder.to_owned())
+                    .or_insert_with(|| files::real(folder) == folder),
+                None => false,
+            };
+            let metadata = if is_in_the_checkout {
+                full_path.symlink_metadata().ok()
+            } else {
+                None
+            };
+            found.push((path, largest, metadata));
+        }
+        found.sort_by_key(|(.., metadata)| metadata.as_ref().map(Metadata::len));
+
         let mut room = MOST_BYTES.0;
-        let take = |(file, path, largest): (Option<Metadata>, PathBuf, Size)| {
-            let size = file.as_ref().map_or(0, Metadata::len);
+        let mut taken = Vec::new();
+        for (path, largest, metadata) in found {
+            let size = metadata.as_ref().map_or(0, Metadata::len);
             let fits = size <= largest.0.min(room);
-            room -= if fits { size } else { 0 };
-            let version = self.copies.take(&root.join(&path), file.as_ref(), fits)?;
-            let stamp = file
-                .as_ref()
-                .filter(|file| changed_at(file) < at - TICK_MS)
-                .map(stamp_of);
-            Ok(Taken { path, version, stamp })
-        };
-        wanted.into_iter().map(take).collect()
+            if fits {
+                room -= size;
+            }
+            let version = self.copies.take(&root.join(&path), metadata.as_ref(), fits)?;
+            let stamp = match &metadata {
+                Some(metadata) if changed_at(metadata) < at - TICK_MS => Some(stamp_of(metadata)),
+                _ => None,
+            };
+            taken.push(Taken { path, version, stamp });
+        }
+        Ok(taken)
     }
 
     /// Remembers the stamps of the files that were read, so that the next look can skip those that have not changed.
@@ -375,15 +391,54 @@ impl Journal {
     }
 }
 
+/// Asks git how a folder differs from its commit. Returns `None` if the folder is not the root of a repository, or if
+/// git does not work there, so that its files are saved as those of any folder.
+fn list_with_git(root: &Path, git_context: &GitContext) -> Result<Option<(Listing, Unlisted)>> {
+    let Some(git) = Git::around(root, git_context).filter(|git| git.root == root) else {
+        return Ok(None);
+    };
+    match git.listing(None).and_then(|listing| Ok((listing, git.unlisted()?))) {
+        Err(error) if error.code == ErrorCode::Stopped => Err(error),
+        listed => Ok(listed.ok()),
+    }
+}
+
+/// What the first look at a folder is to save. Paths start from that folder.
+struct SavePlan {
+    files: BTreeMap<PathBuf, FileToSave>,
+    /// The folders that are too large to follow.
+    passed_over: Vec<PathBuf>,
+    /// The repositories inside the folder, each of which gets a look of its own.
+    nested: BTreeSet<PathBuf>,
+}
+
+struct FileToSave {
+    kind: Kind,
+    /// The size up to which the file is copied.
+    largest: Size,
+}
+
+impl SavePlan {
+    fn add_file(&mut self, file: PathBuf, kind: Kind, largest: Size) {
+        self.files.insert(file, FileToSave { kind, largest });
+    }
+}
+
 /// One file as a look has read it.
 struct Taken {
     path: PathBuf,
     version: Version,
+    /// The file's stamp, unless the file is missing or changed too recently for its stamp to be trusted.
     stamp: Option<Stamp>,
 }
 
 fn stamp_of(file: &Metadata) -> Stamp {
-    (file.ino(), file.len(), file.ctime(), file.ctime_nsec())
+    Stamp {
+        inode: file.ino(),
+        size: file.len(),
+        ctime: file.ctime(),
+        ctime_nsec: file.ctime_nsec(),
+    }
 }
 
 fn from_root(root: &Path, path: &Path) -> PathBuf {

@@ -46,8 +46,10 @@ use crate::{
 /// What one plain batch has done to the checkout. It is cheap to clone, and its methods block.
 #[derive(Clone)]
 pub(crate) struct SavedCheckout {
+    /// The batch's folder in the state folder, which holds its journal, its copies and its repository.
     folder: PathBuf,
     project: PathBuf,
+    /// The state folder.
     state: PathBuf,
     /// The journal, which is read at its first use.
     journal: Arc<Mutex<Option<Journal>>>,
@@ -123,6 +125,7 @@ impl SavedCheckout {
         files::keep(&file, &rewrite(&String::from_utf8_lossy(&text)))
     }
 
+    /// Removes the journal, the copies and the repository, after which the batch cannot be undone.
     pub(crate) fn remove(&self) -> Result<()> {
         files::remove(&self.folder)
     }
@@ -141,7 +144,10 @@ impl SavedCheckout {
             Err(TryLockError::WouldBlock) => Ok(None),
         })?;
         // The journal is put back only if `work` succeeds, so after a failure it is read again from its file.
-        let mut journal = held.take().map_or_else(|| self.read_journal(), Ok)?;
+        let mut journal = match held.take() {
+            Some(journal) => journal,
+            None => self.read_journal()?,
+        };
         let done = work(&mut journal)?;
         *held = Some(journal);
         Ok(done)

@@ -46,18 +46,18 @@ impl SavedCheckout {
                 Some(git) if git.root == *root && saved.start.is_some() => git.listing(None)?.ignored,
                 _ => BTreeSet::new(),
             };
-            for (file, followed) in saved
-                .files
-                .iter()
-                .filter(|(file, _)| !file.ancestors().any(|it| ignored.contains(it)))
-            {
+            for (file, followed) in &saved.files {
+                if file.ancestors().any(|above| ignored.contains(above)) {
+                    continue;
+                }
                 let path = root.join(file);
                 let by: Vec<_> = followed.changes.iter().map(|change| change.by.certain()).collect();
                 let is_meant = |change: &usize| job.map_or(!by[*change].is_empty(), |job| by[*change].contains(job));
-                let changes = skipped.get(&*path.to_string_lossy()).copied().unwrap_or(0)..by.len();
-                let Some((first, last)) = changes.clone().find(is_meant).zip(changes.clone().rfind(is_meant)) else {
-                    continue;
-                };
+                let skipped_changes = skipped.get(&*path.to_string_lossy()).copied().unwrap_or(0);
+                let mut meant = (skipped_changes..by.len()).filter(is_meant);
+                let Some(first) = meant.next() else { continue };
+                let last = meant.next_back().unwrap_or(first);
+
                 let read = |version: &Version| match mode(version) {
                     Some(mode) => journal
                         .content(root, file, version, git)
@@ -72,32 +72,37 @@ impl SavedCheckout {
                     (Ok(name), Ok(before), Ok(after)) => diff.add(name, [before, after]),
                     _ => left_out.push(path.clone()),
                 }
-                let is_its_alone = |change| is_meant(&change) && (job.is_none() || by[change].len() == 1);
-                if !(first..=last).all(is_its_alone) {
+                let is_only_meant = |change| is_meant(&change) && (job.is_none() || by[change].len() == 1);
+                if !(first..=last).all(is_only_meant) {
                     shared.push(path);
                 }
             }
         }
-        let names = |paths: &[PathBuf]| {
-            (!paths.is_empty()).then(|| {
-                some_of(
-                    paths
-                        .iter()
-                        .map(|it| it.strip_prefix(top).unwrap_or(it))
-                        .map(Path::display),
-                )
-            })
-        };
-        let warnings = [
-            names(&left_out)
-                .map(|names| format!("the patch lacks files that are too large, or outside the project: {names}")),
-            names(&shared).map(|names| format!("the patch may have changes by others, in {names}")),
-        ];
+        let mut warnings = Vec::new();
+        if !left_out.is_empty() {
+            let names = some_names(&left_out, top);
+            warnings.push(format!(
+                "the patch lacks files that are too large, or outside the project: {names}"
+            ));
+        }
+        if !shared.is_empty() {
+            let names = some_names(&shared, top);
+            warnings.push(format!("the patch may have changes by others, in {names}"));
+        }
         Ok(Patch {
             bytes: diff.patch(stat, git)?,
-            warnings: warnings.into_iter().flatten().collect(),
+            warnings,
         })
     }
+}
+
+/// Lists some of the paths for a warning, each from `top` if it lies there.
+fn some_names(paths: &[PathBuf], top: &Path) -> String {
+    some_of(
+        paths
+            .iter()
+            .map(|path| path.strip_prefix(top).unwrap_or(path).display()),
+    )
 }
 
 /// The version's file mode as git writes it, or `None` if there is no file.

@@ -8,7 +8,6 @@ use std::{
 use super::{
     SavedCheckout,
     journal::{Change, Followed},
-    version::Version,
 };
 use crate::{
     adapters::git::GitContext,
@@ -37,15 +36,17 @@ impl SavedCheckout {
     pub(crate) fn put_back(&self, git: &GitContext) -> Result<BTreeMap<JobId, PutBack>> {
         let mut jobs = BTreeMap::<JobId, PutBack>::new();
         self.with_journal(git, |journal| {
-            // A file that git ignores is a cache, or a build's.
-            for (root, file, followed) in journal
-                .files()
-                .filter(|(.., it)| it.changes.iter().any(|it| !it.is_clean))
-            {
-                for (job, by) in fates(followed) {
+            for (root, file, followed) in journal.files() {
+                // A file that git ignores is a cache, or a build's.
+                if followed.changes.iter().all(|change| change.is_clean) {
+                    continue;
+                }
+                for Fate { job, put_back_by } in fates(followed) {
                     let entry = jobs.entry(job.clone()).or_default();
                     entry.changed += 1;
-                    entry.files.extend(by.map(|by| (self.shown(&root.join(file)), by)));
+                    if let Some(by) = put_back_by {
+                        entry.files.push((self.shown(&root.join(file)), by));
+                    }
                 }
             }
             Ok(())
@@ -55,27 +56,66 @@ impl SavedCheckout {
     }
 }
 
-/// Each job that may have changed the file, with the jobs that put it back if that is certain to have undone its work.
-fn fates<'a>(file: &'a Followed) -> Vec<(&'a JobId, Option<BTreeSet<JobId>>)> {
-    let workers = |change: &'a Change| change.by.jobs.iter().filter(|job| change.by.certain().contains(job));
-    let by: Vec<BTreeSet<_>> = file.changes.iter().map(|change| workers(change).collect()).collect();
-    let mut spans = BTreeMap::new();
-    for (position, job) in by
-        .iter()
-        .enumerate()
-        .flat_map(|(position, jobs)| jobs.iter().map(move |job| (position, *job)))
-    {
-        spans.entry(job).or_insert((position, position)).1 = position;
+/// What has become of one job's changes to one file.
+struct Fate<'a> {
+    job: &'a JobId,
+    /// The jobs that may have put the file back, if it is certain that the job's work is undone.
+    put_back_by: Option<BTreeSet<JobId>>,
+}
+
+/// The positions of a job's first and last changes in a file's history.
+struct ChangeSpan {
+    first: usize,
+    last: usize,
+}
+
+/// The fate of the work of each job that may have changed the file.
+fn fates(file: &Followed) -> Vec<Fate<'_>> {
+    let mut spans = BTreeMap::<&JobId, ChangeSpan>::new();
+    for (position, change) in file.changes.iter().enumerate() {
+        for job in workers(change) {
+            let span = spans.entry(job).or_insert(ChangeSpan {
+                first: position,
+                last: position,
+            });
+            span.last = position;
+        }
     }
-    let fate = |(job, (first, last)): (&'a JobId, (usize, usize))| {
-        let before = &file.changes[first].before;
-        let own = &file.changes[last];
-        let is_there = |after: &Version| file.changes.last().is_some_and(|latest| latest.restores(after));
-        let is_the_undoing = |(_, change): &(usize, &Change)| change.restores(before);
-        let undoing = file.changes.iter().enumerate().skip(last + 1).find(is_the_undoing);
-        let undoing = undoing.filter(|(at, _)| by[last].len() == 1 && !by[*at].is_empty() && !is_there(&own.after));
+
+    let mut fates = Vec::new();
+    for (job, span) in spans {
         // A job that made a file and removed it again has not changed it.
-        (!own.restores(before)).then(|| (job, undoing.map(|(at, _)| by[at].iter().copied().cloned().collect())))
-    };
-    spans.into_iter().filter_map(fate).collect()
+        if !file.changes[span.last].restores(&file.changes[span.first].before) {
+            fates.push(Fate {
+                job,
+                put_back_by: put_back_by(file, &span),
+            });
+        }
+    }
+    fates
+}
+
+/// The jobs that may have put the file back to what it was before a job's changes. Returns `None` unless the last of
+/// those changes was that job's alone, and is gone.
+fn put_back_by(file: &Followed, span: &ChangeSpan) -> Option<BTreeSet<JobId>> {
+    let jobs_last_change = &file.changes[span.last];
+    let is_still_there = file.changes.last()?.restores(&jobs_last_change.after);
+    if is_still_there || workers(jobs_last_change).len() != 1 {
+        return None;
+    }
+
+    let before = &file.changes[span.first].before;
+    let later_changes = &file.changes[span.last + 1..];
+    let undoing = later_changes.iter().find(|change| change.restores(before))?;
+    let jobs: BTreeSet<JobId> = workers(undoing).into_iter().cloned().collect();
+    (!jobs.is_empty()).then_some(jobs)
+}
+
+/// The jobs whose models were at work during a change. There are none if a person may have made it.
+fn workers(change: &Change) -> Vec<&JobId> {
+    if change.by.is_doubtful {
+        Vec::new()
+    } else {
+        change.by.jobs.iter().collect()
+    }
 }

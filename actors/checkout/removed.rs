@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use super::{
     SavedCheckout,
-    journal::{Journal, Kind},
+    journal::{Change, Followed, Journal, Kind},
     version::Version,
 };
 use crate::{
@@ -15,6 +15,20 @@ use crate::{
 const REMOVED: &str = "it removed uncommitted work of yours";
 const UNDONE: &str = "`undo` has put back what it changed";
 
+/// The file's last change, if the file held uncommitted work of the user's and that work is now gone.
+fn removal_of_users_work(followed: &Followed) -> Option<&Change> {
+    if followed.first == Version::Absent {
+        return None;
+    }
+    let last = followed.changes.last()?;
+    let is_removed = match followed.kind? {
+        Kind::Edited => last.after == Version::Absent || last.is_clean && last.after != followed.first,
+        Kind::Untracked => last.after == Version::Absent,
+        Kind::Other => false,
+    };
+    is_removed.then_some(last)
+}
+
 /// Updates the batch's list of removed work and its jobs' warnings. `undone` has the jobs that `undo` has just taken
 /// back.
 pub(super) fn update_status(
@@ -24,20 +38,18 @@ pub(super) fn update_status(
     id: &BatchId,
     undone: &[&JobId],
 ) -> Result<()> {
-    let removed = journal.files().filter_map(|(root, file, followed)| {
-        let last = followed.changes.last().filter(|_| followed.first != Version::Absent)?;
-        let is_removed = match followed.kind? {
-            Kind::Edited => last.after == Version::Absent || last.is_clean && last.after != followed.first,
-            Kind::Untracked => last.after == Version::Absent,
-            Kind::Other => false,
-        };
-        is_removed.then(|| (root.join(file), last))
-    });
-    let (removed, batch): (Vec<_>, _) = (removed.collect(), store.batch(id)?);
+    let mut removed = Vec::new();
+    for (root, file, followed) in journal.files() {
+        if let Some(change) = removal_of_users_work(followed) {
+            removed.push((root.join(file), change));
+        }
+    }
+    let batch = store.batch(id)?;
     if removed.is_empty() && undone.is_empty() && batch.status.removed_work.is_empty() {
         return Ok(());
     }
-    let (mut all, mut by_job) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+    let mut all = Vec::new();
+    let mut by_job = BTreeMap::<_, Vec<_>>::new();
     for (path, change) in removed {
         let jobs = Vec::from_iter(change.by.certain());
         if let [job] = jobs[..] {
@@ -50,12 +62,11 @@ pub(super) fn update_status(
     store.amend(id, |batch, jobs| {
         batch.status.removed_work = all;
         for job in jobs {
-            let removed = by_job
-                .get(&job.id)
-                .map(|files| format!("{REMOVED}: {}", some_of(files)));
             job.warnings.retain(|warning| warning.kind != WarningKind::RemovedWork);
-            job.warnings
-                .extend(removed.map(|text| WarningKind::RemovedWork.saying(text)));
+            if let Some(files) = by_job.get(&job.id) {
+                let text = format!("{REMOVED}: {}", some_of(files));
+                job.warnings.push(WarningKind::RemovedWork.saying(text));
+            }
             if undone.contains(&&job.id) && !job.warnings.iter().any(|warning| warning.kind == WarningKind::Undone) {
                 job.warnings.retain(|warning| warning.kind != WarningKind::Applied);
                 job.warnings.insert(0, WarningKind::Undone.saying(UNDONE));

@@ -14,7 +14,9 @@ use crate::{
 /// For each file's path, a number of its changes in the journal.
 pub(super) type ChangeCounts = BTreeMap<String, usize>;
 
+/// The file with the patch that this checkout last exported.
 const EXPORTED_PATCH: &str = "exported.patch";
+/// The file with the [`ChangeCounts`] at the last import.
 const CHANGES_BEFORE_IMPORT: &str = "changes-before-import.json";
 
 impl SavedCheckout {

@@ -38,9 +38,13 @@ pub struct Undone {
 struct Step {
     root: PathBuf,
     file: PathBuf,
+    /// How many of the file's last changes are taken back.
     changes: usize,
+    /// The version that the file is to go back to.
     to: Version,
+    /// The version that the file has now.
     from: Version,
+    /// The jobs that made those changes.
     jobs: BTreeSet<JobId>,
 }
 
@@ -75,11 +79,9 @@ pub(crate) fn undo(
     let mut coming_back = HashSet::new();
     if removals.iter().any(is_moved) {
         for step in &restorals {
-            coming_back.extend(
-                journal
-                    .content(&step.root, &step.file, &step.to, git)
-                    .map(|it| digest_of(&it)),
-            );
+            if let Ok(content) = journal.content(&step.root, &step.file, &step.to, git) {
+                coming_back.insert(digest_of(&content));
+            }
         }
     }
     let mut jobs = BTreeSet::new();
@@ -94,18 +96,24 @@ pub(crate) fn undo(
         let done = if step.from == step.to {
             Ok(())
         } else if step.to != Version::Absent {
-            journal
-                .restore(&step.root, &step.file, &step.to, git)
-                .map(|()| undone.restored.push(shown.clone()))
+            journal.restore(&step.root, &step.file, &step.to, git)
         } else if is_moved(&step) && !coming_back.contains(&digest) {
             Err(ErrorCode::Io.because("it was moved here, and there is no copy of it in its old place"))
         } else {
-            remove(&step, started).map(|()| undone.removed.push(shown.clone()))
+            remove(&step, started)
         };
         if let Err(error) = done {
             undone.left.insert(shown, error.message);
             continue;
         }
+        if step.from != step.to {
+            if step.to == Version::Absent {
+                undone.removed.push(shown);
+            } else {
+                undone.restored.push(shown);
+            }
+        }
+
         let root = step.root.as_path().into();
         let file = step.file.as_path().into();
         journal.record(Entry::Undone {
@@ -115,15 +123,17 @@ pub(crate) fn undo(
         })?;
         jobs.extend(step.jobs);
     }
-    update_status(checkout, &journal, store, batch, &jobs.iter().collect::<Vec<_>>()).map(|()| undone)
+    let undone_jobs: Vec<_> = jobs.iter().collect();
+    update_status(checkout, &journal, store, batch, &undone_jobs)?;
+    Ok(undone)
 }
 
 /// What can be taken back, and the files that cannot be, each with the reason.
 fn steps(journal: &Journal, job: Option<&JobId>) -> (Vec<Step>, Vec<(PathBuf, String)>) {
     let mut steps = Vec::new();
     let mut left = Vec::new();
-    for (root, saved) in &journal.roots {
-        if job.is_none() {
+    if job.is_none() {
+        for (root, saved) in &journal.roots {
             for folder in &saved.new_repositories {
                 left.push((
                     root.join(folder),
@@ -133,10 +143,10 @@ fn steps(journal: &Journal, job: Option<&JobId>) -> (Vec<Step>, Vec<(PathBuf, St
         }
     }
     let is_meant = |jobs: &BTreeSet<&JobId>| job.map_or(!jobs.is_empty(), |job| jobs.contains(job));
-    let is_its_alone =
+    let is_only_meant =
         |change: &&Change| is_meant(&change.by.certain()) && (job.is_none() || change.by.certain().len() == 1);
     for (root, file, followed) in journal.files() {
-        let changes = followed.changes.iter().rev().take_while(is_its_alone).count();
+        let changes = followed.changes.iter().rev().take_while(is_only_meant).count();
         let (kept, taken_back) = followed.changes.split_at(followed.changes.len() - changes);
         if let Some(first) = taken_back.first() {
             let jobs = taken_back
@@ -189,6 +199,10 @@ fn remove(Step { root, file, .. }: &Step, started: i64) -> Result<()> {
     let path = root.join(file);
     fs::remove_file(&path).cannot("remove", &path)?;
     let is_new = |folder: &&Path| folder != root && created_at(folder).is_some_and(|created_at| created_at >= started);
-    let _ = path.ancestors().skip(1).take_while(is_new).try_for_each(fs::remove_dir);
+    for folder in path.ancestors().skip(1).take_while(is_new) {
+        if fs::remove_dir(folder).is_err() {
+            break;
+        }
+    }
     Ok(())
 }

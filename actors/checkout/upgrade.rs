@@ -34,6 +34,13 @@ struct Trace {
     to: i64,
 }
 
+impl Trace {
+    /// Whether the trace was open at some time between these two times of a file.
+    fn overlaps(&self, from: i64, to: i64) -> bool {
+        self.from - SLACK_MS <= to && from <= self.to
+    }
+}
+
 /// What a job was doing during a trace.
 #[derive(Deserialize, PartialEq)]
 #[serde(rename_all = "snake_case")]
@@ -45,8 +52,11 @@ enum Act {
     },
     Shell,
     Untold,
+    /// The job put a command in the background.
     Detached,
+    /// pi itself was writing this file.
     Write(PathBuf),
+    /// The job's acceptance commands were running.
     Checks,
     Look(Value),
 }
@@ -84,60 +94,66 @@ impl Traces {
     /// anywhere. Among those, the jobs whose allowed paths cover the file are preferred.
     fn authors(&self, path: &Path, moment: &Moment) -> Authors {
         let earliest = if moment.is_exact { moment.at } else { moment.since + 1 };
-        let was_open = |trace: &Trace, from: i64| trace.from - SLACK_MS <= moment.at && from <= trace.to;
         let writes = self.writes.get(path).map_or(&[][..], Vec::as_slice);
         let mut found: Vec<_> = writes
             .iter()
-            .filter(|it| moment.is_exact && was_open(it, earliest))
+            .filter(|write| moment.is_exact && write.overlaps(earliest, moment.at))
             .collect();
         if found.is_empty() {
-            let open: Vec<_> = self.others.iter().filter(|trace| was_open(trace, earliest)).collect();
-            found = open
-                .iter()
-                .copied()
-                .filter(|it| matches!(it.act, Act::Shell | Act::Checks | Act::Untold))
-                .collect();
-            if found.is_empty() {
-                found = open
-                    .iter()
-                    .copied()
-                    .filter(|run| self.has_detached(run, moment.at))
-                    .collect();
-            }
-            let claims = |trace: &&Trace| open.iter().any(|run| run.job == trace.job && allows(run, path));
-            if found.iter().any(claims) {
-                found.retain(claims);
-            }
+            found = self.possible_writers(path, earliest, moment.at);
         }
-        // A job's earlier write is inside this change too. If no job had the last word, a person did.
+
+        // If no job had the last word, a person did.
         let mut authors = Authors {
             is_doubtful: found.is_empty(),
             ..Authors::default()
         };
-        for trace in found
-            .into_iter()
-            .chain(writes.iter().filter(|it| was_open(it, moment.since + 1)))
-        {
+        // A job's earlier write is inside this change too.
+        found.extend(
+            writes
+                .iter()
+                .filter(|write| write.overlaps(moment.since + 1, moment.at)),
+        );
+        for trace in found {
             if trace.act == Act::Checks {
-                &mut authors.checks
+                authors.checks.insert(trace.job.clone());
             } else {
-                &mut authors.jobs
+                authors.jobs.insert(trace.job.clone());
             }
-            .insert(trace.job.clone());
         }
         authors
     }
 
+    /// The traces of the jobs that could write anywhere at some time between `from` and `to`. If some of those jobs'
+    /// allowed paths cover the file, only theirs are returned.
+    fn possible_writers(&self, path: &Path, from: i64, to: i64) -> Vec<&Trace> {
+        let open: Vec<_> = self.others.iter().filter(|trace| trace.overlaps(from, to)).collect();
+        let mut found = open.clone();
+        found.retain(|trace| matches!(trace.act, Act::Shell | Act::Checks | Act::Untold));
+        if found.is_empty() {
+            found = open.iter().copied().filter(|run| self.has_detached(run, to)).collect();
+        }
+        let is_allowed = |trace: &&Trace| open.iter().any(|run| run.job == trace.job && allows(run, path));
+        if found.iter().any(is_allowed) {
+            found.retain(is_allowed);
+        }
+        found
+    }
+
     /// Whether the trace is that of an attempt which had put a command in the background by then.
     fn has_detached(&self, run: &Trace, at: i64) -> bool {
-        let is_its = |it: &Trace| it.act == Act::Detached && it.job == run.job && (run.from..=at).contains(&it.from);
-        matches!(run.act, Act::Run { .. }) && self.others.iter().any(is_its)
+        let is_detached_by_the_run =
+            |trace: &Trace| trace.act == Act::Detached && trace.job == run.job && (run.from..=at).contains(&trace.from);
+        matches!(run.act, Act::Run { .. }) && self.others.iter().any(is_detached_by_the_run)
     }
 }
 
 /// Whether the trace is that of an attempt whose `allowedWritePaths` cover the path.
 fn allows(run: &Trace, path: &Path) -> bool {
-    matches!(&run.act, Act::Run { cwd, paths } if PathPattern::all(paths, cwd).iter().any(|it| it.matches(path)))
+    let Act::Run { cwd, paths } = &run.act else {
+        return false;
+    };
+    PathPattern::all(paths, cwd).iter().any(|pattern| pattern.matches(path))
 }
 
 impl SavedCheckout {

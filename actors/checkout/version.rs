@@ -25,15 +25,16 @@ use crate::{
 pub(super) enum Version {
     /// There was nothing at the path, or a folder.
     Absent,
+    /// A file as a commit of the user's repository has it, which needs no copy.
     Committed(Blob),
-    Copied {
-        digest: String,
-        mode: u32,
-    },
+    /// A file whose content is among the [`Copies`].
+    Copied { digest: String, mode: u32 },
+    /// A symbolic link, with its target.
     Link(RawPath),
     /// A file that was too large to copy, or unreadable.
     NotCopied {
         size: u64,
+        /// The time of its last change, as seconds and nanoseconds.
         modified: (i64, i64),
     },
 }
@@ -116,17 +117,20 @@ impl Copies {
         if file.is_symlink() {
             return Ok(fs::read_link(path).map_or(Version::Absent, |target| Version::Link(target.as_path().into())));
         }
+        if !fits {
+            return Ok(not_copied);
+        }
         let flags = nix::libc::O_NOFOLLOW | nix::libc::O_NONBLOCK;
-        match fits.then(|| files::if_present(File::options().read(true).custom_flags(flags).open(path))) {
-            Some(Ok(Some(source))) => {
+        match files::if_present(File::options().read(true).custom_flags(flags).open(path)) {
+            Ok(Some(source)) => {
                 let digest = self.copy(source.take(file.len())).cannot("save a copy of", path)?;
                 Ok(Version::Copied {
                     digest,
                     mode: file.mode() & 0o7777,
                 })
             }
-            Some(Ok(None)) => Ok(Version::Absent),
-            Some(Err(_)) | None => Ok(not_copied),
+            Ok(None) => Ok(Version::Absent),
+            Err(_) => Ok(not_copied),
         }
     }
 
@@ -147,6 +151,7 @@ impl Copies {
     }
 }
 
+/// The name that this content has among the [`Copies`].
 pub(super) fn digest_of(content: &[u8]) -> String {
     hex(&Sha256::digest(content))
 }

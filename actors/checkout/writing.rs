@@ -98,7 +98,8 @@ fn replace(path: &Path, write: impl FnOnce(&Path) -> io::Result<()>) -> Result<(
     fs::create_dir_all(folder).cannot("create", folder)?;
     files::remove(&draft)?;
     let written = write(&draft).and_then(|()| fs::rename(&draft, path));
-    written
-        .inspect_err(|_| drop(fs::remove_file(&draft)))
-        .cannot("write", path)
+    if written.is_err() {
+        let _ = fs::remove_file(&draft);
+    }
+    written.cannot("write", path)
 }
