@@ -96,12 +96,17 @@ impl VariableChanges {
 
     /// The `env …` prefix that makes these changes for a command. It is empty if nothing changes.
     pub(crate) fn as_words(&self) -> Vec<String> {
-        let mut words = Vec::from_iter((!self.0.is_empty()).then(|| "env".to_owned()));
+        if self.0.is_empty() {
+            return Vec::new();
+        }
+        let mut words = vec!["env".to_owned()];
         for name in self.withheld() {
             words.extend(["-u".to_owned(), name.to_owned()]);
         }
         for (name, value) in &self.0 {
-            words.extend(value.as_ref().map(|value| format!("{name}={}", value.display())));
+            if let Some(value) = value {
+                words.push(format!("{name}={}", value.display()));
+            }
         }
         words
     }
@@ -112,9 +117,9 @@ impl VariableChanges {
 pub(crate) struct JobEnvironment {
     /// The variables that pi gets, which include the keys that it needs.
     pub variables: Environment,
-    /// The changes to `variables` that take out the secrets which the model's shell was not given. The next field does
-    /// the same for the plan's commands.
+    /// The changes to `variables` that take out the secrets which the model's shell was not given.
     pub changes_for_the_shell: VariableChanges,
+    /// The changes to `variables` that take out the secrets which the plan's commands were not given.
     pub changes_for_commands: VariableChanges,
     /// The batch's secrets, and those of `worker.env`.
     pub secrets: Secrets,
@@ -134,7 +139,7 @@ impl JobEnvironment {
                 .secrets
                 .iter()
                 .chain(&worker.command_secrets)
-                .any(|it| it == name)
+                .any(|listed| listed == name)
         };
         let inherited = |name: &str| match &worker.inherit_env {
             _ if REDIRECTIONS.contains(&name) || name.starts_with("PI_JOB_") => false,
@@ -155,8 +160,10 @@ impl JobEnvironment {
             if is_listed(&name) {
                 secrets.extend(Secret::whole(&name, &value));
             }
-            let Some(change) = without_its_secret(&name, &value, is_listed(&name)) else {
-                continue;
+            let change = match secret_removal(&name, &value, is_listed(&name)) {
+                SecretRemoval::NotNeeded => continue,
+                SecretRemoval::Unset => None,
+                SecretRemoval::Replace(with_stand_ins) => Some(with_stand_ins),
             };
             if worker.secrets.contains(&name) || own.contains_key(&name) {
                 continue;
@@ -197,15 +204,26 @@ impl JobEnvironment {
     }
 }
 
-/// How a variable must change to lose its secret: `Some(None)` removes it, and `Some(Some(value))` gives it a value
-/// with stand-ins. Returns `None` if the variable can stay as it is.
-fn without_its_secret(name: &str, value: &str, is_listed: bool) -> Option<Option<OsString>> {
+/// How a variable must change to lose its secret.
+enum SecretRemoval {
+    NotNeeded,
+    Unset,
+    /// The variable gets this value, which has stand-ins for its secret parts.
+    Replace(OsString),
+}
+
+/// Decides how a variable loses its secret. `is_listed` says whether the settings name it as one.
+fn secret_removal(name: &str, value: &str, is_listed: bool) -> SecretRemoval {
     if is_listed || is_secret_name(name) {
-        return Some(None);
+        return SecretRemoval::Unset;
     }
     let with_stand_ins = value_with_stand_ins(name, value);
     // With the whole network, tools must log in to the user's proxy themselves. Otherwise ours takes its place.
-    (with_stand_ins != value && !names_a_proxy(name)).then(|| Some(with_stand_ins.into()))
+    if with_stand_ins == value || names_a_proxy(name) {
+        SecretRemoval::NotNeeded
+    } else {
+        SecretRemoval::Replace(with_stand_ins.into())
+    }
 }
 
 /// Whether the value is part of the project's or the state folder's path, or names a file in the project. Masking such

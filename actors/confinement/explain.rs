@@ -19,6 +19,7 @@ use crate::{
 /// Something that the sandbox refused, and what the user can do about it.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Refusal {
+    /// What the sandbox refused, as a clause for the user.
     what: String,
     /// What the user can do. Of several refusals with the same remedy, only one needs to be reported.
     pub remedy: String,
@@ -74,7 +75,9 @@ impl Confinement {
                     .iter()
                     .find_map(|denial| decided.guess_at_the_network(&Denial(denial)))
             });
-        check.detail.extend(refusal.map(|refusal| format!(" ({refusal})")));
+        if let Some(refusal) = refusal {
+            check.detail.push_str(&format!(" ({refusal})"));
+        }
     }
 
     /// Explains one of a command's [`denials`] to the user, if the sandbox caused it. `cwd` is the command's folder, as
@@ -106,7 +109,7 @@ impl Confinement {
         let decided = self.0.as_ref()?;
         let rules = &decided.rules;
         let what = format!("the sandbox refused a write to {}", path.display());
-        if rules.ours.iter().any(|ours| path.starts_with(ours)) {
+        if path.starts_with(&rules.state_folder) || path.starts_with(&rules.jobs_folder) {
             let remedy = "that belongs to pi-actors or to another job".into();
             return Some(Refusal { what, remedy });
         }
@@ -166,7 +169,7 @@ impl Decided {
             .private
             .iter()
             .chain(&self.other_copies)
-            .any(|it| path.starts_with(it));
+            .any(|folder| path.starts_with(folder));
         let has_a_stand_in = matches!(self.commands.substitutes.get(path), Some(Substitute::File(_)));
         let is_hidden = |path: &Path| {
             self.commands.access(path) == Access::Hidden && !tool_paths::is_shared_tool_folder(path, &rules.home)
@@ -222,18 +225,20 @@ impl Decided {
                 what: "in the sandbox, only tools that use the proxy reach other hosts".into(),
                 remedy: "for one that does not, set sandbox.network = true".into(),
             })
-        } else {
-            (denial.is_about_a_connection() && denial.ports().is_empty()).then(|| Refusal {
+        } else if denial.is_about_a_connection() && denial.ports().is_empty() {
+            Some(Refusal {
                 what: "the sandbox keeps checks from this machine's servers".into(),
                 remedy: "if it needs one, add \"localhost:PORT\" to sandbox.allow".into(),
             })
+        } else {
+            None
         }
     }
 
     /// Explains a failure whose output names a copy of the project that commands cannot read.
     fn explain_a_read_of_another_copy(&self, output: &str) -> Option<Refusal> {
-        let without_ours = output.replace(&*self.rules.ours[0].to_string_lossy(), "");
-        let is_named = |copy: &&PathBuf| without_ours.contains(&format!("{}/", copy.display()));
+        let without_state_folder = output.replace(&*self.rules.state_folder.to_string_lossy(), "");
+        let is_named = |copy: &&PathBuf| without_state_folder.contains(&format!("{}/", copy.display()));
         self.other_copies
             .iter()
             .find(is_named)

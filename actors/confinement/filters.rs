@@ -96,7 +96,7 @@ impl SandboxRules {
         environment: &JobEnvironment,
         checkouts: &[std::path::PathBuf],
     ) -> Result<Vec<String>> {
-        let folder = self.ours[0].join("filters");
+        let folder = self.state_folder.join("filters");
         let place = Place {
             named: checkouts.to_vec(),
             ..Place::nowhere(Scratch {
@@ -106,13 +106,13 @@ impl SandboxRules {
         };
         let (mut policy, mut variables) = self.policy_for_commands(&place)?;
         // The batch's folder of trees may not exist yet.
-        policy.rules.entry(self.ours[1].clone()).or_insert(Access::Read);
+        policy.rules.entry(self.jobs_folder.clone()).or_insert(Access::Read);
         policy.rules = without_redundant_hides(policy.rules);
         policy.network = Network::None;
         // Each overlay would leave a working folder behind, for every file.
         policy
             .substitutes
-            .retain(|_, it| !matches!(it, Substitute::Overlay { .. }));
+            .retain(|_, substitute| !matches!(substitute, Substitute::Overlay { .. }));
         variables.extend(&environment.changes_for_the_shell);
         Ok([self.sandbox().words(&policy)?, variables.as_words()].concat())
     }

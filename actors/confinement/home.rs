@@ -33,7 +33,7 @@ pub(super) struct HomeLayout<'a> {
     caches: &'a Path,
     own_home: PathBuf,
     /// The places in `own_home` that a variable points tools to. They need links, since no mount appears there.
-    led_to: BTreeSet<PathBuf>,
+    named_by_variables: BTreeSet<PathBuf>,
     /// The links to make in `own_home`, each with its target.
     links: Vec<(PathBuf, PathBuf)>,
     variables: VariableChanges,
@@ -58,7 +58,7 @@ impl<'a> HomeLayout<'a> {
             shown,
             caches,
             own_home: own_home(caches),
-            led_to: BTreeSet::new(),
+            named_by_variables: BTreeSet::new(),
             links: Vec::new(),
             variables: VariableChanges::default(),
         };
@@ -80,13 +80,13 @@ impl<'a> HomeLayout<'a> {
     }
 
     /// Whether the path is hidden only because the whole home folder is, and not by a rule of its own.
-    fn is_merely_closed(&self, path: &Path) -> bool {
+    fn is_hidden_only_with_home(&self, path: &Path) -> bool {
         self.policy.rule_for(path) == Some((&self.rules.home, Access::Hidden)) && path != self.rules.home
     }
 
     /// Makes the path readable, unless something other than the hiding of the home folder decides its access.
     fn show(&mut self, path: &Path) {
-        if self.is_merely_closed(path) {
+        if self.is_hidden_only_with_home(path) {
             self.policy.rules.insert(path.to_owned(), Access::Read);
         }
     }
@@ -101,7 +101,7 @@ impl<'a> HomeLayout<'a> {
             // A shell call mounts the job's folders from here, if its pi sees the real ones.
             self.policy.rules.insert(self.own_home.clone(), Access::Write);
         } else {
-            self.led_to.insert(PathBuf::new());
+            self.named_by_variables.insert(PathBuf::new());
             self.variables.set("HOME", &self.own_home);
         }
         // An earlier job may have been shown other paths, or have put a link in place of a folder.
@@ -117,7 +117,8 @@ impl<'a> HomeLayout<'a> {
         let real = found.clone().unwrap_or_else(|| files::real(&tool.users));
         let is_in_the_tree = self.policy.inside(&real) != real;
         let access = self.policy.access(&real);
-        if is_in_the_tree || access == Access::Hidden && !self.is_merely_closed(&real) && tool.kind != Kind::Own {
+        if is_in_the_tree || access == Access::Hidden && !self.is_hidden_only_with_home(&real) && tool.kind != Kind::Own
+        {
             return Ok(());
         }
         if access == Access::Write {
@@ -127,12 +128,12 @@ impl<'a> HomeLayout<'a> {
         if tool.kind == Kind::Own {
             return self.give_own_folder(tool, &real);
         }
-        let is_led_to = files::is_within(&tool.place, &self.led_to) || !self.has_mounts();
-        if found.is_none() || is_led_to && tool.kind == Kind::Cache {
+        let needs_a_link = files::is_within(&tool.place, &self.named_by_variables) || !self.has_mounts();
+        if found.is_none() || needs_a_link && tool.kind == Kind::Cache {
             return Ok(());
         }
         self.show(&real);
-        if is_led_to {
+        if needs_a_link {
             self.link(tool, &real);
         } else if matches!(tool.kind, Kind::Cache | Kind::Installed) && real.is_dir() {
             self.overlay(&real, tool.kind == Kind::Cache);
@@ -155,7 +156,7 @@ impl<'a> HomeLayout<'a> {
         let top = self.own_home.join(tool.place.iter().next().unwrap_or_default());
         fs::create_dir_all(&top).cannot("create", &top)?;
         let own = self.own_home.join(&tool.place);
-        if self.has_mounts() && self.is_merely_closed(real) {
+        if self.has_mounts() && self.is_hidden_only_with_home(real) {
             if own == top {
                 self.policy.substitutes.insert(real.to_owned(), Substitute::Folder(own));
             }
@@ -166,7 +167,7 @@ impl<'a> HomeLayout<'a> {
         }
         if let Some(variable) = tool.variable {
             self.variables.set(variable, own);
-            self.led_to.insert(tool.place.clone());
+            self.named_by_variables.insert(tool.place.clone());
         }
         Ok(())
     }
@@ -187,7 +188,7 @@ impl<'a> HomeLayout<'a> {
 
     /// Plans a link from the tool's place in `own_home` to `real`, if tools will look for it in `own_home`.
     fn link(&mut self, tool: &ToolPath, real: &Path) {
-        if files::is_within(&tool.place, &self.led_to) || !self.has_mounts() {
+        if files::is_within(&tool.place, &self.named_by_variables) || !self.has_mounts() {
             self.links.push((tool.place.clone(), real.to_owned()));
             if let Some(variable) = tool.variable {
                 self.variables.set(variable, self.own_home.join(&tool.place));
@@ -221,7 +222,7 @@ impl<'a> HomeLayout<'a> {
         let home = &self.rules.home;
         if self.has_mounts() {
             for (link, target) in &self.shown.links {
-                if self.is_merely_closed(link) {
+                if self.is_hidden_only_with_home(link) {
                     self.policy
                         .substitutes
                         .insert(link.clone(), Substitute::Link(target.clone()));
@@ -233,13 +234,14 @@ impl<'a> HomeLayout<'a> {
                 .rules
                 .iter()
                 .filter(|(_, access)| **access != Access::Hidden);
-            let is_home_open = self.policy.access(home) != Access::Hidden;
-            let paths = open.map(|(path, _)| path).chain(self.shown.links.keys());
-            for path in paths
-                .chain(is_home_open.then_some(home))
-                .filter(|it| !it.starts_with(self.caches))
-            {
-                if let Ok(place) = path.strip_prefix(home) {
+            let mut paths: Vec<_> = open.map(|(path, _)| path).chain(self.shown.links.keys()).collect();
+            if self.policy.access(home) != Access::Hidden {
+                paths.push(home);
+            }
+            for path in paths {
+                if !path.starts_with(self.caches)
+                    && let Ok(place) = path.strip_prefix(home)
+                {
                     self.links.push((place.to_owned(), path.clone()));
                 }
             }
@@ -261,7 +263,8 @@ pub(super) fn write_stand_in(caches: &Path, file: &Path, text: &str) -> Result<P
         "stand-ins/{:016x}",
         digest(file.as_os_str().as_encoded_bytes())
     ));
-    files::keep(&copy, text).map(|()| copy)
+    files::keep(&copy, text)?;
+    Ok(copy)
 }
 
 /// Links `place` to `target`. Where the job has a folder of its own in that place, each entry of the target is linked

@@ -6,12 +6,14 @@
 //! pi needs more than the model should have: its login, which it refreshes, and the network. So where the mechanism
 //! allows it, each of the model's shell calls is confined a second time, as the plan's commands are.
 
+mod command_policy;
 mod environment;
 mod explain;
 mod filters;
 mod hidden;
 mod home;
 mod network;
+mod pi_needs;
 mod pi_policy;
 mod rules;
 mod shown;
@@ -50,9 +52,9 @@ struct Decided {
     pi: Policy,
     shell: Policy,
     commands: Policy,
-    /// The variables that point pi to the job's caches. `variables` points the shell and the commands to the job's home
-    /// folder and to its proxy.
+    /// The variables that point pi to the job's caches.
     pi_variables: VariableChanges,
+    /// The variables that point the shell and the commands to the job's home folder and to its proxy.
     variables: VariableChanges,
     /// The job's side of the home folder, as it lies on disk.
     own_home: PathBuf,
@@ -65,14 +67,16 @@ struct Decided {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum ConfinedProcess {
     Pi,
+    /// A shell call of the model's, which starts inside pi's sandbox.
     Shell,
+    /// The plan's commands, such as its checks.
     Commands,
 }
 
 impl Confinement {
     /// The prefix that runs a command in the sandbox, which is empty if there is nothing to confine. Blocks if
     /// [`Confinement::needs_port_scan`].
-    pub(crate) fn words(&self, who: ConfinedProcess, mark: &ProcessTag) -> Result<Vec<String>> {
+    pub(crate) fn words(&self, who: ConfinedProcess, tag: &ProcessTag) -> Result<Vec<String>> {
         let Some(decided) = &self.0 else { return Ok(Vec::new()) };
         let sandbox = decided.rules.sandbox();
         let mut policy = match who {
@@ -83,7 +87,7 @@ impl Confinement {
         };
         if let Network::Shared { refused, allowed } = &mut policy.network {
             // Whatever listens now and is not the job's own is the user's, or another job's.
-            let listening = listeners::ports(std::slice::from_ref(mark));
+            let listening = listeners::ports(std::slice::from_ref(tag));
             *refused = listening.into_iter().filter(|port| !allowed.contains(port)).collect();
         }
         let mut words = sandbox.words(&policy)?;
@@ -148,16 +152,14 @@ impl Confinement {
     /// Whether the model must be refused a write to the path that the kernel may allow. pi's write and edit tools run
     /// inside pi, so they have pi's access, which is wider than the model's.
     pub(crate) fn refuses_model_write(&self, path: &Path) -> bool {
-        self.0
-            .as_ref()
-            .is_some_and(|decided| match decided.commands.access(path) {
-                Access::Write => false,
-                Access::Hidden => true,
-                _ => {
-                    decided.pi.access(path) != Access::Read
-                        || decided.pi.substitutes.keys().any(|it| path.starts_with(it))
-                }
-            })
+        let Some(Decided { pi, commands, .. }) = self.0.as_deref() else {
+            return false;
+        };
+        match commands.access(path) {
+            Access::Write => false,
+            Access::Hidden => true,
+            _ => pi.access(path) != Access::Read || pi.substitutes.keys().any(|above| path.starts_with(above)),
+        }
     }
 
     /// Whether the path is one that pi may read and the model may not, so that pi's reading tools must refuse it. A
@@ -166,13 +168,13 @@ impl Confinement {
         let Some(Decided { pi, commands, .. }) = self.0.as_deref() else {
             return false;
         };
-        let is_pis = |path: &Path| commands.access(path) == Access::Hidden && pi.access(path) != Access::Hidden;
+        let is_only_for_pi = |path: &Path| commands.access(path) == Access::Hidden && pi.access(path) != Access::Hidden;
         let mut below = commands
             .rules
             .keys()
             .chain(pi.rules.keys())
             .filter(|below| below.starts_with(path));
-        is_pis(path) || is_a_search && below.any(|below| is_pis(below))
+        is_only_for_pi(path) || is_a_search && below.any(|below| is_only_for_pi(below))
     }
 
     /// Removes the confinement's temporary files. Call it once its commands have ended. Blocks.

@@ -12,15 +12,17 @@ use crate::{
     proxy::{ProxyHandle, ProxyIngress},
 };
 
+/// The variables from which tools take their proxy, separated by spaces.
 const PROXY_VARIABLES: &str = "HTTP_PROXY HTTPS_PROXY ALL_PROXY http_proxy https_proxy all_proxy npm_config_proxy \
     npm_config_https_proxy YARN_HTTP_PROXY YARN_HTTPS_PROXY";
-/// A tool reaches the job's own servers, and the allowed ports of this machine, with no proxy.
+/// The value of `NO_PROXY`. A tool reaches the job's own servers, and the allowed ports of this machine, with no proxy.
 const OWN_HOSTS: &str = "localhost,127.0.0.1,::1,0.0.0.0,.localhost";
 
 /// How an attempt's commands reach the network.
 #[derive(Default)]
 pub(super) struct Connections {
     pub network: Network,
+    /// The socket from which commands get the attempt's namespaces, if the sandbox uses those.
     pub keeper: Option<PathBuf>,
     pub proxy: Option<ProxyHandle>,
     /// The port at which tools find the proxy, if they need one.
@@ -39,7 +41,11 @@ impl SandboxRules {
         if self.sandbox().mounts() {
             let path = scratch.temp.join(format!("keeper-{:08x}", fastrand::u32(..)));
             let socket = crate::adapters::sandbox::keeper::listen(&path)?;
-            let proxy_port = (spare_port..).find(|port| !ports.contains(port)).filter(|_| !is_open);
+            let proxy_port = if is_open {
+                None
+            } else {
+                (spare_port..).find(|port| !ports.contains(port))
+            };
             ports.extend(proxy_port);
             return Ok(Connections {
                 network: if is_open {
@@ -107,16 +113,18 @@ pub(super) fn point_tools_to_proxy(changes: &mut VariableChanges, inherited: &En
         for_java.push("-Daether.connector.http.useSystemProperties=true".into());
         for_java.push("-Daether.transport.apache.useSystemProperties=true".into());
     }
-    let moved_home = changes.get("HOME");
-    let home = moved_home.or(inherited
-        .get(std::ffi::OsStr::new("HOME"))
-        .filter(|_| proxy_port.is_some()));
-    for_java.extend(home.map(|home| format!("\"-Duser.home={}\"", home.display())));
+    let home = match changes.get("HOME") {
+        None if proxy_port.is_some() => inherited.get(std::ffi::OsStr::new("HOME")),
+        moved_home => moved_home,
+    };
+    if let Some(home) = home {
+        for_java.push(format!("\"-Duser.home={}\"", home.display()));
+    }
     if !for_java.is_empty() {
-        let own = inherited.get(std::ffi::OsStr::new("JAVA_TOOL_OPTIONS"));
-        // These changes come after those that take secrets out, so they must not bring one back.
-        let own = own.map(|options| value_with_stand_ins("JAVA_TOOL_OPTIONS", &options.to_string_lossy()) + " ");
-        let own = own.unwrap_or_default();
-        changes.set("JAVA_TOOL_OPTIONS", own + &for_java.join(" "));
+        if let Some(options) = inherited.get(std::ffi::OsStr::new("JAVA_TOOL_OPTIONS")) {
+            // These changes come after those that take secrets out, so they must not bring one back.
+            for_java.insert(0, value_with_stand_ins("JAVA_TOOL_OPTIONS", &options.to_string_lossy()));
+        }
+        changes.set("JAVA_TOOL_OPTIONS", for_java.join(" "));
     }
 }

@@ -1,139 +1,24 @@
 //! What pi itself may do beyond the job's commands, and how each of the model's shell calls loses that again.
 
 use std::{
-    ffi::OsStr,
     fs,
     path::{Path, PathBuf},
 };
 
-use super::{SandboxRules, VariableChanges, hidden::matches, shown::entries};
+use super::{
+    SandboxRules, VariableChanges,
+    hidden::matches,
+    pi_needs::{MCP_LOGINS, PI_INSTALLS, PI_KEYS, PI_WRITES},
+};
 use crate::{
     adapters::{
-        files, pi,
-        process::Environment,
+        files,
         sandbox::{Access, Network, Policy, Scratch, Substitute},
         socket,
     },
-    model::{Config, Result},
-    settings::Settings,
+    model::Result,
     tree::View,
 };
-
-/// The files in pi's folder that it writes as it runs.
-const PI_WRITES: [&str; 2] = ["auth.json", "models-store.json"];
-/// The folders in pi's folder in which it installs programs.
-const PI_INSTALLS: [&str; 2] = ["bin", "tmp"];
-/// The files in pi's folder that may hold a key.
-pub(super) const PI_KEYS: [&str; 4] = ["auth.json", "models.json", MCP_SERVERS, MCP_LOGINS];
-/// The files of pi's MCP extension, which rewrites the second whenever it refreshes a token.
-const MCP_SERVERS: &str = "mcp.json";
-const MCP_LOGINS: &str = "mcp-auth.json";
-/// The user's own chats, which no job needs.
-pub(super) const PI_SESSIONS: &str = "sessions";
-/// Where the login is for the providers that keep theirs outside pi's folder, and the variables that move it.
-const LOGINS: [(&str, &str, &[&str]); 2] = [
-    (
-        "bedrock",
-        "~/.aws",
-        &[
-            "AWS_CONFIG_FILE",
-            "AWS_SHARED_CREDENTIALS_FILE",
-            "AWS_WEB_IDENTITY_TOKEN_FILE",
-        ],
-    ),
-    ("vertex", "~/.config/gcloud", &["GOOGLE_APPLICATION_CREDENTIALS"]),
-];
-
-/// The files and the features that pi needs, and that the job's commands do not get.
-#[derive(Clone)]
-pub(super) struct PiNeeds {
-    pub folder: PathBuf,
-    /// pi's folder and its logins, with their links unresolved, so that the links on the way to them can be shown.
-    pub paths: Vec<PathBuf>,
-    /// Each path of a provider's login, with a part of that provider's name.
-    logins: Vec<(&'static str, PathBuf)>,
-    /// The folders in which the AWS SDK saves the tokens of `aws login` and `aws sso login` as it refreshes them.
-    aws_tokens: [PathBuf; 2],
-    uses_mcp: bool,
-    trusts_project: bool,
-    has_extensions: bool,
-}
-
-impl PiNeeds {
-    pub(super) fn of(settings: &Settings, config: &Config, variables: &Environment) -> Self {
-        let named = |name: &str| {
-            variables
-                .get(OsStr::new(name))
-                .filter(|it| !it.is_empty())
-                .map(|it| settings.path(it))
-        };
-        let folder = settings.path(pi::pi_config_folder(
-            |name| variables.get(name).cloned(),
-            &settings.path("~"),
-        ));
-        let mut logins = Vec::new();
-        for (provider, usual, movers) in LOGINS {
-            let paths = movers
-                .iter()
-                .filter_map(|name| named(name))
-                .chain([settings.path(usual)]);
-            logins.extend(paths.map(|path| (provider, path)));
-        }
-        let aws_login = named("AWS_LOGIN_CACHE_DIRECTORY").unwrap_or_else(|| settings.path("~/.aws/login/cache"));
-        let mut paths: Vec<_> = logins.iter().map(|(_, path)| path.clone()).collect();
-        paths.extend(PI_KEYS.iter().chain(&PI_WRITES).map(|name| folder.join(name)));
-        paths.extend([folder.clone(), aws_login.clone()]);
-        let extensions = &config.worker_extensions.include;
-        Self {
-            folder: files::real(&folder),
-            paths,
-            logins,
-            aws_tokens: [aws_login, settings.path("~/.aws/sso/cache")],
-            uses_mcp: extensions.iter().any(|extension| extension == "builtin:mcp"),
-            trusts_project: config.worker.trust_project,
-            has_extensions: !extensions.is_empty(),
-        }
-    }
-
-    /// The paths of pi's that the model must not read.
-    pub(super) fn secret_paths(&self) -> Vec<PathBuf> {
-        let own = PI_KEYS.iter().chain([&PI_SESSIONS]).map(|name| self.folder.join(name));
-        let logins = self.logins.iter().map(|(_, path)| path.clone());
-        let mut copies = entries(&self.folder);
-        copies.retain(|file| is_a_copy_of_keys(file));
-        own.chain(copies).chain(logins).chain(self.aws_tokens.clone()).collect()
-    }
-
-    /// Whether pi gets one of its keys by running a command, as it does for a value that begins with `!`.
-    fn gets_a_key_from_a_command(&self) -> bool {
-        let mut in_use = PI_KEYS.iter().filter(|name| self.uses_mcp || **name != MCP_SERVERS);
-        in_use.any(|name| fs::read_to_string(self.folder.join(name)).is_ok_and(|text| text.contains("\"!")))
-    }
-
-    /// The ports of this machine on which pi may find a provider or the user's proxy.
-    fn local_ports(&self, variables: &Environment) -> Vec<u16> {
-        let mut texts: Vec<_> = variables.values().map(|it| it.to_string_lossy().into_owned()).collect();
-        texts.retain(|text| text.starts_with("http"));
-        texts.extend(
-            PI_KEYS
-                .iter()
-                .filter_map(|name| fs::read_to_string(self.folder.join(name)).ok()),
-        );
-        let servers = texts.iter().flat_map(|text| super::survey::servers_named_in(text));
-        servers
-            .filter(|it| it.is_localhost())
-            .filter_map(|it| it.port)
-            .collect()
-    }
-}
-
-/// Whether a file in pi's folder is named as people and editors name a copy of a file with keys, such as
-/// `auth.json.bak`, `auth-work.json` or `.models.json.swp`.
-pub(super) fn is_a_copy_of_keys(file: &Path) -> bool {
-    let name = file.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    let is_pis_own = PI_KEYS.contains(&&*name) || PI_WRITES.contains(&&*name);
-    !is_pis_own && file.is_file() && ["auth", "models", "mcp"].iter().any(|stem| name.contains(stem))
-}
 
 impl SandboxRules {
     /// Returns pi's policy, and the variables that it needs for that. With no provider, pi may be about to use any.
@@ -161,8 +46,8 @@ impl SandboxRules {
             needs
                 .logins
                 .iter()
-                .filter(|(name, _)| is_in_use(name))
-                .map(|(_, path)| path.clone()),
+                .filter(|login| is_in_use(login.provider))
+                .map(|login| login.path.clone()),
         );
         let has_a_key_command = nests && needs.gets_a_key_from_a_command();
         if has_a_key_command {
@@ -210,8 +95,15 @@ impl SandboxRules {
     fn let_pi_write(&self, policy: &mut Policy, commands: &Policy, may_use_bedrock: bool) -> Result<()> {
         let needs = &self.pi;
         let mut locked = vec![needs.folder.clone()];
-        locked.extend(Some(self.project.join(".pi")).filter(|folder| needs.trusts_project && folder.is_dir()));
-        for name in PI_WRITES.into_iter().chain(needs.uses_mcp.then_some(MCP_LOGINS)) {
+        let projects_folder = self.project.join(".pi");
+        if needs.trusts_project && projects_folder.is_dir() {
+            locked.push(projects_folder);
+        }
+        let mut written = PI_WRITES.to_vec();
+        if needs.uses_mcp {
+            written.push(MCP_LOGINS);
+        }
+        for name in written {
             // A rule needs its file to exist, and pi would itself begin with `{}`.
             let file = needs.folder.join(name);
             if file.symlink_metadata().is_err() {
@@ -228,13 +120,9 @@ impl SandboxRules {
             policy.rules.insert(folder, Access::Locks);
         }
         let mut writable = Vec::from_iter(commands.scratch.as_ref().map(Scratch::compiled));
-        writable.extend(
-            needs
-                .aws_tokens
-                .iter()
-                .filter(|it| may_use_bedrock && it.is_dir())
-                .cloned(),
-        );
+        if may_use_bedrock {
+            writable.extend(needs.aws_tokens.iter().filter(|folder| folder.is_dir()).cloned());
+        }
         // The user's own pi runs what is in these folders, so they are opened only if the model's shell can be kept out
         // of them.
         for folder in PI_INSTALLS.iter().map(|name| needs.folder.join(name)) {
@@ -264,17 +152,16 @@ impl SandboxRules {
         let differing: Vec<_> = all.filter(|path| pi.access(path) != commands.access(path)).collect();
         let covered: Vec<_> = differing
             .iter()
-            .filter(|it| commands.access(it) == Access::Hidden)
+            .filter(|path| commands.access(path) == Access::Hidden)
             .collect();
         let is_covered = |path: &Path| covered.iter().any(|folder| path.starts_with(folder));
         let shared = view.mount.iter().flat_map(|mount| &mount.shared);
         shell.rules.clear();
-        for path in differing.iter().copied().chain(
-            commands
-                .rules
-                .keys()
-                .filter(|it| is_covered(it) || is_covered(&commands.inside(it))),
-        ) {
+        let in_covered_folders = commands
+            .rules
+            .keys()
+            .filter(|path| is_covered(path) || is_covered(&commands.inside(path)));
+        for path in differing.iter().copied().chain(in_covered_folders) {
             shell.rules.insert(commands.inside(path), commands.access(path));
             if shared.clone().any(|shared| path.starts_with(shared)) {
                 shell.rules.insert(path.clone(), commands.access(path));
@@ -282,23 +169,20 @@ impl SandboxRules {
         }
         shell.substitutes.clear();
         for (path, substitute) in &commands.substitutes {
-            let path_inside = commands.inside(path);
-            match substitute {
-                _ if !is_covered(path) => {}
-                // pi has the overlay already.
-                Substitute::Overlay { .. } => drop(shell.rules.insert(path_inside, Access::Write)),
-                Substitute::File(ours) => drop(
-                    shell
-                        .substitutes
-                        .insert(path_inside, Substitute::File(commands.inside(ours))),
-                ),
-                Substitute::Folder(ours) => drop(
-                    shell
-                        .substitutes
-                        .insert(path_inside, Substitute::Folder(commands.inside(ours))),
-                ),
-                Substitute::Link(_) => drop(shell.substitutes.insert(path_inside, substitute.clone())),
+            if !is_covered(path) {
+                continue;
             }
+            let substitute_inside = match substitute {
+                Substitute::Overlay { .. } => {
+                    // pi has the overlay already.
+                    shell.rules.insert(commands.inside(path), Access::Write);
+                    continue;
+                }
+                Substitute::File(file) => Substitute::File(commands.inside(file)),
+                Substitute::Folder(folder) => Substitute::Folder(commands.inside(folder)),
+                Substitute::Link(_) => substitute.clone(),
+            };
+            shell.substitutes.insert(commands.inside(path), substitute_inside);
         }
         shell
     }

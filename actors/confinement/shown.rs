@@ -37,6 +37,7 @@ pub(super) struct Shown {
     pub env_files: BTreeSet<PathBuf>,
     /// The shown folders that people write, and not an installer, so that they may have `.env` files at any depth.
     pub source_folders: BTreeSet<PathBuf>,
+    /// The folders of programs whose links have been followed already.
     searched: BTreeSet<PathBuf>,
 }
 
@@ -89,7 +90,9 @@ impl Shown {
     pub(super) fn add(&mut self, path: &Path) -> Option<PathBuf> {
         let real = self.follow(path)?;
         if real.starts_with(&self.home) && real != self.home && self.paths.insert(real.clone()) {
-            let env_files = entries(&real).into_iter().filter(|it| is_env_file(it) && it.is_file());
+            let env_files = entries(&real)
+                .into_iter()
+                .filter(|entry| is_env_file(entry) && entry.is_file());
             self.env_files.extend(env_files.map(|file| files::real(&file)));
         }
         Some(real)
@@ -122,7 +125,7 @@ impl Shown {
             .iter()
             .any(|name| real.ends_with(name));
         let is_a_toolchain =
-            root.ends_with("node_modules") || TOOLCHAIN_MARKERS.iter().any(|it| root.join(it).exists());
+            root.ends_with("node_modules") || TOOLCHAIN_MARKERS.iter().any(|marker| root.join(marker).exists());
         // A project of the user's may have `bin` and `lib` too. A version manager that is a clone has `libexec`.
         let is_a_project =
             root.join(".git").exists() && !root.join("libexec").exists() && !root.join("bin/cache").exists();

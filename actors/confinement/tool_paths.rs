@@ -100,23 +100,43 @@ pub(super) struct ToolPath {
     pub variable: Option<&'static str>,
 }
 
+/// A listed path that one of the user's variables has moved.
+struct MovedPath<'a> {
+    variable: &'static str,
+    /// The usual path, relative to the home folder.
+    from: &'static Path,
+    /// The variable's value, which is an absolute path.
+    to: &'a Path,
+}
+
+fn moved_paths(variables: &Environment) -> Vec<MovedPath<'_>> {
+    let mut moved = Vec::new();
+    for (variable, usual) in VARIABLES {
+        if let Some(to) = variables.get(OsStr::new(variable)).map(Path::new)
+            && to.is_absolute()
+        {
+            moved.push(MovedPath {
+                variable,
+                from: Path::new(usual),
+                to,
+            });
+        }
+    }
+    moved
+}
+
 /// Every listed path for this user, each folder before what lies in it.
 pub(super) fn all(home: &Path, variables: &Environment) -> Vec<ToolPath> {
-    let mut moved = Vec::new();
-    for (name, usual) in VARIABLES {
-        let value = variables.get(OsStr::new(name)).map(Path::new);
-        moved.extend(
-            value
-                .filter(|value| value.is_absolute())
-                .map(|value| (name, Path::new(usual), value)),
-        );
-    }
+    let moved = moved_paths(variables);
     let mut found = Vec::new();
     for (kind, paths) in PATHS {
-        let for_macos = Some("Library").filter(|_| kind == Kind::Own && cfg!(target_os = "macos"));
-        for usual in paths.split_whitespace().chain(for_macos).map(Path::new) {
-            let movers = moved.iter().filter(|(_, folder, _)| usual.starts_with(folder));
-            let mover = movers.max_by_key(|(_, folder, _)| folder.as_os_str().len());
+        let mut usual_paths: Vec<_> = paths.split_whitespace().map(Path::new).collect();
+        if kind == Kind::Own && cfg!(target_os = "macos") {
+            usual_paths.push(Path::new("Library"));
+        }
+        for usual in usual_paths {
+            let moved_above = moved.iter().filter(|moved| usual.starts_with(moved.from));
+            let innermost = moved_above.max_by_key(|moved| moved.from.as_os_str().len());
             let mut path = ToolPath {
                 kind,
                 users: home.join(usual),
@@ -124,15 +144,20 @@ pub(super) fn all(home: &Path, variables: &Environment) -> Vec<ToolPath> {
                 variable: None,
             };
             let is_at_the_top = kind == Kind::Own && usual.iter().count() == 1;
-            if let Some((name, folder, value)) = mover {
-                let rest = usual.strip_prefix(folder).unwrap_or(usual);
-                if *value != home.join(folder) {
+            if let Some(&MovedPath { variable, from, to }) = innermost {
+                let rest = usual.strip_prefix(from).unwrap_or(usual);
+                if to != home.join(from) {
                     // Scripts may still name the usual folder, so the job gets that too.
-                    found.extend(is_at_the_top.then(|| path.clone()));
-                    path.place = Path::new(&format!(".moved-{name}")).join(rest).components().collect();
+                    if is_at_the_top {
+                        found.push(path.clone());
+                    }
+                    path.place = Path::new(&format!(".moved-{variable}"))
+                        .join(rest)
+                        .components()
+                        .collect();
                 }
-                path.users = value.join(rest).components().collect();
-                path.variable = (usual == *folder).then_some(*name);
+                path.users = to.join(rest).components().collect();
+                path.variable = (usual == from).then_some(variable);
             }
             // A folder of the job's own inside another one needs no place of its own, unless a variable names it.
             if kind != Kind::Own || is_at_the_top || path.variable.is_some() {

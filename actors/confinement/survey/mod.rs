@@ -8,6 +8,7 @@ mod toolchains;
 use std::{
     collections::{BTreeMap, BTreeSet},
     ffi::OsStr,
+    os::unix::fs::FileTypeExt,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -47,13 +48,15 @@ pub(crate) struct MachineSurvey {
     pub(super) settings_files: BTreeMap<PathBuf, String>,
     /// The real paths of the projects' `.env` files that no commit has.
     pub(super) env_files: BTreeSet<PathBuf>,
+    /// The servers that the package managers' files of settings name.
     pub(super) mirrors: BTreeSet<Destination>,
     /// The proxy that a package manager's settings name.
     pub(super) proxy: Option<String>,
     /// The hosts that such settings exempt from it, written as in `NO_PROXY`.
     pub(super) hosts_without_proxy: Option<String>,
-    /// The Unix sockets and the TCP ports of the servers on this machine.
+    /// The Unix sockets of the servers on this machine.
     pub(super) sockets: BTreeSet<PathBuf>,
+    /// The TCP ports of the servers on this machine.
     pub(super) ports: BTreeSet<u16>,
 }
 
@@ -153,15 +156,16 @@ impl Survey<'_> {
         let temp = self.settings.environment.get(OsStr::new("TMPDIR")).map(Path::new);
         let of_jobs = files::private_temp_folder(temp.unwrap_or(Path::new("/tmp")));
         // A socket that was bound through a descriptor has a path that means something else here.
-        for socket in listeners::unix_sockets().iter().filter(|it| !it.starts_with("/proc")) {
+        for socket in listeners::unix_sockets()
+            .iter()
+            .filter(|path| !path.starts_with("/proc"))
+        {
             let socket = files::real(socket);
             let is_ours = socket.starts_with(&of_jobs)
                 || socket
                     .parent()
                     .is_some_and(crate::adapters::sandbox::is_our_socket_folder);
-            let is_there = socket
-                .metadata()
-                .is_ok_and(|it| std::os::unix::fs::FileTypeExt::is_socket(&it.file_type()));
+            let is_there = socket.metadata().is_ok_and(|file| file.file_type().is_socket());
             if is_there && !is_ours && !hidden::is_system_socket(&socket) {
                 self.found.sockets.insert(socket);
             }

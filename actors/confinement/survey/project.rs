@@ -25,7 +25,10 @@ use crate::{
 /// How many entries the walks look at in all, shallowest first. This limits only the survey: a tree gets its stand-ins
 /// however deep a file lies.
 const MOST_ENTRIES: usize = 200_000;
+/// How many files below one entry of `queue.copy` are searched for secrets.
 const MOST_COPIED_FILES: usize = 1000;
+/// The endings of the files in which packages are shipped.
+const ARCHIVE_EXTENSIONS: [&str; 5] = ["whl", "tgz", "gz", "jar", "zip"];
 
 /// What one walk has found.
 #[derive(Default)]
@@ -34,14 +37,16 @@ struct Found {
     repositories: Vec<PathBuf>,
     /// The paths that manifests name.
     named: Vec<PathBuf>,
+    /// The symbolic links, which may lead to dependencies elsewhere.
     links: Vec<PathBuf>,
+    /// Python's virtual environments.
     environments: Vec<PathBuf>,
 }
 
 impl Survey<'_> {
     /// Walks each checkout, and then each project in the home folder that one of them depends on.
     pub(super) fn look_at_projects(&mut self, checkouts: &[PathBuf], config: &Config) {
-        let ours = [self.settings.state_dir().0, folder_for_jobs(self.settings, config)];
+        let skipped = [self.settings.state_dir().0, folder_for_jobs(self.settings, config)];
         let mut unwalked: VecDeque<_> = checkouts.iter().cloned().collect();
         let mut walked = BTreeSet::new();
         let mut entries_left = MOST_ENTRIES;
@@ -50,13 +55,15 @@ impl Survey<'_> {
             if self.found.home.starts_with(&root) || files::is_within(&root, &walked) && !is_a_checkout {
                 continue;
             }
-            let found = walk(&root, &ours, &mut entries_left);
+            let found = walk(&root, &skipped, &mut entries_left);
             walked.insert(root);
             for file in &found.env_files {
                 self.look_at_an_env_file(file, is_a_checkout);
             }
-            for repository in found.repositories.iter().filter(|_| is_a_checkout) {
-                self.look_at_a_repository(repository);
+            if is_a_checkout {
+                for repository in &found.repositories {
+                    self.look_at_a_repository(repository);
+                }
             }
             if config.sandbox.enabled {
                 unwalked.extend(self.show_dependencies(found, &walked));
@@ -66,7 +73,6 @@ impl Survey<'_> {
         self.look_at_copied_files(config);
     }
 
-    /// Collects the secrets of a `.env` file and notes it for hiding. A template is kept to recognize placeholders by.
     /// Hides and masks the `.env` files in the other folders of sources that jobs are shown.
     pub(super) fn look_at_shown_sources(&mut self) {
         let mut entries_left = MOST_ENTRIES;
@@ -79,6 +85,7 @@ impl Survey<'_> {
         }
     }
 
+    /// Collects the secrets of a `.env` file and notes it for hiding. A template is kept to recognize placeholders by.
     fn look_at_an_env_file(&mut self, file: &Path, is_the_projects: bool) {
         let Some(text) = read_settings(file) else { return };
         if !is_env_file(file) {
@@ -87,12 +94,11 @@ impl Survey<'_> {
         }
         let name = file.strip_prefix(&self.settings.project).unwrap_or(file);
         let secrets = Secret::in_text(&text, &name.to_string_lossy());
-        let git = Git::around(file, &self.settings.git()).filter(|_| is_the_projects);
         // Whoever can read the repository has what a commit holds.
-        if let Some(git) = git
-            && git
-                .tracked_env_files()
-                .is_ok_and(|tracked| tracked.iter().any(|it| git.root.join(it) == file))
+        if is_the_projects
+            && let Some(git) = Git::around(file, &self.settings.git())
+            && let Ok(tracked) = git.tracked_env_files()
+            && tracked.iter().any(|path| git.root.join(path) == file)
         {
             return;
         }
@@ -128,8 +134,10 @@ impl Survey<'_> {
         if let Some(hooks) = settings.iter().rfind(|setting| setting.key == "core.hookspath") {
             let folder = files::real(&self.settings.path_from(root, &*String::from_utf8_lossy(&hooks.value)));
             self.found.shown.add(&folder);
-            let probe = folder.strip_prefix(root).map(|inside| inside.join("pre-commit"));
-            if probe.is_ok_and(|probe| git.ignored_among(&[probe]).is_ok_and(|it| !it.is_empty())) {
+            if let Ok(inside) = folder.strip_prefix(root)
+                && let Ok(ignored) = git.ignored_among(&[inside.join("pre-commit")])
+                && !ignored.is_empty()
+            {
                 self.found.hook_folders.push(folder);
             }
         }
@@ -155,15 +163,17 @@ impl Survey<'_> {
             .map(|written| self.settings.path(written.trim()))
         {
             let walk = walkdir::WalkDir::new(&path).into_iter();
-            let by_hand = walk.filter_entry(|entry| generated::kind_of(entry.path()).is_none());
-            for entry in by_hand.flatten().take(MOST_COPIED_FILES) {
+            let not_generated = walk.filter_entry(|entry| generated::kind_of(entry.path()).is_none());
+            for entry in not_generated.flatten().take(MOST_COPIED_FILES) {
                 // In source code, `key = …` assigns an expression.
                 let endings = ["json", "toml", "yaml", "yml", "ini", "cfg", "conf", "properties", "env"];
                 let is_settings = entry
                     .path()
                     .extension()
-                    .is_none_or(|it| endings.iter().any(|ending| it == *ending));
-                if let Some(text) = read_settings(entry.path()).filter(|_| is_settings || entry.depth() == 0) {
+                    .is_none_or(|extension| endings.iter().any(|ending| extension == *ending));
+                if (is_settings || entry.depth() == 0)
+                    && let Some(text) = read_settings(entry.path())
+                {
                     let name = entry
                         .path()
                         .strip_prefix(&self.settings.project)
@@ -206,10 +216,10 @@ impl Survey<'_> {
                 .find(|folder| **folder != home && has_a_manifest(folder));
             let package = workspace
                 .or(package)
-                .filter(|it| !walked.iter().any(|root| root.starts_with(it)));
+                .filter(|package| !walked.iter().any(|root| root.starts_with(package)));
             let is_an_archive = real
                 .extension()
-                .is_some_and(|it| ["whl", "tgz", "gz", "jar", "zip"].iter().any(|known| it == *known));
+                .is_some_and(|extension| ARCHIVE_EXTENSIONS.iter().any(|known| extension == *known));
             if package.is_some() || is_a_link || is_an_archive {
                 self.found.shown.add_sources(path);
             }
@@ -250,9 +260,8 @@ fn walk(root: &Path, skipped: &[PathBuf], entries_left: &mut usize) -> Found {
                 return found;
             };
             *entries_left = left;
-            let (path, Ok(kind)) = (entry.path(), entry.file_type()) else {
-                continue;
-            };
+            let Ok(kind) = entry.file_type() else { continue };
+            let path = entry.path();
             if kind.is_symlink() {
                 found.links.push(path.clone());
             }
@@ -320,6 +329,7 @@ fn look_into_dependencies(folder: &Path, found: &mut Found) {
         }
     }
     // pnpm links each package from a store inside this very folder.
-    let leads_away = |link: &PathBuf| fs::read_link(link).is_ok_and(|it| !it.iter().any(|part| part == ".pnpm"));
+    let leads_away =
+        |link: &PathBuf| fs::read_link(link).is_ok_and(|target| !target.iter().any(|part| part == ".pnpm"));
     found.links.extend(packages.into_iter().filter(leads_away));
 }

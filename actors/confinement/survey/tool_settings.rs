@@ -29,9 +29,10 @@ const TOOLS: &str = "PIP_ UV_ POETRY_ PIPENV_ PDM_ CONDA_ MAMBA_ NPM_ PNPM_ YARN
 /// How many files of settings are read. git's files may include others, which may include more.
 const MOST_FILES: usize = 100;
 
-/// Maven keeps its logins and its proxies in these elements.
+/// The element in which Maven keeps its logins.
 static MAVEN_SERVERS: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"(?s)<servers>.*?</servers>").expect("a valid regex"));
+/// The element in which Maven keeps its proxies.
 static MAVEN_PROXIES: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"(?s)<proxies>.*?</proxies>").expect("a valid regex"));
 
@@ -172,6 +173,7 @@ pub(in crate::confinement) fn servers_named_in(text: &str) -> Vec<Destination> {
     urls.filter_map(|url| Destination::of_url(&url)).collect()
 }
 
+/// The servers that the package managers' variables name.
 pub(in crate::confinement) fn mirrors_in_variables(variables: &Environment) -> Vec<Destination> {
     let mut mirrors = Vec::new();
     for (name, value) in variables {

@@ -7,7 +7,7 @@ use super::{Survey, read_settings};
 use crate::{
     adapters::pi,
     confinement::{
-        pi_policy::{PI_KEYS, PI_SESSIONS, is_a_copy_of_keys},
+        pi_needs::{PI_KEYS, PI_SESSIONS, is_a_copy_of_keys},
         shown::entries,
         tool_paths,
     },
@@ -77,7 +77,7 @@ impl Survey<'_> {
         needed.extend(
             outside_paths_in_text(&own_settings)
                 .iter()
-                .map(|it| settings.path_from(&folder, it)),
+                .map(|written| settings.path_from(&folder, written)),
         );
         for path in needed {
             self.found.shown.add(&path);
