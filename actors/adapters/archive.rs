@@ -44,7 +44,9 @@ pub fn holds(archive: &Path, names: &[&Path]) -> bool {
     let found: Vec<_> = entries
         .map_while(|entry| Some(entry.ok()?.path().ok()?.into_owned()))
         .collect();
-    names.iter().all(|name| found.iter().any(|it| it.as_path() == *name))
+    names
+        .iter()
+        .all(|name| found.iter().any(|path| path.as_path() == *name))
 }
 
 /// Unpacks an archive into a folder. The folder must be new, so that it holds no link.

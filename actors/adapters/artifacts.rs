@@ -43,6 +43,7 @@ impl StateDir {
             no_push "extension/no-push.gitconfig",
         }
 
+    /// The folder in which archives are put together and unpacked.
     pub fn transfer(&self) -> PathBuf {
         self.0.join("transfer")
     }
@@ -191,7 +192,8 @@ impl AttemptDir {
     /// host, has no such half and holds the file itself.
     fn supervisors_file(&self, file: &str) -> PathBuf {
         let half = self.0.with_file_name(self.supervisors_half());
-        if half.is_dir() { &half } else { &self.0 }.join(file)
+        let folder = if half.is_dir() { &half } else { &self.0 };
+        folder.join(file)
     }
 
     /// Makes both halves, before a worker starts.
@@ -252,6 +254,7 @@ impl AttemptDir {
 #[derive(Debug, Default)]
 pub struct CappedLog {
     file: Option<File>,
+    /// How many more bytes the log may take.
     room: u64,
     capped: bool,
 }

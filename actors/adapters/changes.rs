@@ -111,7 +111,9 @@ impl Folders {
     fn new(files: Arc<Files>) -> notify::Result<Self> {
         let shared = Arc::clone(&files);
         let hear = move |event: notify::Result<notify::Event>| {
-            shared.note_changed(event.into_iter().flat_map(|event| event.paths));
+            if let Ok(event) = event {
+                shared.note_changed(event.paths);
+            }
         };
         // Access events are left out, since our own reading would wake us.
         let system = RecommendedWatcher::new(hear, Config::default().with_event_kinds(EventKindMask::CORE))?;

@@ -9,6 +9,7 @@ use std::{
 
 use crate::model::{Moment, Now};
 
+/// How often the clock's thread notes that the process runs.
 const TICK: Duration = Duration::from_millis(500);
 
 /// A clock that leaves out the time for which the process was suspended.
@@ -21,6 +22,7 @@ pub struct Clock {
     suspensions: Arc<Mutex<Suspensions>>,
 }
 
+/// The last reading of a [`Clock`], from which the next one counts on.
 #[derive(Clone, Copy, Debug)]
 struct Reading {
     /// Tokio's time, which is that of the actors' timers.
@@ -29,6 +31,7 @@ struct Reading {
     moment: Moment,
 }
 
+/// The record of how long the process has been suspended.
 #[derive(Debug)]
 struct Suspensions {
     last_running: Instant,
@@ -46,6 +49,7 @@ impl Suspensions {
     }
 }
 
+/// Notes that the process runs now, and returns for how long in all it has been suspended.
 fn time_suspended(suspensions: &Mutex<Suspensions>) -> Duration {
     suspensions
         .lock()

@@ -2,6 +2,7 @@
 
 use std::{ffi::OsStr, path::Path};
 
+/// The names of the files and folders in which tools keep their caches.
 const CACHE_NAMES: [&str; 7] = [
     "__pycache__",
     ".pytest_cache",
@@ -29,6 +30,7 @@ const IGNORED_DEPENDENCY_NAMES: [&str; 8] = [
 /// The entries that show a folder to be a Python or conda environment, whatever its name.
 const DEPENDENCY_MARKERS: [&str; 2] = ["pyvenv.cfg", "conda-meta"];
 
+/// The names of folders that hold build output, if git ignores them.
 const BUILD_NAMES: [&str; 12] = [
     "target",
     "build",
@@ -45,6 +47,7 @@ const BUILD_NAMES: [&str; 12] = [
 ];
 /// The names of folders that builds write to, and people too.
 const AMBIGUOUS_BUILD_NAMES: [&str; 6] = ["out", "bin", "obj", "lib", "gen", "generated"];
+/// The endings of the files that compilers write.
 const OBJECT_EXTENSIONS: [&str; 8] = ["o", "a", "so", "dylib", "class", "beam", "map", "tsbuildinfo"];
 
 /// The files that say which dependencies a project has. So do `requirements*.txt` and every `*.lock`.

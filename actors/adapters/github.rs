@@ -32,7 +32,9 @@ static RATE_LIMIT: Mutex<RateLimit> = Mutex::new(RateLimit {
     refusals_in_a_row: 0,
 });
 
+/// What GitHub's replies have said of its rate limit.
 struct RateLimit {
+    /// The time before which no request is made.
     until: Option<Instant>,
     refusals_in_a_row: u32,
 }
@@ -42,6 +44,7 @@ impl RateLimit {
         RATE_LIMIT.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Whether requests must still wait.
     fn holds(&self) -> bool {
         self.until.is_some_and(|until| Instant::now() < until)
     }
@@ -59,14 +62,20 @@ impl RateLimit {
 /// One repository on GitHub. A call never waits for a rate limit: it fails until the limit has lifted.
 pub struct GitHub {
     commands: OwnCommands,
-    /// Left out, it is the one that `gh` chooses.
+    /// GitHub's host. With `None`, it is the one that `gh` chooses.
     host: Option<String>,
     /// `OWNER/NAME`, or the placeholders that `gh` fills from the folder's remote.
     repository: String,
 
     last_change: Option<Instant>,
-    /// Whether each person may write, and when that was asked.
-    writers: HashMap<String, (bool, Instant)>,
+    /// The permissions that were asked for lately, by login.
+    permissions: HashMap<String, KnownPermission>,
+}
+
+/// GitHub's answer to whether a person may write to the repository.
+struct KnownPermission {
+    may_write: bool,
+    asked_at: Instant,
 }
 
 /// A person or an app. GitHub gives `null` for an account that was deleted.
@@ -98,7 +107,7 @@ impl GitHub {
             repository: "{owner}/{repo}".into(),
 
             last_change: None,
-            writers: HashMap::new(),
+            permissions: HashMap::new(),
         }
     }
 
@@ -169,14 +178,16 @@ impl GitHub {
             permission: String,
         }
         let Some(User { login }) = user else { return Ok(false) };
-        self.writers
-            .retain(|_, (_, asked_at)| asked_at.elapsed() < PERMISSION_LIFETIME);
-        if let Some((may_write, _)) = self.writers.get(login) {
-            return Ok(*may_write);
+        self.permissions
+            .retain(|_, known| known.asked_at.elapsed() < PERMISSION_LIFETIME);
+        if let Some(known) = self.permissions.get(login) {
+            return Ok(known.may_write);
         }
         let access: Option<Access> = self.get(&format!("collaborators/{}/permission", escaped(login)))?;
         let may_write = access.is_some_and(|access| ["admin", "write"].contains(&access.permission.as_str()));
-        self.writers.insert(login.clone(), (may_write, Instant::now()));
+        let asked_at = Instant::now();
+        self.permissions
+            .insert(login.clone(), KnownPermission { may_write, asked_at });
         Ok(may_write)
     }
 
@@ -184,6 +195,7 @@ impl GitHub {
         format!("repos/{}/{path}", self.repository)
     }
 
+    /// Makes one request. Returns `None` if GitHub says that the thing is not there.
     fn call(&mut self, method: &str, endpoint: &str, body: Option<&Value>) -> Result<Option<Page>> {
         let limited =
             || ErrorCode::Io.because("GitHub's rate limit is reached; it is asked again when that has lifted");
@@ -265,9 +277,10 @@ pub fn escaped(text: &str) -> String {
 }
 
 fn write_to_a_file(body: &Value) -> Result<NamedTempFile> {
-    let write = || {
+    let write = || -> std::io::Result<NamedTempFile> {
         let file = NamedTempFile::new()?;
-        std::fs::write(file.path(), body.to_string()).map(|()| file)
+        std::fs::write(file.path(), body.to_string())?;
+        Ok(file)
     };
     write().cannot("write to", &std::env::temp_dir())
 }

@@ -31,7 +31,7 @@ pub fn ports(except: &[ProcessTag]) -> BTreeSet<u16> {
     let mut ports = BTreeSet::new();
     let mut is_own = false;
     // A line with a process's id comes before the lines with its addresses.
-    for line in String::from_utf8_lossy(&listed.map(|it| it.stdout).unwrap_or_default()).lines() {
+    for line in String::from_utf8_lossy(&listed.map(|output| output.stdout).unwrap_or_default()).lines() {
         if line.starts_with('p') {
             is_own = own.iter().any(|own| own == line);
         } else if !is_own && let Some((_, port)) = line.rsplit_once(':') {
@@ -59,8 +59,12 @@ pub fn unix_sockets() -> BTreeSet<PathBuf> {
 pub fn own_addresses() -> std::io::Result<Vec<std::net::IpAddr>> {
     let mut own = Vec::new();
     for address in nix::ifaddrs::getifaddrs()?.filter_map(|interface| interface.address) {
-        own.extend(address.as_sockaddr_in().map(|it| std::net::IpAddr::V4(it.ip())));
-        own.extend(address.as_sockaddr_in6().map(|it| std::net::IpAddr::V6(it.ip())));
+        if let Some(address) = address.as_sockaddr_in() {
+            own.push(std::net::IpAddr::V4(address.ip()));
+        }
+        if let Some(address) = address.as_sockaddr_in6() {
+            own.push(std::net::IpAddr::V6(address.ip()));
+        }
     }
     Ok(own)
 }

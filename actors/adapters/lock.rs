@@ -34,9 +34,9 @@ impl Lock {
 
     /// Takes the lock, waiting for its owner to let go.
     pub fn wait_for(path: &Path) -> Result<Self> {
-        open(path)
-            .and_then(|file| file.lock().map(|()| Self(file)))
-            .cannot("lock", path)
+        let file = open(path).cannot("lock", path)?;
+        file.lock().cannot("lock", path)?;
+        Ok(Self(file))
     }
 
     /// Takes the lock alone, unless anyone holds it or shares it.

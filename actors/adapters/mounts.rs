@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+/// The kinds of network file system, separated by spaces.
 const ON_A_NETWORK: &str =
     "nfs nfs4 cifs smb3 smbfs afpfs afs webdav ceph lustre gpfs beegfs glusterfs sshfs s3fs gcsfuse rclone";
 

@@ -15,14 +15,15 @@ use crate::{
     process::{Ended, Environment, Grace, ProcessTag, Tool, ToolLimits},
 };
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIME_LIMIT: Duration = Duration::from_secs(60);
 const LARGEST_OUTPUT: Size = Size(64 << 20);
 
+/// Runs the supervisor's own commands in one folder, each within a time limit.
 #[derive(Clone)]
 pub struct OwnCommands {
     folder: PathBuf,
     environment: Arc<Environment>,
-    bounds: ToolLimits,
+    limits: ToolLimits,
 }
 
 impl OwnCommands {
@@ -31,8 +32,8 @@ impl OwnCommands {
         Self {
             folder: folder.to_owned(),
             environment: Arc::clone(environment),
-            bounds: ToolLimits {
-                limit: PATIENCE,
+            limits: ToolLimits {
+                limit: TIME_LIMIT,
                 stop: stop.clone(),
                 grace: Grace {
                     period: Duration::from_secs(1),
@@ -54,19 +55,22 @@ impl OwnCommands {
     /// Runs a command to its end, with `input` on its stdin. An exit code other than 0 is no error here. `name` is what
     /// an error calls the command.
     pub fn output(&self, name: &str, command: Command, input: &str) -> Result<Output> {
-        if self.bounds.stop.is_cancelled() {
+        if self.limits.stop.is_cancelled() {
             return Err(Error::stopped());
         }
         let write_input = || -> io::Result<_> {
             let mut file = tempfile::tempfile()?;
             file.write_all(input.as_bytes())?;
-            file.rewind().map(|()| file)
+            file.rewind()?;
+            Ok(file)
         };
         let input = Some(write_input().cannot("write to", &std::env::temp_dir())?);
-        match self.bounds.output_up_to(Tool { command, input }, LARGEST_OUTPUT.0) {
+        match self.limits.output_up_to(Tool { command, input }, LARGEST_OUTPUT.0) {
             Ok(output) => Ok(output),
             Err(Ended::Stopped) => Err(Error::stopped()),
-            Err(Ended::TimedOut(_)) => Err(ErrorCode::Io.because(format!("{name} took more than {}", Span(PATIENCE)))),
+            Err(Ended::TimedOut(_)) => {
+                Err(ErrorCode::Io.because(format!("{name} took more than {}", Span(TIME_LIMIT))))
+            }
             Err(Ended::NotStarted(cause)) if cause.kind() == io::ErrorKind::FileTooLarge => {
                 Err(ErrorCode::Io.because(format!("{name} printed more than the limit of {LARGEST_OUTPUT}")))
             }
@@ -76,9 +80,9 @@ impl OwnCommands {
 
     /// The error for a command that has failed, with what it said and without any secret.
     pub fn failure(&self, name: &str, output: &Output) -> Error {
-        let said = one_line(&String::from_utf8_lossy(&output.stderr), 500);
-        let said = redact_with_environment(&said, &self.environment);
-        let message = format!("{name} {}: {said}", Ended::Exited(output.status));
+        let stderr = one_line(&String::from_utf8_lossy(&output.stderr), 500);
+        let stderr = redact_with_environment(&stderr, &self.environment);
+        let message = format!("{name} {}: {stderr}", Ended::Exited(output.status));
         ErrorCode::Io.because(message.trim_end_matches([':', ' ']))
     }
 }

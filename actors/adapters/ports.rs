@@ -34,24 +34,37 @@ impl Ports {
     /// Claims a free range.
     pub fn take() -> Result<Self> {
         let start = fastrand::u16(..RANGES);
-        let is_taken = |cause: &io::Error| cause.kind() == io::ErrorKind::AddrInUse;
-        let free = |first: u16| {
-            // On a machine with no loopback there is nothing to share.
-            let claim = UdpSocket::bind((Ipv4Addr::LOCALHOST, first + COUNT));
-            let is_served = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_err_and(|cause| is_taken(&cause));
-            let is_free = !claim.as_ref().is_err_and(is_taken) && !(first..first + COUNT).any(is_served);
-            is_free.then(|| Self {
-                first,
-                _claim: claim.ok(),
-            })
-        };
-        let found = (0..RANGES).find_map(|step| free(FIRST + (start + step) % RANGES * STRIDE));
-        found.ok_or_else(|| {
-            ErrorCode::Io.because(format!(
-                "all {RANGES} ranges of ports are in use; run fewer jobs at once"
-            ))
+        for step in 0..RANGES {
+            let range = (start + step) % RANGES;
+            if let Some(ports) = Self::claim(FIRST + range * STRIDE) {
+                return Ok(ports);
+            }
+        }
+        Err(ErrorCode::Io.because(format!(
+            "all {RANGES} ranges of ports are in use; run fewer jobs at once"
+        )))
+    }
+
+    /// Claims the range that begins at `first`, unless another supervisor has it or a server listens in it.
+    fn claim(first: u16) -> Option<Self> {
+        // On a machine with no loopback there is nothing to share, so only a port that is in use counts as a failure.
+        let claim = UdpSocket::bind((Ipv4Addr::LOCALHOST, first + COUNT));
+        let has_a_server = |port: u16| is_in_use(&TcpListener::bind((Ipv4Addr::LOCALHOST, port)));
+        if is_in_use(&claim) || (first..first + COUNT).any(has_a_server) {
+            return None;
+        }
+        Some(Self {
+            first,
+            _claim: claim.ok(),
         })
     }
+}
+
+/// Whether a try to bind a port failed because someone else has the port.
+fn is_in_use<T>(bound: &io::Result<T>) -> bool {
+    bound
+        .as_ref()
+        .is_err_and(|cause| cause.kind() == io::ErrorKind::AddrInUse)
 }
 
 #[cfg(test)]

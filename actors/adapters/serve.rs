@@ -61,6 +61,7 @@ pub enum Call {
     Delivered {
         wake_id: String,
     },
+    /// Tells `serve` to end.
     Shutdown {
         drain: bool,
     },

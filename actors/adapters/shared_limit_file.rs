@@ -32,18 +32,18 @@ impl SharedLimitFile {
         // Not in `TMPDIR`, which may differ from one supervisor to the next.
         let private = files::private_temp_folder("/tmp".as_ref());
         files::create_private_folder(&private)?;
-        let ours = private.join("limits");
-        fs::create_dir_all(&ours)?;
+        let folder = private.join("limits");
+        fs::create_dir_all(&folder)?;
         let name = format!("{subject:016x}-{:016x}", fastrand::u64(..));
-        let alive = Lock::wait_for(&ours.join(&name)).map_err(io::Error::other)?;
+        let alive = Lock::wait_for(&folder.join(&name)).map_err(io::Error::other)?;
         let file = File::options()
             .read(true)
             .write(true)
             .create(true)
             .truncate(false)
-            .open(ours.join(format!("{subject:016x}.json")))?;
+            .open(folder.join(format!("{subject:016x}.json")))?;
         Ok(Self {
-            folder: ours,
+            folder,
             file,
             name,
             _alive: alive,

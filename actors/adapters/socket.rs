@@ -46,14 +46,10 @@ pub struct Request {
 pub enum LiveRequest {
     /// Tells the batch to apply its stored controls.
     Nudge,
-    Steer {
-        job: JobId,
-        text: String,
-    },
-    AnswerDialog {
-        job: JobId,
-        text: String,
-    },
+    /// Passes a message on to a job that is running.
+    Steer { job: JobId, text: String },
+    /// Answers the dialog that a running job has open.
+    AnswerDialog { job: JobId, text: String },
 }
 
 /// One line from a client: a call, and the id that its reply will repeat.
@@ -89,8 +85,7 @@ impl Connection {
         })
     }
 
-    /// Makes one call to a supervisor. The outer error means that the supervisor was not reached, and the inner one is
-    /// its refusal.
+    /// Makes one call. The outer error means that the other side was not reached, and the inner one is its refusal.
     pub(crate) fn call(&mut self, call: impl Serialize) -> io::Result<Result<Value>> {
         self.last_id += 1;
         let request = serde_json::to_string(&RequestLine { id: self.last_id, call })?;
@@ -118,7 +113,9 @@ impl Listener {
     where
         F: Future<Output = Result<()>> + 'static,
     {
-        Self::accepting(move |client| drop(spawn_local(timeout(TIMEOUT, answer_one_request(client, serve.clone())))))
+        Self::accepting(move |client| {
+            spawn_local(timeout(TIMEOUT, answer_one_request(client, serve.clone())));
+        })
     }
 
     /// Listens, and hands each connection of this user to `take`, unless it comes from inside a sandbox.
@@ -202,7 +199,8 @@ async fn answer_one_request<F: Future<Output = Result<()>>>(
     client.write_all(format!("{reply}\n").as_bytes()).await
 }
 
-/// The outer error means that the supervisor was not reached; the inner one is its refusal.
+/// Makes one call to a supervisor. The outer error means that the supervisor was not reached, and the inner one is its
+/// refusal.
 pub fn call(path: &Path, request: &Request) -> io::Result<Result<()>> {
     let reply = Connection::open(path, TIMEOUT)?.call(request)?;
     Ok(reply.map(drop))

@@ -29,11 +29,11 @@ fn file(environment: &Environment) -> Option<PathBuf> {
             .map(PathBuf::from)
             .filter(|folder| folder.is_absolute())
     };
-    Some(
-        folder("XDG_CONFIG_HOME")
-            .or_else(|| Some(folder("HOME")?.join(".config")))?
-            .join("pi-actors/jev-consent"),
-    )
+    let config_folder = match folder("XDG_CONFIG_HOME") {
+        Some(folder) => folder,
+        None => folder("HOME")?.join(".config"),
+    };
+    Some(config_folder.join("pi-actors/jev-consent"))
 }
 
 /// Reads the consent. `JEV_CONSENT` wins over the file.
@@ -45,13 +45,14 @@ pub fn consent(environment: &Environment) -> Consent {
         };
     }
     let file = file(environment).unwrap_or_default();
-    let given = std::fs::read_to_string(&file).is_ok_and(|said| said.trim() == "on");
+    let given = std::fs::read_to_string(&file).is_ok_and(|text| text.trim() == "on");
     Consent {
         given,
         source: file.display().to_string(),
     }
 }
 
+/// Writes the user's answer to the file that holds the consent.
 pub fn store_consent(environment: &Environment, given: bool) -> Result<()> {
     let file = file(environment).ok_or_else(|| ErrorCode::Usage.because("there is no config folder; set HOME"))?;
     files::replace(&file, |file| file.write_all(if given { b"on\n" } else { b"off\n" }))

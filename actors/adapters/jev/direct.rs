@@ -13,6 +13,7 @@ const BASE: &str = "https://api.typesafe.ai";
 /// A client of Jev's own API.
 pub struct Direct {
     pub key: String,
+    /// The address of the API, if it is not the usual one.
     pub base: Option<String>,
     pub time_limit: Duration,
 }

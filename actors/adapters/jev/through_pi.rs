@@ -27,6 +27,7 @@ const PROVIDERS: [&str; 5] = [
 pub struct ThroughPi {
     session: Session,
     outputs: mpsc::Receiver<Output>,
+    /// The id of the extension's request, whose reply carries the questions.
     request: String,
     model: String,
     time_limit: Duration,

@@ -11,7 +11,9 @@ pub(super) type Answers = (String, BTreeMap<String, f64>);
 
 /// The value of a variable, unless it is missing or blank.
 pub(super) fn variable(environment: &Environment, name: &str) -> Option<String> {
-    Some(environment.get(OsStr::new(name))?.to_string_lossy().trim().to_owned()).filter(|value| !value.is_empty())
+    let value = environment.get(OsStr::new(name))?.to_string_lossy();
+    let value = value.trim();
+    (!value.is_empty()).then(|| value.to_owned())
 }
 
 /// The questions, each with its `type` set to `kind`.

@@ -22,6 +22,7 @@ pub struct Commit {
     /// The results to copy from a try's position to its job's, after `results` are written.
     pub copied_results: Vec<(usize, usize)>,
     pub events: Vec<Event>,
+    /// The ids of the controls that this step has applied.
     pub applied_controls: Vec<i64>,
 }
 
@@ -95,6 +96,7 @@ pub struct NewBatch {
     /// The digest of its plan.
     pub digest: u64,
     pub setup: BatchSetup,
+    /// The batch's first records.
     pub first: Commit,
 }
 

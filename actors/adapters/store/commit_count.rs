@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+/// The number of commits so far, with a way to wait for the next.
 #[derive(Default)]
 pub(super) struct CommitCount {
     count: Mutex<u64>,
@@ -12,6 +13,7 @@ pub(super) struct CommitCount {
 }
 
 impl CommitCount {
+    /// Counts a commit, and wakes all who wait.
     pub(super) fn announce(&self) {
         *self.count.lock().unwrap_or_else(PoisonError::into_inner) += 1;
         self.signal.notify_all();

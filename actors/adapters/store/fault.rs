@@ -5,6 +5,7 @@ use crate::{
     model::{Error, ErrorCode},
 };
 
+/// What the user is told of a damaged database. It follows the database's path in a sentence.
 pub(super) const DAMAGED: &str =
     "is damaged, and was left as it is. Restore it from a backup, or move the state folder away to start afresh";
 

@@ -35,8 +35,10 @@ use crate::model::Result;
 #[derive(Clone)]
 pub struct Store(Arc<Shared>);
 
+/// What all clones of a [`Store`] share.
 struct Shared {
     dir: StateDir,
+    /// The connection for reads, which is opened at the first read of an existing database.
     reader: Mutex<Option<Connection>>,
     writer: OnceLock<Writer>,
     commits: Arc<CommitCount>,

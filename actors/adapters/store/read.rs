@@ -21,6 +21,7 @@ pub(super) fn docs<T: DeserializeOwned>(db: &Connection, sql: &str, values: impl
         .collect()
 }
 
+/// Reads a job's result from a row whose first columns are `summary` and `data`.
 fn result(row: &rusqlite::Row<'_>) -> rusqlite::Result<JobResult> {
     Ok(JobResult {
         summary: row.get(0)?,
@@ -33,6 +34,7 @@ fn no_batch(id: &BatchId) -> Error {
 }
 
 impl Store {
+    /// Runs a query whose first column is JSON, and returns the value of its row if it has one.
     pub(super) fn one<T: DeserializeOwned>(&self, sql: &str, values: impl Params) -> Result<Option<T>> {
         Ok(self.read(|db| docs(db, sql, values))?.pop())
     }

@@ -93,6 +93,7 @@ impl Store {
     }
 }
 
+/// Runs a query with one parameter, and returns every column of every row as SQLite has it.
 fn rows(db: &Connection, sql: &str, key: &str) -> rusqlite::Result<Vec<Vec<Value>>> {
     let mut query = db.prepare(sql)?;
     let width = query.column_count();

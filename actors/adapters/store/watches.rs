@@ -11,6 +11,7 @@ use crate::model::{ErrorCode, Result, WatchControl, WatchRecord};
 /// The time for which a closed watch keeps its evidence.
 const EVIDENCE_KEPT: Duration = Duration::from_secs(7 * 24 * 3600);
 
+/// Inserts or replaces a watch's row, and numbers it as the newest change.
 fn put(db: &Connection, watch: &WatchRecord) -> rusqlite::Result<()> {
     let now = Timestamp::now();
     let open = watch.status.control != WatchControl::Closed;
@@ -46,10 +47,13 @@ impl Store {
         let added = self.write_now(move |db| {
             let sql = "SELECT doc FROM watches WHERE id = ? AND scope = ? ORDER BY ordinal DESC LIMIT 1";
             let namesake = docs(db, sql, [&new.status.watch_id, &new.scope.to_string()])?.pop();
-            match namesake.and_then(|namesake| instead(namesake, &new).transpose()) {
-                None => put(db, &new).map(|()| Some(Ok(new.clone()))),
-                found => Ok(found),
+            if let Some(namesake) = namesake
+                && let Some(existing_or_refusal) = instead(namesake, &new).transpose()
+            {
+                return Ok(Some(existing_or_refusal));
             }
+            put(db, &new)?;
+            Ok(Some(Ok(new.clone())))
         });
         added?.unwrap_or_else(|| Err(ErrorCode::Store.because("a watch was lost")))
     }
@@ -96,12 +100,12 @@ impl Store {
         self.read(|db| docs(db, sql, params![closed_too, scope]))
     }
 
-    /// The watches that changed after `mark`, and the mark for the next call. A first call has no mark, and gets the
-    /// open watches.
-    pub fn watches_since(&self, mark: Option<i64>) -> Result<(Vec<WatchRecord>, i64)> {
+    /// The watches that changed after the change numbered `last_read`, and the number for the next call. A first call
+    /// has no number, and gets the open watches.
+    pub fn watches_since(&self, last_read: Option<i64>) -> Result<(Vec<WatchRecord>, i64)> {
         self.read(|db| {
-            let changed = match mark {
-                Some(mark) => docs(db, "SELECT doc FROM watches WHERE changed > ?", [mark])?,
+            let changed = match last_read {
+                Some(last_read) => docs(db, "SELECT doc FROM watches WHERE changed > ?", [last_read])?,
                 None => docs(db, "SELECT doc FROM watches WHERE open ORDER BY ordinal", [])?,
             };
             let mut newest = db.prepare_cached("SELECT coalesce(max(changed), 0) FROM watches")?;

@@ -11,6 +11,9 @@ use crate::{
     model::{ErrorCode, Result},
 };
 
+/// How many changes may share one transaction.
+const LARGEST_GROUP: usize = 256;
+
 /// A change, and what to do once it is durable or has failed.
 pub(super) trait Change: Send {
     fn apply(&mut self, connection: &Connection) -> rusqlite::Result<()>;
@@ -79,7 +82,9 @@ impl Writer {
 fn serve(dir: &StateDir, writes: &Receiver<Write>, commits: &CommitCount) {
     let mut connection = None;
     for first in writes {
-        let mut group: Vec<_> = std::iter::once(first).chain(writes.try_iter().take(255)).collect();
+        let mut group: Vec<_> = std::iter::once(first)
+            .chain(writes.try_iter().take(LARGEST_GROUP - 1))
+            .collect();
         let of_the_group = commit(dir, &mut connection, &mut group);
         // A group that fails is tried again one change at a time, so that only the change at fault fails.
         let tries_each_alone = of_the_group.is_err() && group.len() > 1;
@@ -95,11 +100,15 @@ fn serve(dir: &StateDir, writes: &Receiver<Write>, commits: &CommitCount) {
     }
 }
 
+/// Applies the changes in one transaction. It opens the database first if `connection` is `None`.
 fn commit(dir: &StateDir, connection: &mut Option<Connection>, group: &mut [Write]) -> Result<()> {
     let fault = |cause| fault(dir, &cause);
     let connection = match connection {
         Some(connection) => connection,
-        None => connection.insert(dir.create().and_then(|()| open::open(dir))?),
+        None => {
+            dir.create()?;
+            connection.insert(open::open(dir)?)
+        }
     };
     let transaction = connection
         .transaction_with_behavior(TransactionBehavior::Immediate)
