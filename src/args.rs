@@ -463,6 +463,19 @@ pub(crate) enum QueueCommand {
         #[arg(value_name = "N")]
         ceiling: NonZeroUsize,
     },
+    /// Change the budget of a running batch
+    #[group(required = true)]
+    Budget {
+        /// US dollars in all, or "none"
+        #[arg(long, value_name = "DOLLARS")]
+        cost: Option<String>,
+        /// Tokens in all
+        #[arg(long, value_name = "N")]
+        tokens: Option<String>,
+        /// Running time in all, such as 8h
+        #[arg(long, value_name = "TIME")]
+        time: Option<String>,
+    },
 }
 
 /// Reads a kind as `status` prints it, or with hyphens as `rerun` takes it.

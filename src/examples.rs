@@ -60,6 +60,7 @@ const EXAMPLES: &[&str] = &[
     "queue add more.toml",
     "queue amend plan.toml",
     "queue parallel 4",
+    "queue budget --cost 100",
     "undo",
     "undo parser",
     "apply parser store",

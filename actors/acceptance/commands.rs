@@ -74,7 +74,7 @@ pub(crate) async fn run_check(
         return None;
     }
     let mut check = Check::of_command(key, ran.succeeded(), &shown, &ran.ended.to_string());
-    let reading = match purpose {
+    let mut reading = match purpose {
         Purpose::Setup => CommandRun::unread(command, check.clone()).reading,
         Purpose::Reporting(roots) => {
             let roots = roots.to_vec();
@@ -99,6 +99,10 @@ pub(crate) async fn run_check(
             .await
         }
     };
+    // A shell exits with 127 when it cannot find a program, even if its message has been thrown away.
+    if ran.output.is_empty() && matches!(ran.ended, Ended::Exited(status) if status.code() == Some(127)) {
+        reading.missing_program = command.split_whitespace().next().map(str::to_owned);
+    }
     if let Some(objection) = &reading.objection {
         check.passed = false;
         check.detail += &format!(", but {objection}");

@@ -50,6 +50,8 @@ pub enum LiveRequest {
     Steer { job: JobId, text: String },
     /// Answers the dialog that a running job has open.
     AnswerDialog { job: JobId, text: String },
+    /// Lays this table of settings, which has keys of `budget` alone, over the batch's.
+    ChangeBudget(serde_json::Value),
 }
 
 /// One line from a client: a call, and the id that its reply will repeat.

@@ -330,6 +330,7 @@ impl Batch {
                 Effect::Probe { job, model } => self.probe(job, model, ctx),
                 Effect::StopProbe => drop(self.attempts.probe.as_ref().map(|probe| probe.send(Order::Interrupt))),
                 Effect::Amended => self.take_amendment(),
+                Effect::BudgetChanged => self.take_setup(),
                 Effect::FindUndoneWork => self.find_undone_work(ctx),
                 Effect::Review(jobs) => self.send_review(&jobs, ctx),
                 Effect::StopReview => self.stop_review(),

@@ -27,9 +27,14 @@ impl Batch {
         self.companions.lander = Some(Companion::start(lander, ctx));
     }
 
+    /// Has the attempts that start from now on follow the core's setup.
+    pub(super) fn take_setup(&mut self) {
+        self.dispatcher.setup = self.core.setup();
+    }
+
     /// Passes an amended setup on to the dispatcher and the lander.
     pub(super) fn take_amendment(&mut self) {
-        self.dispatcher.setup = self.core.setup();
+        self.take_setup();
         if let Some(lander) = &self.companions.lander {
             lander.address.do_send(Reconfigure(
                 self.dispatcher.setup.settings.queue.clone(),

@@ -143,6 +143,8 @@ struct ParseError {
 #[derive(Debug)]
 pub(crate) struct Source {
     name: String,
+    /// Whether a program has handed the text over, so that `name` only describes it.
+    has_no_file: bool,
     pub text: String,
     pub format: Format,
     code: ErrorCode,
@@ -160,10 +162,16 @@ impl Source {
         let text = text.map_err(|cause| code.because(format!("cannot read {name}: {cause}")))?;
         Ok(Self {
             name: name.to_owned(),
+            has_no_file: false,
             text,
             format,
             code,
         })
+    }
+
+    /// Reads a text that has no file. `description` stands for it in errors, as "the watch" does.
+    pub(crate) fn without_a_file(description: &str, reader: impl Read, format: Format, code: ErrorCode) -> Result<Self> {
+        Ok(Self { has_no_file: true, ..Self::from_reader(description, reader, format, code)? })
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -208,8 +216,8 @@ impl Source {
 
     /// An error for the fault. It shows the line if that is known, with a hint if one applies.
     fn error_on(&self, line: Option<usize>, fault: &Fault) -> Error {
-        // A name with a space, such as "the watch", stands for a text with no file. One line of that needs no number.
-        let shows_a_line = self.text.trim_end().contains('\n') || !self.name.contains(' ');
+        // A single line that a program has made needs no number.
+        let shows_a_line = self.text.trim_end().contains('\n') || !self.has_no_file;
         let line = match line {
             Some(line) if shows_a_line => line,
             _ => return self.code.because(format!("{}: {fault}", self.name)),

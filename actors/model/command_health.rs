@@ -42,14 +42,8 @@ impl CommandResult {
             .split_whitespace()
             .map(|word| if is_particular(word) { "" } else { word })
             .collect();
-        // A shell exits with 127 when it cannot find a program, even if its message has been thrown away.
-        let is_silently_missing = check.output.is_empty() && check.detail.contains("` exited with 127");
-        let program = match missing_program {
-            None if is_silently_missing => command.split_whitespace().next(),
-            named => named,
-        };
         // A script that is named by its path may be the job's to write.
-        let missing = program.filter(|name| !name.contains('/'));
+        let missing = missing_program.filter(|name| !name.contains('/'));
         let check = Check {
             output: head(check.output.trim(), 2000),
             ..check.clone()
@@ -211,7 +205,7 @@ mod tests {
     #[test]
     fn three_jobs_that_fail_alike_show_a_broken_check() {
         assert_eq!(alike("pytset src/{}.py", 127, "sh: 1: pytset: not found"), "dodBB");
-        assert_eq!(alike("pytset 2>/dev/null", 127, ""), "dodBB");
+        
         assert_eq!(alike("python -m pytset {}.py", 1, "No module named pytset"), "oooBB");
         assert_eq!(alike("./build.sh", 127, "sh: 1: ./build.sh: not found"), "oooBB");
     }

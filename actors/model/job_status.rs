@@ -96,6 +96,11 @@ pub struct JobStatus {
 }
 
 impl JobStatus {
+    /// Whether the job's work waits for a person because it has changed its own judge.
+    pub fn is_held(&self) -> bool {
+        !self.changed_tests.is_empty()
+    }
+
     /// Why a person should look at this success before the others.
     pub fn reasons_to_read(&self) -> Vec<&str> {
         let mut reasons: Vec<&str> = self.concerns.iter().chain(&self.warnings).map(String::as_str).collect();

@@ -63,7 +63,7 @@ impl Plan {
 
     /// Reads TOML text.
     pub fn from_toml(text: &str) -> Result<Self, Error> {
-        Self::parse(Source::from_reader(
+        Self::parse(Source::without_a_file(
             "the plan",
             text.as_bytes(),
             Format::Toml,
@@ -73,7 +73,7 @@ impl Plan {
 
     /// Reads JSON, from bytes or from a stream.
     pub fn from_json(json: impl Read) -> Result<Self, Error> {
-        Self::parse(Source::from_reader("the plan", json, Format::Json, ErrorCode::Plan)?)
+        Self::parse(Source::without_a_file("the plan", json, Format::Json, ErrorCode::Plan)?)
     }
 
     fn parse(source: Source) -> Result<Self, Error> {

@@ -55,13 +55,14 @@ impl NextStep {
         let id = &job.id;
         if !matches!(job.waiting_for, Some(WaitingFor::Question | WaitingFor::Dialog)) {
             Vec::new()
-        } else if job.changed_tests.is_empty() {
+        } else if !job.is_held() {
             vec![Self::new("Answer", [format!("answer {id} TEXT")])]
         } else {
             vec![
                 Self::new("See the diff", [format!("show {id}")]),
                 Self::new("Take it", [format!("accept {id}")]),
                 Self::new("Send it back", [format!("answer {id} TEXT")]),
+                Self::new("Drop it", [format!("reject {id}")]),
             ]
         }
     }

@@ -98,7 +98,7 @@ impl Settings {
 
     /// Adds a layer, written as in `pi-actors.toml`.
     pub fn with_toml(self, text: &str) -> Result<Self, Error> {
-        self.with_source(&Source::from_reader(
+        self.with_source(&Source::without_a_file(
             "the settings",
             text.as_bytes(),
             Format::Toml,

@@ -5,11 +5,11 @@ use serde::{Deserialize, Serialize};
 use super::{
     ResumeRequest,
     address::Address,
-    review::{ChangeVersion, ReviewList, is_held},
+    review::{ChangeVersion, ReviewList},
     site::{Batch, Site},
 };
 use crate::{
-    Delivery, PublishOptions, QueueControl,
+    Delivery, Overrides, PublishOptions, QueueControl,
     model::{ErrorCode, JobId, JobStatus, MarkedChange, PauseReason, Result, ReviewMark, text::some_of},
     report::html::count_of,
 };
@@ -28,18 +28,41 @@ pub(super) enum Action {
     Pause,
     Stop,
     Resume(NewBudget),
+    Budget(NewBudget),
     Decide(Decision),
     Unmark { job: JobId },
     Publish { title: String, draft: Option<String> },
 }
 
-/// The limits to change at a resume. An empty one stays as it is.
+/// The limits of a budget that are to change. An empty one stays as it is.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub(super) struct NewBudget {
     cost: String,
     tokens: String,
     time: String,
+}
+
+impl NewBudget {
+    /// Each setting that is to change, with its value.
+    fn settings(&self) -> Vec<(String, String)> {
+        let mut settings = Vec::new();
+        for (key, value) in [("budget.cost", &self.cost), ("budget.tokens", &self.tokens), ("budget.time", &self.time)] {
+            if !value.trim().is_empty() {
+                settings.push((key.to_owned(), value.trim().to_owned()));
+            }
+        }
+        settings
+    }
+
+    /// The control that gives a running batch this budget. It is an error if a value is no budget.
+    fn control(&self) -> Result<QueueControl> {
+        let mut overrides = Overrides::default();
+        for (key, value) in self.settings() {
+            overrides = overrides.set(&key, &value)?;
+        }
+        Ok(QueueControl::Budget(overrides))
+    }
 }
 
 /// A person's decision on the change that they were shown.
@@ -98,6 +121,7 @@ pub(super) fn carry_out(site: &Site, address: &Address, action: Action) -> Resul
         Action::Retry { jobs } => client.queue(id, QueueControl::Retry(jobs)),
         Action::Pause => client.queue(id, QueueControl::Pause),
         Action::Stop => client.queue(id, QueueControl::Stop),
+        Action::Budget(budget) => client.queue(id, budget.control()?),
         Action::Apply { job } => return apply(site, &batch, &job),
         Action::Resume(budget) => return resume(site, &batch, budget),
         Action::Decide(decision) => return decide(site, &batch, decision),
@@ -120,19 +144,16 @@ fn apply(site: &Site, batch: &Batch, job: &str) -> Result<Outcome> {
 }
 
 fn resume(site: &Site, batch: &Batch, new_budget: NewBudget) -> Result<Outcome> {
-    let NewBudget { cost, tokens, time } = new_budget;
-    let mut budget = Vec::new();
-    for (key, value) in [("budget.cost", cost), ("budget.tokens", tokens), ("budget.time", time)] {
-        if !value.trim().is_empty() {
-            // A value that is no budget is refused here, before the pause is lifted.
-            crate::Overrides::default().set(key, value.trim())?;
-            budget.push((key.to_owned(), value.trim().to_owned()));
-        }
-    }
+    let budget = new_budget.settings();
+    // A value that is no budget is refused here, before the pause is lifted.
+    let budget_control = new_budget.control()?;
     if batch.status.reason == Some(PauseReason::User) {
         let delivery = batch.client().queue(batch.id(), QueueControl::Start).wait()?;
         // A supervisor that is still letting its last jobs finish goes on by itself.
-        if delivery == Delivery::Applied && budget.is_empty() {
+        if delivery == Delivery::Applied {
+            if !budget.is_empty() {
+                batch.client().queue(batch.id(), budget_control).wait()?;
+            }
             return Ok(Outcome::saying("The batch goes on."));
         }
     }
@@ -210,12 +231,12 @@ fn send_decision(batch: &Batch, jobs: &[&JobStatus], mark: ReviewMark, text: &st
     let names: Vec<_> = jobs.iter().map(|job| job.id.as_str()).collect();
     // Held work is in no group, so it comes alone.
     let reply = match (mark, jobs) {
-        (ReviewMark::Accepted, [job]) if is_held(job) => client.accept(id, &names),
-        (ReviewMark::Revised, [job]) if is_held(job) => client.answer(id, job.id.as_str(), text),
+        (ReviewMark::Accepted, [job]) if job.is_held() => client.accept(id, &names),
+        (ReviewMark::Revised, [job]) if job.is_held() => client.answer(id, job.id.as_str(), text),
 
         (ReviewMark::Read | ReviewMark::Accepted, _) => return Ok(()),
         (ReviewMark::Revised, _) => client.revise(id, &names, text),
-        (ReviewMark::Rejected, _) if batch.is_a_queue() || jobs.iter().any(|job| is_held(job)) => {
+        (ReviewMark::Rejected, _) if batch.is_a_queue() || jobs.iter().any(|job| job.is_held()) => {
             let why = Some(text).filter(|why| !why.trim().is_empty());
             client.reject_all(id, &names, why)
         }

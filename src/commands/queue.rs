@@ -37,6 +37,15 @@ pub(super) fn queue(global: &Global, which: &Which, command: QueueCommand) -> Ou
             return amend(global, which, plan);
         }
         QueueCommand::Parallel { ceiling } => QueueControl::Parallel(ceiling),
+        QueueCommand::Budget { cost, tokens, time } => {
+            let mut overrides = pi_actors::Overrides::default();
+            for (key, value) in [("budget.cost", cost), ("budget.tokens", tokens), ("budget.time", time)] {
+                if let Some(value) = value {
+                    overrides = overrides.set(key, &value)?;
+                }
+            }
+            QueueControl::Budget(overrides)
+        }
     };
     let is_a_retry = matches!(wanted, QueueControl::Retry(_) | QueueControl::RetryKinds(_));
     let warning = |client: &Client, batch: &BatchId| {

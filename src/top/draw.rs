@@ -149,7 +149,7 @@ fn detail_pane(job: &JobStatus, width: usize, room_for_a_question: Option<usize>
     if job.attempts > 1 {
         title += &format!(", attempt {}", job.attempts);
     }
-    if !job.changed_tests.is_empty() {
+    if job.is_held() {
         title += " (A accepts it)";
     }
     Pane::new(title, rows)

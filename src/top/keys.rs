@@ -169,7 +169,7 @@ fn obstacle_to(action: &Action, job: &JobStatus) -> Option<&'static str> {
     );
     match action {
         Action::Answer(..) if !has_asked => Some("has asked nothing"),
-        Action::Accept(_) if job.changed_tests.is_empty() => Some("has no work that is held"),
+        Action::Accept(_) if !job.is_held() => Some("has no work that is held"),
         Action::Steer(..) if job.activity.is_none() => Some("has no pi to steer"),
         Action::Cancel(_) if job.status.has_ended() => Some("has ended already"),
         Action::Revise(..) if !job.status.has_ended() => Some("has not ended"),

@@ -95,7 +95,7 @@ impl Client {
             let mut controls = Vec::new();
             for name in &names {
                 let job = client.asking(batch, client.job_named(batch, name)?)?;
-                if job.changed_tests.is_empty() {
+                if !job.is_held() {
                     return Err(ErrorCode::Usage.because(format!(
                         "job {} is {}, and has no work that is held for changing its judge",
                         job.id, job.status
@@ -229,9 +229,7 @@ impl Client {
     /// Why the job cannot be rejected, if it cannot, in words that follow its name.
     fn obstacle_to_rejecting(&self, batch: &BatchId, job: &JobStatus) -> Result<Option<String>> {
         let record = self.store.job(batch, &job.id)?;
-        let is_held = record
-            .as_ref()
-            .is_some_and(|record| !record.status().changed_tests.is_empty());
+        let is_held = record.as_ref().is_some_and(|record| record.status().is_held());
         if is_held && !job.id.is_a_try() && !self.is_being_rejected(batch, &job.id)? {
             return Ok(None);
         }
@@ -330,13 +328,15 @@ impl Client {
     }
 
     /// Sends a request over the socket of the batch's supervisor. It is an error if the batch is not running.
-    fn send_to_supervisor(&self, batch: &BatchId, ask: LiveRequest) -> Result<Delivery> {
+    pub(super) fn send_to_supervisor(&self, batch: &BatchId, ask: LiveRequest) -> Result<Delivery> {
         let path = match self.store.socket(batch)? {
             Some(path) if self.store.is_owned(batch) => path,
             _ => {
-                return Err(
-                    ErrorCode::Usage.because(format!("batch {batch} is not running, so there is no pi to talk to"))
-                );
+                let advice = match ask {
+                    LiveRequest::ChangeBudget(_) => "; give the new budget to `resume`, as in `--set budget.cost=100`",
+                    _ => ", so there is no pi to talk to",
+                };
+                return Err(ErrorCode::Usage.because(format!("batch {batch} is not running{advice}")));
             }
         };
         let request = Request {

@@ -4,12 +4,14 @@ use std::{collections::BTreeSet, num::NonZeroUsize, path::PathBuf};
 
 use super::{Client, Delivery, Reply};
 use crate::{
+    adapters::socket::LiveRequest,
     model::{
         BatchId, Control, ErrorCode, FailureKind, JobId, JobStatus, Move, OperationKind, Result,
         text::{did_you_mean, some_of},
     },
     plan::{Plan, changed_plan_file},
     report,
+    settings::Overrides,
 };
 
 /// Something to tell a batch as a whole.
@@ -43,6 +45,9 @@ pub enum QueueControl {
     Amend(Plan),
     /// The new ceiling on jobs at once.
     Parallel(NonZeroUsize),
+    /// New values for keys of `budget`, and for no other. The batch must be running: one that is not takes them from
+    /// `resume`.
+    Budget(Overrides),
     /// The newest `queue.base` is joined into the branch, if that passes the checks.
     Sync,
 }
@@ -74,6 +79,15 @@ impl Client {
         Ok(Amended { delivery, changes })
     }
 
+    fn change_budget(&self, batch: &BatchId, overrides: Overrides) -> Result<Delivery> {
+        let tables = overrides.table.as_object();
+        let has_only_a_budget = tables.is_some_and(|tables| tables.keys().eq(["budget"]));
+        if !has_only_a_budget || overrides.concurrency.is_some() {
+            return Err(ErrorCode::Usage.because("give a new cost, number of tokens or time, and nothing else"));
+        }
+        self.send_to_supervisor(batch, LiveRequest::ChangeBudget(overrides.table))
+    }
+
     /// The control that retries the jobs which have failed in one of these ways, apart from rejected ones.
     fn retry_of_kinds(&self, batch: &BatchId, kinds: &[FailureKind]) -> Result<Control> {
         let mut jobs = report::overview(&self.store, batch)?.jobs;
@@ -99,6 +113,7 @@ impl Client {
                 QueueControl::Stop => Control::Stop,
                 QueueControl::Start => Control::Start,
                 QueueControl::Parallel(ceiling) => Control::Parallel(ceiling),
+                QueueControl::Budget(overrides) => return client.change_budget(batch, overrides),
                 QueueControl::Add(plan) => Control::Add(plan.jobs_to_add(&client.settings, &client.store, batch)?),
                 QueueControl::Amend(plan) => return Ok(client.amend_now(batch, &plan)?.delivery),
                 QueueControl::RetryKinds(kinds) => client.retry_of_kinds(batch, &kinds)?,

@@ -55,7 +55,7 @@ pub(super) fn row(job: &JobStatus, room: usize) -> String {
         _ if job.status == JobState::Error => format!(" {}", job.failure_kind),
         (Some(proof), Some(why)) => format!(" ({proof}: {})", one_line(why, 100)),
         (Some(proof), None) => format!(" ({proof})"),
-        (None, _) if !job.changed_tests.is_empty() => " (the user can `accept` or `answer`)".into(),
+        (None, _) if job.is_held() => " (the user can `accept` or `answer`)".into(),
         (None, _) => String::new(),
     };
     let detail = [&job.question, &job.reason, &job.activity, &job.summary]

@@ -1,8 +1,13 @@
-//! Pauses the batch and stops its calls once a budget is spent.
+//! Pauses the batch and stops its calls once a budget is spent, and takes a new budget while the batch runs.
 
-use super::state::Core;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::{state::{Core, Hold}, vocabulary::Effect};
 use crate::{
-    model::{Now, PauseReason},
+    model::{Now, PauseReason, Result},
+    settings::{layered, merge},
     worker::Order,
 };
 
@@ -18,6 +23,29 @@ impl Core {
         } else if has_just_been_spent {
             self.order_all(&Order::WindDown);
         }
+    }
+
+    /// Lays new limits over the batch's budget, as `resume --set` would. A batch that is winding down because the old
+    /// budget was spent goes on.
+    pub(super) fn change_budget(&mut self, table: &Value, now: Now) -> Result<()> {
+        let mut setup = (*self.setup).clone();
+        setup.settings.budget = layered([&json!({"budget": setup.settings.budget}), table])?.budget;
+        for model in setup.models.values() {
+            setup.settings.refuse_a_cost_that_cannot_be_counted(model)?;
+        }
+        merge(&mut setup.flags, table);
+        let message = format!("the budget is now {}", setup.settings.budget.in_words());
+        self.ledger.put_setup(setup.clone());
+        self.setup = Arc::new(setup);
+        self.act(Effect::BudgetChanged);
+
+        self.budget.look_afresh();
+        if matches!(self.hold, Some(Hold::Pause(PauseReason::Budget, _))) {
+            self.hold = None;
+            self.ledger.batch_mut().status.message = None;
+        }
+        self.applied(Some("budget"), None, &message, now);
+        Ok(())
     }
 
     /// Stops the batch's calls as its own budget would. Hearing it again changes nothing.

@@ -318,11 +318,11 @@ impl Core {
         }
     }
 
-    /// Passes steering or a dialog's answer to a running pi. Such a request only makes sense now, so it is not stored
-    /// as a control.
+    /// Carries out a request that only makes sense while the batch runs, and so is not stored as a control.
     pub(super) fn pass_on(&mut self, live: LiveRequest, now: Now) -> Result<()> {
         let (job, order, message) = match live {
             LiveRequest::Nudge => return Ok(()),
+            LiveRequest::ChangeBudget(table) => return self.change_budget(&table, now),
             LiveRequest::Steer { job, text } => {
                 let job = self.running(&job)?;
                 self.add_instruction(job, InstructionKind::Steering, &text);

@@ -15,8 +15,7 @@ impl Core {
         if let Some(job) = self.ledger.position(&id)
             && self.is_held(job)
         {
-            let has_landed_work = !self.job(job).commits_to_reject().is_empty() && !self.job(job).is_delivered;
-            if !has_landed_work {
+            if !self.has_work_on_the_branch(job) {
                 return self.reject_held_work(job, why, now);
             }
             self.stop(job, now);
@@ -34,14 +33,23 @@ impl Core {
 
     fn reject_held_work(&mut self, job: usize, why: Option<String>, now: Now) {
         self.applied(Some("reject"), Some(job), "its held work is rejected", now);
-        let record = self.ledger.job_mut(job);
-        record.has_rejected_held_work = true;
-        record.rejected_because = why.as_deref().map(|why| one_line(why, 400));
+        self.ledger.job_mut(job).has_rejected_held_work = true;
+        self.keep_the_reason_for_rejecting(job, why);
+        self.stop(job, now);
+    }
+
+    fn has_work_on_the_branch(&self, job: usize) -> bool {
+        !self.job(job).commits_to_reject().is_empty() && !self.job(job).is_delivered
+    }
+
+    /// Stores the user's reason for the job's status, and for its model in case the job runs again.
+    fn keep_the_reason_for_rejecting(&mut self, job: usize, why: Option<String>) {
+        self.ledger.job_mut(job).rejected_because = why.as_deref().map(|why| one_line(why, 400));
         if let Some(why) = why {
             self.add_instruction(job, InstructionKind::Steering, &why);
         }
-        self.stop(job, now);
     }
+
     /// Puts an operation in line for the lander, or refuses it. `why` is the user's reason for a rejection.
     pub(super) fn add_operation(&mut self, kind: OperationKind, why: Option<String>, now: Now) {
         let (control, obstacle) = match &kind {
@@ -72,7 +80,7 @@ impl Core {
         let record = self.job(job);
         if !PhaseKind::of(record).is_settled() {
             Some("the job is running again; reject it once it has ended".into())
-        } else if record.commits_to_reject().is_empty() || record.is_delivered {
+        } else if !self.has_work_on_the_branch(job) {
             Some("the job has nothing on the branch".into())
         } else if self.is_being_rejected(job) {
             Some("the job is being rejected already".into())
@@ -170,13 +178,10 @@ impl Core {
             let record = self.ledger.job_mut(job);
             record.rejected = record.commits_to_reject();
             record.inherited_commits.clear();
-            record.rejected_because = why.as_deref().map(|why| one_line(why, 400));
             record.commit = None;
             record.earlier_commits = Vec::new();
             record.may_pass_unchanged = false;
-            if let Some(why) = why {
-                self.add_instruction(job, InstructionKind::Steering, &why);
-            }
+            self.keep_the_reason_for_rejecting(job, why);
             self.abort(job, now);
         }
     }

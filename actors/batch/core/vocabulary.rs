@@ -29,7 +29,7 @@ pub(in crate::batch) enum Input {
     Worker(JobId, Update),
     /// All controls that are stored at this moment, with their ids.
     Controls(Vec<(i64, Control)>),
-    /// Steering or a dialog's answer, for a pi that is running now.
+    /// A new budget, or steering or a dialog's answer for a pi that is running now.
     LiveRequest(LiveRequest),
     /// The branch is about to take these commits.
     LandingIntent(Vec<(CandidateId, String)>),
@@ -89,6 +89,8 @@ pub(in crate::batch) enum Effect {
     Withdraw(Option<usize>),
     /// Tell the dispatcher and the lander that the setup was amended.
     Amended,
+    /// Tell the dispatcher that the setup has a new budget.
+    BudgetChanged,
     /// Look for work that was put back, and answer with `Input::UndoneWork`.
     FindUndoneWork,
     /// Probe the model with the settings of this job, and answer with `Input::Probed`.

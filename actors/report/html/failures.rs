@@ -54,7 +54,7 @@ fn question(batch: &BatchStatus, job: &JobStatus, is_open: bool) -> Markup {
         details open[is_open] {
             summary { b { (id) } " " span class=(state) { (state) } " " (one_line(&why, 100)) }
             pre { (why) }
-            @if !job.changed_tests.is_empty() {
+            @if job.is_held() {
                 (command(batch, &format!("show {id}")))
                 (command(batch, &format!("accept {id}")))
             }

@@ -71,10 +71,7 @@ pub(super) struct ReviewList<'a> {
     pub uncompared: usize,
 }
 
-/// Whether the job's work waits for a person because it changed its own judge.
-pub(super) fn is_held(job: &JobStatus) -> bool {
-    !job.changed_tests.is_empty()
-}
+
 
 impl<'a> ReviewList<'a> {
     /// The list with its groups. It starts the comparison of any change whose shape is not known yet.
@@ -105,7 +102,7 @@ impl<'a> ReviewList<'a> {
         let marks = batch.client().store.marks(batch.id())?;
         let marks: HashMap<_, _> = marks.iter().map(|marked| (&marked.job, marked)).collect();
         let all = &batch.status.jobs;
-        let mut jobs: Vec<_> = all.iter().filter(|job| is_held(job)).collect();
+        let mut jobs: Vec<_> = all.iter().filter(|job| job.is_held()).collect();
         let successes = in_reading_order(&batch.status).into_iter();
         jobs.extend(successes.filter(|job| job.has_changes));
         // A job whose revision has failed still has its earlier work on the branch.

@@ -48,6 +48,7 @@ pub(in crate::web) fn batch(site: &Site, address: &Address) -> Result<Markup> {
         }
         (progress_bar(status))
         div #figures { (figures(status, &budget, budget.worked.as_millis() as i64)) (notes(status)) }
+        (controls::raise_the_budget(&batch))
         div #needs {
             (controls::waiting_jobs(&batch, &triage, &html! {}))
             (controls::resume(&batch, &html! {}))

@@ -9,7 +9,7 @@ use crate::{
         text::{head, some_of},
     },
     report::html::{badge, count_of},
-    web::{review::is_held, site::Batch},
+    web::{site::Batch},
 };
 
 const MOST_QUESTIONS: usize = 20;
@@ -59,7 +59,7 @@ pub(super) fn waiting_job(batch: &Batch, job: &JobStatus, place: &Markup) -> Mar
         (hidden("job", &job.id))
         div.buttons { @for choice in &job.choices { button name="text" value=(choice) { (choice) } } }
     };
-    let label = if is_held(job) {
+    let label = if job.is_held() {
         "Or send it back, with what to do instead"
     } else {
         "Your answer"
@@ -71,7 +71,7 @@ pub(super) fn waiting_job(batch: &Batch, job: &JobStatus, place: &Markup) -> Mar
             @if job.question.is_none() {
                 (retry(batch, &[job], "Retry"))
             } @else {
-                @if is_held(job) {
+                @if job.is_held() {
                     div.buttons { a.button href=(batch.job_link("review", &job.id)) { "Read the change" } }
                 } @else if !job.choices.is_empty() {
                     (form(batch, "answer", choices))
@@ -90,6 +90,30 @@ pub(super) fn can_be_resumed(batch: &Batch) -> bool {
     !batch.is_running() && (has_work_left || !status.stored_controls.is_empty())
 }
 
+/// A field for each limit of the budget. One that is spent has a suggested value.
+fn budget_fields(batch: &Batch) -> Markup {
+    let suggested = |name: &str| {
+        let prefix = format!("budget.{name}=");
+        let mut settings = batch.status.suggested_budget.iter();
+        settings.find_map(|setting| setting.strip_prefix(&prefix))
+    };
+    html! {
+        @for (name, label) in [("cost", "Dollars"), ("tokens", "Tokens"), ("time", "Time")] {
+            label { (label) input name=(name) value=[suggested(name)] placeholder="unchanged" size="9"; }
+        }
+    }
+}
+
+/// The form that changes the budget of a running batch.
+pub(super) fn raise_the_budget(batch: &Batch) -> Markup {
+    let fields = html! { div.buttons { (budget_fields(batch)) button { "Set the budget" } } };
+    html! {
+        @if batch.is_running() {
+            details #budget { summary { "Raise the budget" } (form(batch, "budget", fields)) }
+        }
+    }
+}
+
 /// The card that resumes a batch, if it can be resumed. It also takes a new budget.
 pub(super) fn resume(batch: &Batch, place: &Markup) -> Markup {
     if !can_be_resumed(batch) {
@@ -97,18 +121,10 @@ pub(super) fn resume(batch: &Batch, place: &Markup) -> Markup {
     }
     let status = &batch.status;
     let stored = &status.stored_controls;
-    let limit = |name: &str, label: &str| {
-        let prefix = format!("budget.{name}=");
-        let suggested = status
-            .suggested_budget
-            .iter()
-            .find_map(|setting| setting.strip_prefix(&prefix));
-        html! { label { (label) input name=(name) value=[suggested] placeholder="unchanged" size="9"; } }
-    };
     let fields = html! {
         details open[!status.suggested_budget.is_empty()] {
             summary { "Raise the budget" }
-            div.buttons { (limit("cost", "Dollars")) (limit("tokens", "Tokens")) (limit("time", "Time")) }
+            div.buttons { (budget_fields(batch)) }
         }
         button.primary { @if stored.is_empty() { "Resume" } @else { "Carry out and resume" } }
     };

@@ -1,6 +1,6 @@
 //! The first view: what needs a person in any project, and then the batches.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use maud::{Markup, html};
 
 use super::{
@@ -20,8 +20,10 @@ use crate::{
 
 /// How many finished batches of a project are listed.
 const MOST_FINISHED: usize = 30;
-/// How many of a project's newest batches are searched for changes that no one has marked.
-const MOST_TO_REVIEW: usize = 3;
+/// How long after its end a batch is searched for changes that no one has marked. That covers a weekend.
+const REVIEWED_WITHIN: SignedDuration = SignedDuration::from_hours(72);
+/// How many of a project's newest batches are searched, however old they are.
+const ALWAYS_SEARCHED: usize = 3;
 
 struct ListedBatch {
     project: Project,
@@ -39,7 +41,8 @@ pub(in crate::web) fn home(site: &Site, _: &Address) -> Result<Markup> {
             let mut status = record.status;
             let is_unfinished =
                 !status.status.has_ended() || !project.client.store.controls(&status.batch_id)?.is_empty();
-            if is_unfinished || age < MOST_TO_REVIEW {
+            let is_recent = status.finished_at.is_some_and(|end| Timestamp::now().duration_since(end) < REVIEWED_WITHIN);
+            if is_unfinished || is_recent || age < ALWAYS_SEARCHED {
                 let batch = site.batch_of(project.clone(), &status.batch_id)?;
                 let place = place(&batch, has_several_projects);
                 needs.extend(what_waits(&batch, &place));

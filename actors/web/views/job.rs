@@ -14,7 +14,6 @@ use crate::{
     report::html::{badge, count_of, dollars},
     web::{
         address::Address,
-        review::is_held,
         site::{Batch, Site},
     },
 };
@@ -77,7 +76,7 @@ fn buttons(batch: &Batch, job: &JobStatus) -> Markup {
     );
     let cancel = html! { (hidden("job", &job.id)) button.danger data-confirm={ "Cancel " (job.id) "?" } { "Cancel" } };
     html! {
-        @if is_held(job) || job.status == JobState::Success && job.has_changes {
+        @if job.is_held() || job.status == JobState::Success && job.has_changes {
             a.button href=(batch.job_link("review", &job.id.of_job())) data-key="t" { "Review" kbd { "t" } }
         }
         @if job.can_be_applied {

@@ -14,7 +14,7 @@ use crate::{
     report::html::count_of,
     web::{
         address::Address,
-        review::{Change, ChangeVersion, ReviewList, is_held},
+        review::{Change, ChangeVersion, ReviewList},
         site::{Batch, Site},
     },
 };
@@ -73,7 +73,7 @@ fn change(batch: &Batch, list: &ReviewList<'_>, position: usize) -> Result<Marku
                 }
             }
             div #decision .decision { (decision(batch, list, current)) }
-            @if is_held(job) {
+            @if job.is_held() {
                 section.card.held #held { h3 { "Held for you" } p.prose { (job.question.as_deref().unwrap_or_default()) } }
             }
             div #evidence { (evidence(&detail)) }
@@ -91,7 +91,7 @@ fn decision(batch: &Batch, list: &ReviewList<'_>, current: &Change<'_>) -> Marku
     let is_similar =
         |other: &&Change<'_>| other.group == current.group && other.job.id != job.id && other.mark.is_none();
     let similar: Vec<_> = list.changes.iter().filter(is_similar).collect();
-    let consequence = if is_held(job) {
+    let consequence = if job.is_held() {
         "The held work does not land, and nothing of the job stays on the branch."
     } else if batch.is_a_queue() {
         "A new commit takes the change off the branch, if the checks pass without it."
@@ -122,8 +122,8 @@ fn decision(batch: &Batch, list: &ReviewList<'_>, current: &Change<'_>) -> Marku
         dialog #reject aria-label="Reject" {
             h3 { "Reject " (job.id) (also_similar(similar.len())) }
             p.quiet { (consequence) }
-            @if batch.is_a_queue() || is_held(job) {
-                textarea name="why" rows="2" aria-label="Why" placeholder="Why, for the commit's message (optional)" {}
+            @if batch.is_a_queue() || job.is_held() {
+                textarea name="why" rows="2" aria-label="Why" placeholder="Why (optional)" {}
             }
             (dialog_buttons(ReviewMark::Rejected, "Reject"))
         }
@@ -132,7 +132,7 @@ fn decision(batch: &Batch, list: &ReviewList<'_>, current: &Change<'_>) -> Marku
     // A mark for which a control was sent cannot be changed, since the control would stand.
     let is_final = match current.mark {
         Some(ReviewMark::Rejected | ReviewMark::Revised) => true,
-        Some(ReviewMark::Accepted) => is_held(job),
+        Some(ReviewMark::Accepted) => job.is_held(),
         Some(ReviewMark::Read) | None => false,
     };
     html! {
@@ -218,7 +218,7 @@ fn list_entry(batch: &Batch, change: &Change<'_>, is_current: bool) -> Markup {
             tabindex=[(!is_current).then_some(-1)] {
             span { (job.id) }
             @if let Some(mark) = change.mark { small class=(mark) { (mark) } }
-            @else if is_held(job) { small.note { "held" } }
+            @else if job.is_held() { small.note { "held" } }
             @else if !job.concerns.is_empty() { small.note { (count_of(job.concerns.len(), "concern")) } }
             @else if !job.warnings.is_empty() { small.note { "warning" } }
             @else if job.proof == Some(Proof::Claimed) { small.quiet { "claimed" } }

@@ -269,7 +269,7 @@ impl World {
                     };
                     self.tell(Input::UndoneWork([(job, put_back)].into()));
                 }
-                Effect::Order(..) | Effect::Amended | Effect::StopReview => {}
+                Effect::Order(..) | Effect::Amended | Effect::BudgetChanged | Effect::StopReview => {}
             }
         }
     }
