@@ -26,7 +26,8 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 use super::process::is_confined;
 use crate::{
     model::{BatchId, Error, ErrorCode, IoContext, JobId, Result, Size},
-    sandbox::{SOCKET_FOLDER_PREFIX, is_our_socket_folder},
+    files,
+    sandbox::{SOCKET_FOLDER_PREFIX, is_among_our_sockets},
 };
 
 /// The size of the largest request.
@@ -122,12 +123,8 @@ impl Listener {
 
     /// Listens, and hands each connection of this user to `take`, unless it comes from inside a sandbox.
     pub fn accepting(take: impl Fn(UnixStream) + 'static) -> Result<Self> {
-        let parent = parent();
-        let private = fs::Permissions::from_mode(0o700);
-        let folder = tempfile::Builder::new()
-            .prefix(SOCKET_FOLDER_PREFIX)
-            .permissions(private)
-            .tempdir_in(&parent);
+        let parent = own_sockets_folder();
+        let folder = files::create_private_folder(&parent).and_then(|()| tempfile::Builder::new().prefix("").tempdir_in(&parent));
         let folder = folder.cannot("make a folder for the socket in", &parent)?;
         let path = folder.path().join("socket");
         let listener = UnixListener::bind(&path).cannot("listen on", &path)?;
@@ -156,20 +153,21 @@ fn is_trusted_peer(client: &UnixStream) -> bool {
     peer.uid() == nix::unistd::geteuid().as_raw() && !peer.pid().is_some_and(is_confined)
 }
 
-/// The folder that holds our sockets' folders. A socket's path is limited to about 100 bytes, so it cannot lie in the
-/// project.
-fn parent() -> PathBuf {
+/// The temporary folder for our sockets. A socket's path is limited to about 100 bytes, so it cannot lie in the project.
+fn temp_folder() -> PathBuf {
     let temp = std::env::temp_dir();
-    if temp.as_os_str().len() < 60 {
-        temp
-    } else {
-        "/tmp".into()
-    }
+    if temp.as_os_str().len() < 60 { temp } else { "/tmp".into() }
 }
 
-/// The folders of our sockets, as `sandbox.hide` would name them.
+/// The folder that holds all of this user's sockets. One rule of the sandbox hides them all, with those that killed
+/// supervisors have left.
+fn own_sockets_folder() -> PathBuf {
+    temp_folder().join(format!("{SOCKET_FOLDER_PREFIX}{}", nix::unistd::geteuid()))
+}
+
+/// The folders of every user's sockets, as `sandbox.hide` would name them.
 pub fn socket_folders_glob() -> PathBuf {
-    parent().join(format!("{SOCKET_FOLDER_PREFIX}*"))
+    temp_folder().join(format!("{SOCKET_FOLDER_PREFIX}*"))
 }
 
 impl Drop for Listener {
@@ -212,7 +210,7 @@ pub fn call(path: &Path, request: &Request) -> io::Result<Result<()>> {
 pub fn remove_if_dead(path: &Path) {
     let refused = std::os::unix::net::UnixStream::connect(path)
         .is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused);
-    if refused && let Some(folder) = path.parent().filter(|folder| is_our_socket_folder(folder)) {
+    if refused && let Some(folder) = path.parent().filter(|folder| is_among_our_sockets(folder)) {
         let _ = fs::remove_file(path).and_then(|()| fs::remove_dir(folder));
     }
 }

@@ -377,6 +377,7 @@ impl Batch {
 
     /// Does the last work of an owner that lets go: it stops the watcher, tidies, delivers notifications, and closes.
     fn wrap_up(&mut self, ctx: &mut Context<Self>) {
+        self.core = self.core.without_its_jobs();
         let dispatcher = self.dispatcher.clone();
         let notifier = self.notifier.take();
         let ending = wrap_up::Ending {

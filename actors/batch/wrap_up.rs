@@ -2,7 +2,7 @@
 
 use super::dispatch::Dispatcher;
 use crate::{
-    adapters::{files, git::GitContext},
+    adapters::{files, git::GitContext, process},
     landing::BatchFolders,
     report,
 };
@@ -31,6 +31,7 @@ pub(super) fn tidy(dispatcher: &Dispatcher, git: &GitContext, ending: Ending) {
         checkout,
         ..
     } = dispatcher;
+    process::release_freed_memory();
     checkout
         .note_side_effects(store, id)
         .unwrap_or_else(|error| tracing::warn!("what jobs removed of your work cannot be told: {error}"));

@@ -110,7 +110,7 @@ pub(super) fn confine(policy: &Policy, version: i32) -> io::Result<()> {
     }
     // Our own sockets turn a confined caller away by themselves.
     let is_a_socket = |path: &&PathBuf| {
-        !crate::is_our_socket_folder(path)
+        !crate::is_among_our_sockets(path)
             && (path.metadata().is_ok_and(|file| file.file_type().is_socket())
                 || entries(path).any(|(_, kind)| kind.is_socket()))
     };

@@ -35,4 +35,4 @@ use pi_actors_model as model;
 pub use policy::{Access, Mechanism, Network, Policy, Substitute};
 pub use sandbox::Sandbox;
 pub use scratch::Scratch;
-pub use socket_folder::{SOCKET_FOLDER_PREFIX, is_our_socket_folder};
+pub use socket_folder::{SOCKET_FOLDER_PREFIX, is_among_our_sockets};

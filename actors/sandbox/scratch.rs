@@ -30,15 +30,16 @@ impl Scratch {
     /// The scratch folders of an owner. Their path follows from the owner's folder, so whoever sweeps up after a kill
     /// finds them.
     pub fn of(owner: &Path, env: &Environment, caches: Option<PathBuf>) -> Self {
-        let machines = env
-            .get(OsStr::new("TMPDIR"))
-            .map(Path::new)
-            .filter(|folder| folder.is_absolute());
-        let ours = files::private_temp_folder(machines.unwrap_or(Path::new("/tmp")));
         Self {
-            temp: ours.join(format!("{:012x}", digest(owner.as_os_str().as_encoded_bytes()) >> 16)),
+            temp: Self::folder_of_all(env).join(format!("{:012x}", digest(owner.as_os_str().as_encoded_bytes()) >> 16)),
             caches,
         }
+    }
+
+    /// This user's private folder in the machine's temporary one, which holds every owner's scratch folder.
+    pub fn folder_of_all(env: &Environment) -> PathBuf {
+        let machines = env.get(OsStr::new("TMPDIR")).map(Path::new).filter(|folder| folder.is_absolute());
+        files::private_temp_folder(machines.unwrap_or(Path::new("/tmp")))
     }
 
     /// The folder of compiled code that every confined pi shares. It is kept apart from what an unconfined pi loads.

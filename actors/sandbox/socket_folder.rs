@@ -2,12 +2,10 @@
 
 use std::path::Path;
 
-/// The start of the name of each folder that holds one of our own sockets.
+/// The start of the name of each folder that holds a user's sockets.
 pub const SOCKET_FOLDER_PREFIX: &str = "pi-actors-socket-";
 
-/// Whether the folder holds one of our own sockets.
-pub fn is_our_socket_folder(folder: &Path) -> bool {
-    folder
-        .file_name()
-        .is_some_and(|name| name.to_string_lossy().starts_with(SOCKET_FOLDER_PREFIX))
+/// Whether the path is a folder of our own sockets, or lies in one.
+pub fn is_among_our_sockets(path: &Path) -> bool {
+    path.iter().any(|name| name.to_string_lossy().starts_with(SOCKET_FOLDER_PREFIX))
 }

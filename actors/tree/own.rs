@@ -156,9 +156,9 @@ impl OwnTree {
                 names(&saved.ignored_kept)
             ));
         }
-        let mut unsaved = self
-            .workspace
-            .unsaved_among(self.inside_the_tree(results.deliverables.iter().chain(&results.written)))?;
+        let mut meant_as_work = self.inside_the_tree(results.deliverables.iter().chain(&results.written));
+        meant_as_work.retain(|file| !saved.files.contains(file));
+        let mut unsaved = self.workspace.unsaved_among(meant_as_work)?;
         unsaved.extend(saved.ignored_dropped.iter().cloned());
         unsaved.sort();
         unsaved.dedup();

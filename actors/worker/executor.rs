@@ -13,13 +13,14 @@ use super::{blind_checks::CheckInputsCache, idle_pis::IdlePis};
 use crate::{
     adapters::{
         artifacts::StateDir,
-        pi::{Invocation, worker_extension},
+        files,
+        pi::{Invocation, LeanStart, lean_start_preload, script_of_pi_itself, worker_extension},
         process::{Environment, Grace, Launcher, ProcessTag},
         sandbox::Scratch,
     },
     checkout::SavedCheckout,
     confinement::{ConfinedProcess, Confinement, JobEnvironment, MachineSurvey, Place, SandboxRules},
-    model::{Config, Limits, Result},
+    model::{Config, IoContext, Limits, Result},
     settings::Settings,
     tree::Machine,
 };
@@ -28,6 +29,9 @@ use crate::{
 #[derive(Clone)]
 pub(crate) struct Executor {
     pub command: Vec<String>,
+    /// How pi is started with less memory. It is `Some` only if pi runs no code of the user's, such as an extension or
+    /// a wrapper.
+    pub lean_start: Option<LeanStart>,
     pub wrapper: Vec<String>,
     pub env: JobEnvironment,
     /// The whole environment of whoever asked, for our own calls to git.
@@ -79,10 +83,27 @@ impl Executor {
         };
         let state = settings.state_dir();
         let env = JobEnvironment::new(settings, survey, config, variables);
+        // pi takes about a second to compile an extension, and caches that by its path. So ours lies in one place for
+        // all projects, unless pi may run in a container, which sees only the project.
+        let pis_script = script_of_pi_itself(&worker.command, &env.variables).filter(|_| worker.wrapper.is_empty());
+        let mut folder_for_our_code = state.0.clone();
+        if pis_script.is_some() {
+            folder_for_our_code = Scratch::folder_of_all(&settings.environment);
+            files::create_private_folder(&folder_for_our_code).cannot("create", &folder_for_our_code)?;
+        }
+        let mut lean_start = None;
+        if let Some(script) = pis_script
+            && config.worker_extensions.include.is_empty()
+            && !worker.trust_project
+        {
+            let preload = lean_start_preload(&folder_for_our_code)?;
+            lean_start = Some(LeanStart { script, preload });
+        }
         // Ours goes last, so that it sees a tool's arguments after every other extension has had its say.
-        let ours = worker_extension(&state.0)?.into_os_string();
+        let ours = worker_extension(&folder_for_our_code)?.into_os_string();
         Ok(Self {
             command: program(&worker.command),
+            lean_start,
             wrapper: program(&worker.wrapper),
             sandbox: SandboxRules::of(settings, survey, config, &env.variables)?,
             env,
@@ -133,8 +154,7 @@ impl Executor {
 
     /// What this machine has for a tree. Blocks.
     pub(crate) fn machine(&self) -> Machine {
-        let temp = self.scratch(&self.state.0, None).temp;
-        let temp = temp.parent().unwrap_or(&temp).to_owned();
+        let temp = Scratch::folder_of_all(&self.own_env);
         let (hidden, mut real) = self
             .sandbox
             .as_ref()
@@ -190,6 +210,7 @@ impl Executor {
     pub(crate) fn invocation(&self) -> Invocation {
         Invocation {
             command: self.command.clone(),
+            lean_start: self.lean_start.clone(),
             extensions: self.extensions.clone(),
             trust_project: self.trust_project,
             ..Invocation::default()

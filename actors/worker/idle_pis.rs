@@ -1,7 +1,7 @@
 //! Hands the pi of a job that has ended to the batch's next job, since starting one is most of a short job's CPU.
 //!
-//! That start, about 0.6 s of CPU, cannot be cut much: pi uses Node's compile cache already, and always loads its
-//! TypeScript loader. V8's flags save at most a fifth.
+//! That start cannot be cut much. pi uses Node's compile cache already, and the rest is its own modules' set-up, which
+//! reads the environment and so cannot go into a snapshot.
 //!
 //! Only the process is handed on. The next job gets it with a new session, its own variables and process tag, and a
 //! sandbox that is built as a new pi's would be. In between, its sandbox has no folder to write in. If any step fails,
@@ -64,12 +64,12 @@ impl Kind {
     /// extension or a wrapper, may keep anything from job to job.
     pub(super) fn of(context: &AttemptContext, invocation: &Invocation) -> Option<Self> {
         let host = &context.host;
-        let is_only_ours = host.wrapper.is_empty() && invocation.extensions.len() == 1 && !invocation.trust_project;
+        let is_only_ours = invocation.lean_start.is_some();
         let can_be_cleaned =
             cfg!(target_os = "linux") && host.sweep && context.workplace().confinement.can_move_running_pi();
         let may_be_shared =
             host.idle_pis.is_some() && context.spec.role() == Role::Work && is_only_ours && can_be_cleaned;
-        (may_be_shared && invocation.is_pi_itself(&host.env.variables)).then(|| {
+        may_be_shared.then(|| {
             let fixed = (
                 Invocation {
                     session: None,

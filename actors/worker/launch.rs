@@ -18,7 +18,7 @@ use super::{
 use crate::{
     adapters::{
         blocking, git,
-        pi::{Command, Invocation, PiProcess, Session},
+        pi::{Command, Invocation, LeanStart, PiProcess, Session},
         process::pids_with_tags,
     },
     model::{ErrorCode, FailureKind, Result, Role},
@@ -215,6 +215,7 @@ impl Worker {
                 spec.settings.tools.as_ref().map(with_report)
             },
             command,
+            lean_start: host.lean_start.clone().map(|lean| LeanStart { script: seen(lean.script), preload: seen(lean.preload) }),
             extensions: host
                 .extensions
                 .iter()

@@ -201,7 +201,7 @@ fn a_job_cannot_reach_a_supervisor_that_started_after_it() {
         project.file("gates/.keep", "");
         let ask = "node -e 'const to = net.connect(process.argv[1]).on(`error`, () => {}); to.write(`{}\\n`); to.pipe(process.stdout)'";
         let script = format!(
-            "touch ~/gates/at; until [ -e ~/gates/open ]; do sleep 0.05; done; for socket in {}/pi-actors-socket-*/socket; do {ask} $socket; done > heard",
+            "touch ~/gates/at; until [ -e ~/gates/open ]; do sleep 0.05; done; for socket in {}/pi-actors-socket-*/*/socket; do {ask} $socket; done > heard",
             temp.path().display()
         );
         let run = project.start_batch(

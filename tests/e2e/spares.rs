@@ -249,8 +249,9 @@ fn an_idle_pi_has_left_the_job_and_its_death_costs_the_next_one_nothing() {
 
 #[test]
 fn a_pi_that_cannot_load_its_extension_again_is_not_given_the_job() {
-    let project = Project::new();
-    let harm = "for it in $PI_JOB_PROJECT_DIR/.pi/jobs/extension/worker-*; do rm $it; mkdir $it; done";
+    let mut project = Project::new();
+    project.env.insert("TMPDIR".into(), project.notes.clone().into());
+    let harm = "for it in ~/notes/pi-actors-*/extension/worker-*; do rm $it; mkdir $it; done";
     fs::create_dir(project.dir.join("elsewhere")).unwrap();
     // The supervisor would mend the file, so it is harmed only once the next job's attempt is being prepared.
     let keys = json!({"cwd": "elsewhere", "acceptance": {"skipIfMet": true, "commands": [format!("{harm}; false")]}});

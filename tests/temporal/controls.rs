@@ -78,6 +78,26 @@ fn a_budget_stops_a_job_between_two_calls_and_resume_goes_on() {
 }
 
 #[test]
+fn two_hosts_keep_to_one_limit_on_calls() {
+    let cluster = Cluster::new();
+    let _workers = [cluster.worker("one", 1), cluster.worker("two", 1)];
+    let jobs = ["a", "b"].map(|id| {
+        let replies = [bash(&gate(id)), appends(id).after(1.0), done().after(1.0)];
+        cluster.job(id, replies, json!({}))
+    });
+    let plan = json!({"throttle": {"enabled": true, "maxConcurrency": 1, "shared": false}});
+    let run = cluster.start_queue(jobs, plan, &[]);
+    cluster.until_at("a");
+    cluster.until_at("b");
+    cluster.open("a");
+    cluster.open("b");
+    let status = run.status(0);
+    assert_ne!(job(&status, "a")["host"], job(&status, "b")["host"]);
+    assert_eq!(cluster.provider.peak(), 1);
+    cluster.assert_landed_once(&["a", "b"]);
+}
+
+#[test]
 fn a_draining_worker_finishes_what_it_has_and_takes_no_more() {
     let cluster = Cluster::new();
     let one = cluster.worker("one", 2);

@@ -75,7 +75,7 @@ fn every_job_lands_once_while_a_worker_the_supervisor_and_the_server_are_killed_
 }
 
 #[test]
-fn a_killed_worker_leaves_no_child_and_another_host_continues_its_session() {
+fn a_killed_worker_leaves_no_child_and_another_host_continues_its_session_with_no_retry_spent() {
     let cluster = Cluster::new();
     let one = cluster.worker("one", 1);
     let replies = [
@@ -83,7 +83,8 @@ fn a_killed_worker_leaves_no_child_and_another_host_continues_its_session() {
         bash(&gate("a")),
         done(),
     ];
-    let run = cluster.start_queue([cluster.job("a", replies, json!({}))], json!({}), &SOON_LOST);
+    let no_retry = json!({"retry": {"maxAttempts": 1}});
+    let run = cluster.start_queue([cluster.job("a", replies, json!({}))], no_retry, &SOON_LOST);
     cluster.until_checkpointed("a");
     assert!(cluster.runs("sleep 4321"));
     drop(one);
@@ -94,7 +95,7 @@ fn a_killed_worker_leaves_no_child_and_another_host_continues_its_session() {
     outcomes(&status, &[("a", "success", 2)]);
     assert_eq!(job(&status, "a")["host"], "two");
     has(
-        &events_of(&status, "attempt_retry_scheduled")[0],
+        &events_of(&status, "attempt_finished")[0],
         "its host one was lost",
     );
     assert_eq!(cluster.turns("a"), [0, 1, 2]);

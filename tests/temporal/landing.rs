@@ -55,6 +55,27 @@ fn jobs_run_in_two_clones_and_land_with_their_artifacts() {
 }
 
 #[test]
+fn a_host_runs_the_queues_checks_and_only_this_machine_can_blame_a_job() {
+    let cluster = Cluster::new();
+    cluster.commit(".gitignore", "machine\n");
+    let _worker = cluster.worker("one", 1);
+    cluster.write("machine", "supervisor");
+    cluster.file("one/machine", "host");
+    // The check says where it runs and on what. The host cannot pass it with b's work.
+    let check = "echo $(cat machine) $(ls | grep txt) >> ~/notes/runs; test ! -e b.txt || grep -q supervisor machine";
+    let jobs = [
+        cluster.job("a", [appends("a"), done()], json!({})),
+        cluster.job("b", [appends("b"), done()], json!({"after": ["a"]})),
+    ];
+    let status = cluster.start_queue(jobs, json!({"queue": {"checks": [check]}}), &[]).status(0);
+    outcomes(&status, &[("a", "success", 1), ("b", "success", 1)]);
+    cluster.assert_landed_once(&["a", "b"]);
+    let runs = cluster.read(cluster.notes.join("runs"));
+    let expected = ["supervisor", "host a.txt", "host a.txt b.txt", "supervisor a.txt b.txt"];
+    assert_eq!(runs.lines().take(4).collect::<Vec<_>>(), expected);
+}
+
+#[test]
 fn failed_checks_get_a_fix_round_on_the_same_session() {
     let cluster = Cluster::new();
     let _worker = cluster.worker("one", 1);

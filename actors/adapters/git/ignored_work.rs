@@ -10,6 +10,7 @@ use super::{
     edits::Edit,
     given::{GivenFiles, NewIgnored},
     line,
+    staging::Staged,
 };
 use crate::model::{IoContext, Result};
 
@@ -89,12 +90,13 @@ impl Workspace {
         note: &Note,
         given: &mut GivenFiles<'_>,
         wishes: &IgnoredFileRules<'_>,
+        staged: &Staged,
     ) -> Result<NewIgnored> {
         let mut found = given.find_new_ignored()?;
         let written = note.written.iter().map(PathBuf::from);
         let named: Vec<_> = written
             .chain(wishes.named.iter().cloned())
-            .filter(|file| given.is_new(file))
+            .filter(|file| staged.taken.binary_search(file).is_err() && given.is_new(file))
             .collect();
         // What our index has by now is either not ignored, or has been taken already.
         found.files.extend(self.unsaved_among(named)?);

@@ -68,7 +68,7 @@ impl Workspace {
         let staged = folder.stage(&git, &note, &given)?;
         let mut has_staged_more =
             !repository.is_private && folder.stage_required(&mut note, &wishes.required, &given)?;
-        let new_ignored = self.ignored_work(&note, &mut given, wishes)?;
+        let new_ignored = self.ignored_work(&note, &mut given, wishes, &staged)?;
         let mut ignored = Vec::from_iter(new_ignored.files);
         note.ignored_work = ignored.iter().map(|file| note_path(file)).collect();
         if repository.is_private {

@@ -25,6 +25,8 @@ pub(super) struct Staged {
     pub tree: String,
     /// New folders that are repositories of their own. Only a plain batch's tree has their files.
     pub nested: Vec<PathBuf>,
+    /// The new and changed files that were just put into the index, in order.
+    pub taken: Vec<PathBuf>,
 }
 
 /// What a job has told its own git about files, which only its index shows.
@@ -149,6 +151,7 @@ impl WorkFolder {
         Ok(Staged {
             tree: git.line(["write-tree"])?,
             nested,
+            taken: present,
         })
     }
 

@@ -17,6 +17,8 @@ const LLAMA_EXTENSION: &str = "builtin:llama.cpp";
 #[derive(Clone, Debug, Default)]
 pub struct Invocation {
     pub command: Vec<String>,
+    /// How to start the same pi with less memory, if that can be done. It then replaces `command`.
+    pub lean_start: Option<LeanStart>,
     pub extensions: Vec<OsString>,
     pub trust_project: bool,
     pub model: Option<String>,
@@ -31,23 +33,31 @@ pub struct Invocation {
     pub is_bare: bool,
 }
 
-impl Invocation {
-    /// Whether the command is npm's pi itself. A script around it may do something of its own for each job.
-    pub fn is_pi_itself(&self, environment: &Environment) -> bool {
-        const FIRST_LINE: &[u8; 20] = b"#!/usr/bin/env node\n";
-        if self.command == ["pi"]
-            && let Ok(mut found) = which::which_in_global("pi", environment.get(OsStr::new("PATH")))
-            && let Some(link) = found.next()
-            && let Ok(path) = link.canonicalize()
-            && path.iter().any(|part| part == "pi-coding-agent")
-            && let Ok(mut file) = File::open(path)
-        {
-            let mut start = [0; FIRST_LINE.len()];
-            return file.read_exact(&mut start).is_ok() && start == *FIRST_LINE;
-        }
-        false
-    }
+/// Has Node run a file of ours before it runs pi.
+#[derive(Clone, Debug)]
+pub struct LeanStart {
+    /// pi's own script.
+    pub script: PathBuf,
+    /// Our copy of `extension/lean-start.cjs`.
+    pub preload: PathBuf,
+}
 
+/// The script that `command` runs, if that is npm's pi itself. A script around pi may do something of its own for each
+/// job, so it gives `None`. Blocks.
+pub fn script_of_pi_itself(command: &[String], environment: &Environment) -> Option<PathBuf> {
+    const FIRST_LINE: &[u8; 20] = b"#!/usr/bin/env node\n";
+    if command != ["pi"] {
+        return None;
+    }
+    let link = which::which_in_global("pi", environment.get(OsStr::new("PATH"))).ok()?.next()?;
+    let script = link.canonicalize().ok()?;
+    let mut first_line = [0; FIRST_LINE.len()];
+    File::open(&script).ok()?.read_exact(&mut first_line).ok()?;
+    let is_pi = first_line == *FIRST_LINE && script.iter().any(|part| part == "pi-coding-agent");
+    is_pi.then_some(link)
+}
+
+impl Invocation {
     /// pi's whole command line.
     pub fn words(&self) -> Vec<OsString> {
         let trust = if self.trust_project {
@@ -55,7 +65,12 @@ impl Invocation {
         } else {
             "--no-approve"
         };
-        let mut words: Vec<OsString> = self.command.iter().map(OsString::from).collect();
+        let mut words: Vec<OsString> = match &self.lean_start {
+            Some(LeanStart { script, preload }) => {
+                vec!["/usr/bin/env".into(), "node".into(), "--require".into(), preload.into(), script.into()]
+            }
+            None => self.command.iter().map(OsString::from).collect(),
+        };
         words.extend(["--mode", "rpc", "--no-extensions", "--no-themes", trust].map(OsString::from));
         if self.session.is_none() {
             words.push("--no-session".into());

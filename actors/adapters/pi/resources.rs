@@ -28,21 +28,28 @@ pub fn pi_config_folder(variable: impl FnOnce(&OsStr) -> Option<OsString>, home:
         .map_or_else(|_| folder.clone(), |rest| home.join(rest))
 }
 
-/// Puts the worker extension where pi can load it. The path depends on the content, so that two versions of
-/// pi-actors can share a state folder.
-pub fn worker_extension(state_dir: &Path) -> Result<PathBuf> {
+/// Writes the file that Node runs before a worker's pi below this folder, and returns its path.
+pub fn lean_start_preload(folder: &Path) -> Result<PathBuf> {
+    const SOURCE: &str = include_str!("../../../extension/lean-start.cjs");
+    let path = folder.join(format!("extension/lean-start-{:016x}.cjs", digest(SOURCE)));
+    files::keep(&path, SOURCE).map(|()| path)
+}
+
+/// Writes the worker extension below this folder, and returns its path. The path depends on the content, so that two
+/// versions of pi-actors can share the folder.
+pub fn worker_extension(folder: &Path) -> Result<PathBuf> {
     let mut worker = WORKER_EXTENSION.to_owned();
     for (name, source) in WORKER_MODULES {
-        let module = unpack_extension(state_dir, name, source)?;
+        let module = unpack_extension(folder, name, source)?;
         let file_name = module.file_name().unwrap_or_default().to_string_lossy();
         worker = worker.replace(&format!("./{name}.ts"), &format!("./{file_name}"));
     }
-    unpack_extension(state_dir, "worker", &worker)
+    unpack_extension(folder, "worker", &worker)
 }
 
-/// Writes an extension into the state folder, under a name that depends on its content, and returns its path.
-pub fn unpack_extension(state_dir: &Path, name: &str, source: &str) -> Result<PathBuf> {
-    let path = state_dir.join(format!("extension/{name}-{:016x}.ts", digest(source)));
+/// Writes an extension below this folder, under a name that depends on its content, and returns its path.
+pub fn unpack_extension(folder: &Path, name: &str, source: &str) -> Result<PathBuf> {
+    let path = folder.join(format!("extension/{name}-{:016x}.ts", digest(source)));
     files::keep(&path, source)?;
     Ok(path)
 }

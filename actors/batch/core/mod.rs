@@ -113,6 +113,15 @@ impl Core {
         std::mem::take(&mut self.effects)
     }
 
+    /// A core that has let go as this one has, and holds no job. Writing the batch's files reads them all again, and a
+    /// large batch should not be in memory twice.
+    pub(super) fn without_its_jobs(&self) -> Self {
+        let records = (self.batch().clone(), Vec::new());
+        let mut core = Self::new(records, Vec::new(), self.setup(), fastrand::Rng::new());
+        core.ownership = Ownership::LetGo;
+        core
+    }
+
     /// Takes up what the last owner left.
     fn open(&mut self, after_a_crash: bool, now: Now) {
         self.budget.start(now.moment);

@@ -226,7 +226,7 @@ impl HostedAttempt<'_> {
         let (permit, granted) = Permit::ask(&context.shared_services.throttle, request);
         let _ = self.stop.run_until_cancelled(granted).await?;
         let executor = context.executor_for(spec.settings.sandbox.clone(), spec.settings.variables.clone());
-        let (host, unset) = match executor.await {
+        let (mut host, unset) = match executor.await {
             Ok(found) => found,
             Err(error) => {
                 return Some(Outcome::failed(
@@ -236,6 +236,7 @@ impl HostedAttempt<'_> {
                 ));
             }
         };
+        host.idle_pis = Some(context.idle_pis.clone());
         let mut shared_services = context.shared_services.clone();
         if spec.settings.throttle.enabled {
             shared_services.throttle = inbox.clone().recipient();

@@ -21,7 +21,7 @@ use crate::{
         worker::Worker,
     },
     throttle::Throttle,
-    worker::{Executor, SharedServices},
+    worker::{Executor, IdlePis, SharedServices},
 };
 
 /// How often a host checks that the server is there, so that it can report an outage even while it is idle.
@@ -37,6 +37,8 @@ pub(super) struct HostContext {
     /// Where this clone is, and where its worktrees go.
     pub setup: QueueSetup,
     pub shared_services: SharedServices,
+    /// The pis that wait for this host's next attempts.
+    pub idle_pis: IdlePis,
 }
 
 impl HostContext {
@@ -120,7 +122,11 @@ impl HostContext {
             clock,
             force_stop: worker.force_stop.clone(),
         };
+        // A host cannot know what will be offered next, so it reckons with an attempt for each slot.
+        let idle_pis = IdlePis::default();
+        idle_pis.expect(worker.slots.get());
         Ok(Self {
+            idle_pis,
             worker: worker.clone(),
             name,
             server,

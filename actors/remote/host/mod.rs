@@ -74,5 +74,6 @@ pub(super) async fn serve(worker: &Worker) -> Result<()> {
     // Without the poller there are no heartbeats.
     worker.interrupt();
     attempts.wait().await;
+    context.idle_pis.end().await;
     ended
 }

@@ -1,0 +1,28 @@
+// Node runs this before pi, to make a worker's pi about a quarter smaller. pi mostly waits for a model, so it gains
+// nothing from V8's optimising compilers or from a large young generation.
+//
+// The flags are not on the command line for two reasons. There, one that a later V8 has dropped would keep pi from
+// starting, while here it is only a line on stderr. And Node's own modules come with compiled code that V8 takes only
+// under its default flags, so those that pi needs are loaded first.
+
+const v8 = require("node:v8");
+
+const NODE_MODULES = `assert async_hooks child_process crypto diagnostics_channel dns events fs fs/promises http http2
+  https net os path perf_hooks querystring readline stream stream/promises string_decoder timers/promises tls tty url
+  util vm worker_threads zlib`;
+
+const FLAGS = [
+  "--no-maglev",
+  "--no-turbofan",
+  "--liftoff-only",
+  "--no-wasm-tier-up",
+  "--no-wasm-dynamic-tiering",
+  "--semi-space-growth-factor=1",
+];
+
+for (const name of NODE_MODULES.split(/\s+/)) {
+  require(`node:${name}`);
+  // An import loads the parts that a module otherwise leaves until they are used.
+  import(`node:${name}`);
+}
+for (const flag of FLAGS) v8.setFlagsFromString(flag);
