@@ -20,9 +20,5 @@ const FLAGS = [
   "--semi-space-growth-factor=1",
 ];
 
-for (const name of NODE_MODULES.split(/\s+/)) {
-  require(`node:${name}`);
-  // An import loads the parts that a module otherwise leaves until they are used.
-  import(`node:${name}`);
-}
+for (const name of NODE_MODULES.split(/\s+/)) require(`node:${name}`);
 for (const flag of FLAGS) v8.setFlagsFromString(flag);

@@ -25,8 +25,8 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 
 use super::process::is_confined;
 use crate::{
-    model::{BatchId, Error, ErrorCode, IoContext, JobId, Result, Size},
     files,
+    model::{BatchId, Error, ErrorCode, IoContext, JobId, Result, Size},
     sandbox::{SOCKET_FOLDER_PREFIX, is_among_our_sockets},
 };
 
@@ -124,7 +124,8 @@ impl Listener {
     /// Listens, and hands each connection of this user to `take`, unless it comes from inside a sandbox.
     pub fn accepting(take: impl Fn(UnixStream) + 'static) -> Result<Self> {
         let parent = own_sockets_folder();
-        let folder = files::create_private_folder(&parent).and_then(|()| tempfile::Builder::new().prefix("").tempdir_in(&parent));
+        let folder = files::create_private_folder(&parent)
+            .and_then(|()| tempfile::Builder::new().prefix("").tempdir_in(&parent));
         let folder = folder.cannot("make a folder for the socket in", &parent)?;
         let path = folder.path().join("socket");
         let listener = UnixListener::bind(&path).cannot("listen on", &path)?;
@@ -156,7 +157,11 @@ fn is_trusted_peer(client: &UnixStream) -> bool {
 /// The temporary folder for our sockets. A socket's path is limited to about 100 bytes, so it cannot lie in the project.
 fn temp_folder() -> PathBuf {
     let temp = std::env::temp_dir();
-    if temp.as_os_str().len() < 60 { temp } else { "/tmp".into() }
+    if temp.as_os_str().len() < 60 {
+        temp
+    } else {
+        "/tmp".into()
+    }
 }
 
 /// The folder that holds all of this user's sockets. One rule of the sandbox hides them all, with those that killed

@@ -271,7 +271,7 @@ impl Batch {
         self.dispatcher.store.commit(commit, notifications, move |commit| {
             let project = |commit| {
                 if writes_files {
-                    report::project(&store, commit)
+                    report::update_files(&store, commit)
                 } else {
                     Ok(())
                 }

@@ -461,7 +461,7 @@ pub(super) fn suite(
     let (Some(queue), config) = (&setup.queue, &setup.settings) else {
         return Ok(None);
     };
-    let host = Executor::new(
+    let executor = Executor::new(
         settings,
         survey,
         config,
@@ -473,7 +473,7 @@ pub(super) fn suite(
         queue,
         Executor {
             check_inputs_cache,
-            ..host
+            ..executor
         },
         force_stop,
     )

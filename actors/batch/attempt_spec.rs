@@ -27,10 +27,10 @@ impl Dispatcher {
     pub(super) fn attempt(&self, record: &JobRecord, whole_job: WholeJob) -> Result<(AttemptSpec, Executor)> {
         let job = self.store.spec(&self.batch, &record.id.of_job())?;
         let latest = record.latest();
-        let (config, mut host) = self.executor_for(&job)?;
-        host.checkout = self.setup.queue.is_none().then(|| self.checkout.clone());
-        host.idle_pis = Some(self.idle_pis.clone());
-        host.check_inputs_cache = self.check_inputs_cache.clone();
+        let (config, mut executor) = self.executor_for(&job)?;
+        executor.checkout = self.setup.queue.is_none().then(|| self.checkout.clone());
+        executor.idle_pis = Some(self.idle_pis.clone());
+        executor.check_inputs_cache = self.check_inputs_cache.clone();
 
         let history = self.history(record, &whole_job)?;
         let tree = self.tree(&job, record, &config, &history.lineage);
@@ -39,7 +39,7 @@ impl Dispatcher {
         } else if self.setup.runs_on_hosts() {
             inputs::for_a_host(&self.store, &self.batch, &job, &whole_job.prerequisites)?
         } else {
-            let state = tree.seen_state(&host.machine());
+            let state = tree.seen_state(&executor.machine());
             let batch = (&self.store, &self.batch);
             let attempt = (&job, record.attempts);
             self.input_files
@@ -75,7 +75,7 @@ impl Dispatcher {
                 inputs,
             },
         };
-        Ok((spec, host))
+        Ok((spec, executor))
     }
 
     /// Gathers what the job's earlier attempts have spent and left.

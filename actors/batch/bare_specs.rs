@@ -16,7 +16,7 @@ const PROBE_PATIENCE: Duration = Duration::from_secs(20);
 impl Dispatcher {
     /// Makes the spec of a probe. It has this job's keys and extensions, on which reaching the provider may depend.
     pub(super) fn probe(&self, job: &JobId, model: &str) -> Result<(AttemptSpec, Executor)> {
-        let (mut config, host) = self.executor_for(&self.store.spec(&self.batch, job)?)?;
+        let (mut config, executor) = self.executor_for(&self.store.spec(&self.batch, job)?)?;
         let model = PinnedModel {
             thinking: Some(Thinking::Off),
             ..pinned(model, (&config, 0), &self.setup)?
@@ -32,7 +32,7 @@ impl Dispatcher {
             self.settings.project.clone(),
         );
         spec.settings.limits.turns = Some(NonZeroU32::MIN);
-        Ok((spec, host))
+        Ok((spec, executor))
     }
 
     /// Makes what the manager needs to call its model, or says why it cannot.
@@ -43,7 +43,7 @@ impl Dispatcher {
             .manager_model
             .clone()
             .ok_or("the batch was started with a host's proposer, and has no model for its manager")??;
-        let host = self
+        let executor = self
             .worker_variables
             .values(None, &config.worker.env, &self.settings)
             .and_then(|variables| Executor::new(&self.settings, &self.survey, &config, variables));
@@ -56,7 +56,7 @@ impl Dispatcher {
         );
         Ok(Chat {
             spec,
-            host: host.map_err(|error| error.message)?,
+            executor: executor.map_err(|error| error.message)?,
         })
     }
 }

@@ -35,10 +35,10 @@ impl Dispatcher {
     /// What the lander needs to run the job's commands. Blocks.
     pub(super) fn own_settings(&self, job: &JobId) -> Result<OwnSettings> {
         let job = self.store.spec(&self.batch, &job.of_job())?;
-        let (config, host) = self.executor_for(&job)?;
+        let (config, executor) = self.executor_for(&job)?;
         let held_out = self.held_out(&job);
         Ok(OwnSettings {
-            host,
+            executor,
             limits: config.limits,
             is_particular: job.worker.is_some() || job.limits.is_some() || held_out.is_some(),
             held_out,
@@ -57,13 +57,13 @@ impl Dispatcher {
         // The plan's held-out files are hidden from every job already, but this job may have been added or amended
         // since.
         config.sandbox.hide.extend(self.held_out(job));
-        let host = Executor::new(
+        let executor = Executor::new(
             &self.settings,
             &self.survey,
             &config,
             self.worker_variables
                 .values(Some(job), &config.worker.env, &self.settings)?,
         )?;
-        Ok((config, host))
+        Ok((config, executor))
     }
 }

@@ -159,21 +159,21 @@ impl Admission {
         variables: BTreeMap<String, String>,
         model: Option<String>,
     ) -> Result<PinnedModel> {
-        let host = Executor::new(&self.settings, survey, config, variables)?;
-        Prompts::read(host.prompts_dir.as_deref())?;
+        let executor = Executor::new(&self.settings, survey, config, variables)?;
+        Prompts::read(executor.prompts_dir.as_deref())?;
         let owner = self.store.dir().0.join(format!("preflight-{:016x}", fastrand::u64(..)));
         let invocation = Invocation {
             model,
-            ..host.invocation()
+            ..executor.invocation()
         };
         let project = self.settings.project.clone();
         let limits = config.limits;
         let force_stop = self.force_stop.clone();
         // The cache's key uses an unconfined launcher, since the confined one has variables that lead to this
         // preflight's own folders.
-        let plain = host.launcher(&project, &owner, &limits, &force_stop);
+        let plain = executor.launcher(&project, &owner, &limits, &force_stop);
         let (launcher, confinement) =
-            blocking(move || host.preflight_launcher(&project, &owner, &limits, &force_stop)).await?;
+            blocking(move || executor.preflight_launcher(&project, &owner, &limits, &force_stop)).await?;
         let recent = || RecentPreflight::of(&self.store.dir().0, &plain, &invocation);
         if let Some(model) = recent().and_then(|recent| recent.recall()) {
             blocking(move || confinement.tidy()).await;
@@ -204,7 +204,9 @@ impl Admission {
 pub(super) fn own_reviewer(ExpandedPlan { jobs, setup, .. }: &ExpandedPlan) -> Option<String> {
     let own = |config: &Config, contract: &Contract| {
         let models = models_of(config, contract, setup);
-        models.reviewer.filter(|reviewer| models.ladder.contains(reviewer))
+        models
+            .reviewer
+            .filter(|reviewer| models.escalation_order.contains(reviewer))
     };
     let of_rows = || {
         let contract = setup.rows.as_ref()?.acceptance.clone().unwrap_or_default();

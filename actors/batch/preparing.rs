@@ -22,7 +22,7 @@ impl Admission {
     ) -> Result<()> {
         self.store.dir().create()?;
         self.refuse_the_home_folder(setup, &folders)?;
-        let host = Executor::new(&self.settings, survey, &setup.settings, [].into())?;
+        let executor = Executor::new(&self.settings, survey, &setup.settings, [].into())?;
         let owner = self.store.dir().0.join(format!("check-{:016x}", fastrand::u64(..)));
         let in_place = setup.is_in_place().then(|| {
             let checkouts: BTreeSet<_> = folders
@@ -31,9 +31,10 @@ impl Admission {
                 .collect();
             checkouts.into_iter().collect()
         });
-        host.sandbox
+        executor
+            .sandbox
             .as_ref()
-            .map_or(Ok(()), |rules| rules.check(in_place, host.scratch(&owner, None)))
+            .map_or(Ok(()), |rules| rules.check(in_place, executor.scratch(&owner, None)))
     }
 
     fn refuse_the_home_folder(&self, setup: &BatchSetup, folders: &BTreeSet<PathBuf>) -> Result<()> {

@@ -22,12 +22,12 @@ impl Batch {
         let earlier = folder.0.clone();
         let prepared = blocking(move || files::remove(&earlier).and_then(|()| dispatcher.probe(&id, &model)));
         ctx.spawn(prepared.into_actor(self).map(|prepared, batch, ctx| match prepared {
-            Ok((spec, host)) => {
+            Ok((spec, executor)) => {
                 let permit = Permit::unasked(&batch.shared_services.throttle);
                 let progress = ctx.address().recipient();
                 batch.attempts.starter.do_send(StartAttempt {
                     spec,
-                    host,
+                    executor,
                     folder,
                     permit,
                     orders,

@@ -87,7 +87,7 @@ impl Batch {
         let id = record.id.clone();
         let prepared = blocking(move || dispatcher.attempt(&record, whole_job));
         ctx.spawn(prepared.into_actor(self).map(move |attempt, batch, ctx| match attempt {
-            Ok((spec, host)) => {
+            Ok((spec, executor)) => {
                 let folder = batch
                     .dispatcher
                     .store
@@ -98,7 +98,7 @@ impl Batch {
                 batch.send_off(
                     StartAttempt {
                         spec,
-                        host,
+                        executor,
                         folder,
                         permit,
                         orders,
@@ -125,11 +125,15 @@ impl Batch {
             return self.attempts.starter.do_send(start);
         };
         // A relay's crash is the batch's: it is rebuilt from the store, and finds the attempt again.
-        ctx.spawn(actix::spawn(hosts.attempt(start, self.shared_services.clone())).into_actor(self).map(|ended, _, _| {
-            if let Some(panic) = ended.err().and_then(|crash| crash.try_into_panic().ok()) {
-                std::panic::resume_unwind(panic);
-            }
-        }));
+        ctx.spawn(
+            actix::spawn(hosts.attempt(start, self.shared_services.clone()))
+                .into_actor(self)
+                .map(|ended, _, _| {
+                    if let Some(panic) = ended.err().and_then(|crash| crash.try_into_panic().ok()) {
+                        std::panic::resume_unwind(panic);
+                    }
+                }),
+        );
     }
 
     /// Passes a worker's update on to the core.

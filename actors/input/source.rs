@@ -170,8 +170,16 @@ impl Source {
     }
 
     /// Reads a text that has no file. `description` stands for it in errors, as "the watch" does.
-    pub(crate) fn without_a_file(description: &str, reader: impl Read, format: Format, code: ErrorCode) -> Result<Self> {
-        Ok(Self { has_no_file: true, ..Self::from_reader(description, reader, format, code)? })
+    pub(crate) fn without_a_file(
+        description: &str,
+        reader: impl Read,
+        format: Format,
+        code: ErrorCode,
+    ) -> Result<Self> {
+        Ok(Self {
+            has_no_file: true,
+            ..Self::from_reader(description, reader, format, code)?
+        })
     }
 
     pub(crate) fn name(&self) -> &str {

@@ -28,7 +28,12 @@ impl Watch {
 
     /// Reads a watch from JSON.
     pub fn from_json(json: impl Read) -> Result<Self, Error> {
-        Self::parse(&Source::without_a_file("the watch", json, Format::Json, ErrorCode::Usage)?)
+        Self::parse(&Source::without_a_file(
+            "the watch",
+            json,
+            Format::Json,
+            ErrorCode::Usage,
+        )?)
     }
 
     /// What its author should know, though it can be watched as it is.

@@ -121,7 +121,7 @@ fn fill(
             );
         }
     }
-    let mut machine = (first.settings)()?.host.machine();
+    let mut machine = (first.settings)()?.executor.machine();
     machine.saved = Some(saved.clone());
     let tree = TreeFolder::new(repository.clone(), first.lander_tree.clone(), machine);
     let (view, mut joined) = tree.fill_for_joining(open.iter().map(|(_, branch)| branch))?;

@@ -57,7 +57,10 @@ impl Suite {
         };
         // A job's own commands need its settings and its attempt's folder, which are here.
         if request.own.iter().any(|work| !work.commands.is_empty()) {
-            let own_commands = SuiteRequest { skips_the_suite: true, ..request.clone() };
+            let own_commands = SuiteRequest {
+                skips_the_suite: true,
+                ..request.clone()
+            };
             let Some(own_run) = self.run(commit, &own_commands, stop, doing).await? else {
                 return Ok(None);
             };
@@ -97,7 +100,8 @@ impl Suite {
 
         let mut known_afterwards = request.known.clone();
         run.teach(&mut known_afterwards, commit);
-        let has_fewer_tests = |check: &CommandRun| request.known.compare(&check.command, &check.reading).has_fewer_tests;
+        let has_fewer_tests =
+            |check: &CommandRun| request.known.compare(&check.command, &check.reading).has_fewer_tests;
         if known_afterwards.names() != request.known.names() || run.checks.iter().any(has_fewer_tests) {
             return None;
         }
@@ -117,11 +121,22 @@ impl CheckOrder {
         force_stop: &CancellationToken,
     ) -> Result<Option<PassedChecks>> {
         let suite = Suite::of_tree(tree, self.setup, self.config, executor, limits, force_stop).until(stop);
-        let request = SuiteRequest { known: self.known, base: self.base, ..SuiteRequest::default() };
+        let request = SuiteRequest {
+            known: self.known,
+            base: self.base,
+            ..SuiteRequest::default()
+        };
         Ok(match suite.run(&self.commit, &request, stop, &|_| ()).await? {
-            Some(SuiteRun { checks, failure: None, sight, had_build_output }) => {
-                Some(PassedChecks { checks, inputs: sight, had_build_output })
-            }
+            Some(SuiteRun {
+                checks,
+                failure: None,
+                sight,
+                had_build_output,
+            }) => Some(PassedChecks {
+                checks,
+                inputs: sight,
+                had_build_output,
+            }),
             _ => None,
         })
     }

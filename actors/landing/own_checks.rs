@@ -16,7 +16,7 @@ use crate::{
 
 /// What a job's own commands need in order to run as they did in its attempt.
 pub(crate) struct OwnSettings {
-    pub host: Executor,
+    pub executor: Executor,
     pub limits: Limits,
     pub held_out: Option<String>,
     /// Whether the job has settings that its siblings lack, so that a run for one of them does not stand for it.
@@ -104,25 +104,28 @@ impl OwnChecks<'_> {
 
     async fn run_for(&self, work: &JobWork, commands: &[String], settings: OwnSettings) -> Result<OwnResult> {
         let OwnSettings {
-            host, limits, held_out, ..
+            executor,
+            limits,
+            held_out,
+            ..
         } = settings;
         let folder = self.tree.work.clone();
         let view = self.view.clone();
         let job = work.clone();
         let laid = held_out.clone();
-        let (host, workplace) = git::call(move || {
+        let (executor, workplace) = git::call(move || {
             laid.iter()
                 .try_for_each(|held_out| folder.copy_in_held_out_files(Path::new(held_out)))?;
             let its_folder = folder.path.join(&job.folder);
             let _ = std::fs::create_dir_all(its_folder);
             let workplace =
-                Workplace::for_a_jobs_commands(&host, view, &folder.path, &job.commands, (&job.id, &job.attempt))?;
-            Ok((host, workplace))
+                Workplace::for_a_jobs_commands(&executor, view, &folder.path, &job.commands, (&job.id, &job.attempt))?;
+            Ok((executor, workplace))
         })
         .await?;
         let (root, limit): (_, Duration) = (&self.tree.work.path, limits.command.0);
         let runner = Runner {
-            launcher: host.launcher(&root.join(&work.folder), root, &limits, &work.force_stop),
+            launcher: executor.launcher(&root.join(&work.folder), root, &limits, &work.force_stop),
             limit,
             stop: self.stop,
             doing: Box::new(self.doing),
@@ -143,7 +146,7 @@ impl OwnChecks<'_> {
             }
             break;
         }
-        if host.sweep {
+        if executor.sweep {
             sweep(vec![runner.launcher.tag.clone()], &runner.launcher.grace).await;
         }
         blocking(move || workplace.tidy()).await;

@@ -182,7 +182,9 @@ impl Round {
         let show = self.telling(chain);
         // A round beside the train looks for a fault, and a host's failure would have to be run again here.
         let run = if self.is_on_the_train {
-            self.suite.run_on_a_host_or_here(chain.end(), &request, &self.stop, &show).await?
+            self.suite
+                .run_on_a_host_or_here(chain.end(), &request, &self.stop, &show)
+                .await?
         } else {
             self.suite.run(chain.end(), &request, &self.stop, &show).await?
         };

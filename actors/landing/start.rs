@@ -136,7 +136,7 @@ impl Suite {
     /// Tidies up after checks that no batch follows. Blocks.
     pub(super) fn remove_its_trees(&self) {
         let _ = self.tree.work.remove();
-        let _ = remove_shared(&self.tree.place, self.repository(), &self.host.state);
+        let _ = remove_shared(&self.tree.place, self.repository(), &self.executor.state);
     }
 }
 

@@ -32,7 +32,7 @@ pub(crate) struct Suite {
     pub(super) setup: QueueSetup,
     pub(super) config: QueueConfig,
     pub(super) tree: TreeFolder,
-    pub(super) host: Executor,
+    pub(super) executor: Executor,
     /// The check whose findings the queue is to remove, if it has a goal.
     pub(super) goal_command: Option<String>,
     /// The file that keeps what the checks fail on the tip. It lies beside the first tree, and goes with it.
@@ -157,15 +157,22 @@ impl Suite {
         settings: &Settings,
         batch: &BatchSetup,
         setup: &QueueSetup,
-        host: Executor,
+        executor: Executor,
         force_stop: &CancellationToken,
     ) -> Result<Self> {
         let path = checks_worktree(setup, 0);
         let config = &batch.settings;
         let repository = Repository::open(&setup.root, &settings.git_for(config, &path, force_stop))?;
         let place = TreePlace::in_queue(setup, path.clone(), &batch.former_checkouts);
-        let tree = TreeFolder::new(repository, place, host.machine());
-        let mut suite = Self::of_tree(tree, setup.clone(), config.queue.clone(), host, &config.limits, force_stop);
+        let tree = TreeFolder::new(repository, place, executor.machine());
+        let mut suite = Self::of_tree(
+            tree,
+            setup.clone(),
+            config.queue.clone(),
+            executor,
+            &config.limits,
+            force_stop,
+        );
         suite.goal_command = batch.findings.as_ref().map(|goal| goal.command.clone());
         Ok(suite)
     }
@@ -175,13 +182,13 @@ impl Suite {
         tree: TreeFolder,
         setup: QueueSetup,
         config: QueueConfig,
-        host: Executor,
+        executor: Executor,
         limits: &Limits,
         force_stop: &CancellationToken,
     ) -> Self {
         let path = &tree.work.path;
         Self {
-            launcher: host.launcher(&path.join(&setup.project), path, limits, force_stop),
+            launcher: executor.launcher(&path.join(&setup.project), path, limits, force_stop),
             known_failures_file: tree.work.beside("known"),
             goal_command: None,
             hosts: None,
@@ -189,7 +196,7 @@ impl Suite {
             setup,
             config,
             tree,
-            host,
+            executor,
         }
     }
 
@@ -215,7 +222,7 @@ impl Suite {
 
     /// How many runs may be under way at once.
     pub(super) fn runs_at_once(&self) -> usize {
-        checks_at_once(&self.config, &self.host)
+        checks_at_once(&self.config, &self.executor)
     }
 
     pub(crate) fn repository(&self) -> &Repository {
@@ -263,7 +270,7 @@ impl Suite {
             stop,
             doing: Box::new(doing),
         };
-        let run = match prepare_once(&self.host, &self.tree, &self.config.prepare, commit, runner()).await? {
+        let run = match prepare_once(&self.executor, &self.tree, &self.config.prepare, commit, runner()).await? {
             PrepareOutcome::Failed(run) => Some(SuiteRun::unprepared(*run)),
             PrepareOutcome::Ready(prepared) => {
                 let keep = if request.is_unbuilt {
@@ -357,7 +364,7 @@ impl Suite {
             base: Some(base),
             ..self.tree.view(&filled.provided)
         };
-        let workplace = Workplace::for_commands(&self.host, view, &self.tree.work.path)?;
+        let workplace = Workplace::for_commands(&self.executor, view, &self.tree.work.path)?;
         Ok((workplace, filled.has_build_output))
     }
 
@@ -388,7 +395,7 @@ impl Suite {
             let mut run = workplace.check("queue.checks", command, runner).await?;
             if request.spoiled.is_empty() {
                 let sight = workplace
-                    .fail_checks_that_read_the_checkout(&self.host, std::slice::from_mut(&mut run), &[], runner)
+                    .fail_checks_that_read_the_checkout(&self.executor, std::slice::from_mut(&mut run), &[], runner)
                     .await?;
                 suite.sight = suite.sight.max(sight);
             }
@@ -429,7 +436,7 @@ impl Suite {
     /// Ends the processes that are left of this tree's commands and of its calls to git.
     pub(super) async fn sweep(&self) {
         let path = &self.tree.work.path;
-        let commands = self.host.sweep.then(|| ProcessTag::of(path));
+        let commands = self.executor.sweep.then(|| ProcessTag::of(path));
         sweep(
             commands.into_iter().chain([GitContext::tag(path)]).collect(),
             &self.launcher.grace,

@@ -32,7 +32,7 @@ pub(crate) struct Chat {
     /// The attempt that each review runs as, complete but for its prompt.
     pub spec: AttemptSpec,
     /// What starts the attempt's processes.
-    pub host: Executor,
+    pub executor: Executor,
 }
 
 /// What the manager is given when it starts.
@@ -162,11 +162,11 @@ impl Manager {
 
     /// Asks the manager's model: waits for a permit, and then starts an attempt whose prompt is the review as JSON.
     fn ask_model(&mut self, review: &Review, ctx: &mut Context<Self>) {
-        let (spec, host) = match &self.wiring.chat {
-            Ok(Chat { spec, host }) => {
+        let (spec, executor) = match &self.wiring.chat {
+            Ok(Chat { spec, executor }) => {
                 let mut spec = spec.clone();
                 spec.brief.prompt = format!("{:#}", json!(review));
-                (spec, host.clone())
+                (spec, executor.clone())
             }
             Err(why) => return self.conclude(Err(why.clone()), ctx),
         };
@@ -191,7 +191,7 @@ impl Manager {
             manager.state = ManagerState::Chatting(worker);
             manager.wiring.starter.do_send(StartAttempt {
                 spec,
-                host,
+                executor,
                 folder,
                 permit,
                 orders,
@@ -236,7 +236,8 @@ fn proposals_of(outcome: Outcome) -> Result<Vec<Entry>, String> {
     match outcome.conclusion {
         Conclusion::Judged(Verdict::Failed { reason, .. })
         | Conclusion::OutOfQuota(reason)
-        | Conclusion::HostLost(reason) | Conclusion::DiskFull(reason) => Err(reason),
+        | Conclusion::HostLost(reason)
+        | Conclusion::DiskFull(reason) => Err(reason),
         Conclusion::Interrupted => Err("it was interrupted".into()),
         Conclusion::Judged(_) => reply::proposals(&outcome.final_text),
     }

@@ -205,7 +205,7 @@ mod tests {
     #[test]
     fn three_jobs_that_fail_alike_show_a_broken_check() {
         assert_eq!(alike("pytset src/{}.py", 127, "sh: 1: pytset: not found"), "dodBB");
-        
+
         assert_eq!(alike("python -m pytset {}.py", 1, "No module named pytset"), "oooBB");
         assert_eq!(alike("./build.sh", 127, "sh: 1: ./build.sh: not found"), "oooBB");
     }

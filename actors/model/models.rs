@@ -9,7 +9,7 @@ use super::{PauseReason, Usage};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct JobModels {
     /// The job's own model, and then the stronger ones that it escalates to.
-    pub ladder: Vec<String>,
+    pub escalation_order: Vec<String>,
     /// The models to go on with during a quota or an outage.
     pub fallback: Vec<String>,
     pub reviewer: Option<String>,

@@ -51,7 +51,7 @@ pub(crate) fn models_of(config: &Config, contract: &Contract, setup: &BatchSetup
             .map_or_else(|| written.to_owned(), PinnedModel::to_string)
     };
     JobModels {
-        ladder: [starting_model(config)]
+        escalation_order: [starting_model(config)]
             .into_iter()
             .chain(config.worker.escalate.iter().map(String::as_str))
             .map(name)

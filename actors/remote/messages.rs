@@ -31,7 +31,13 @@ pub(super) struct WorkflowInput {
 
 impl WorkflowInput {
     pub(super) fn new(refs: Refs, parcel: String, config: &TemporalConfig) -> Self {
-        Self { protocol: PROTOCOL, refs, parcel, host_timeout: config.host_timeout.0, checkpoint: config.checkpoint.0 }
+        Self {
+            protocol: PROTOCOL,
+            refs,
+            parcel,
+            host_timeout: config.host_timeout.0,
+            checkpoint: config.checkpoint.0,
+        }
     }
 }
 

@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// Brings the files up to date with one commit.
-pub(crate) fn project(store: &Store, commit: &Commit) -> Result<()> {
+pub(crate) fn update_files(store: &Store, commit: &Commit) -> Result<()> {
     let folder = BatchDir(commit.batch.status.batch_dir.clone());
     folder.append_events(&commit.events)?;
     let changed = commit.events.iter().filter(|event| {

@@ -18,7 +18,7 @@ mod summary;
 mod telemetry;
 mod triage;
 
-pub(crate) use artifacts::{project, rewrite_events, write_all, write_status};
+pub(crate) use artifacts::{rewrite_events, update_files, write_all, write_status};
 pub use cells::ResultsFormat;
 pub use document::ReportFormat;
 pub(crate) use document::document;

@@ -38,7 +38,10 @@ impl Scratch {
 
     /// This user's private folder in the machine's temporary one, which holds every owner's scratch folder.
     pub fn folder_of_all(env: &Environment) -> PathBuf {
-        let machines = env.get(OsStr::new("TMPDIR")).map(Path::new).filter(|folder| folder.is_absolute());
+        let machines = env
+            .get(OsStr::new("TMPDIR"))
+            .map(Path::new)
+            .filter(|folder| folder.is_absolute());
         files::private_temp_folder(machines.unwrap_or(Path::new("/tmp")))
     }
 

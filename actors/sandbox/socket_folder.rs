@@ -7,5 +7,6 @@ pub const SOCKET_FOLDER_PREFIX: &str = "pi-actors-socket-";
 
 /// Whether the path is a folder of our own sockets, or lies in one.
 pub fn is_among_our_sockets(path: &Path) -> bool {
-    path.iter().any(|name| name.to_string_lossy().starts_with(SOCKET_FOLDER_PREFIX))
+    path.iter()
+        .any(|name| name.to_string_lossy().starts_with(SOCKET_FOLDER_PREFIX))
 }

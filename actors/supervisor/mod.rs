@@ -120,7 +120,7 @@ impl Supervisor {
                 supervisor.shared_services.clock.clone(),
             ));
             supervisor.shared_services.throttle = throttle.clone().recipient();
-supervisor.throttle = throttle;
+            supervisor.throttle = throttle;
             supervisor.monitor_throttle(task, ctx);
             for batch in supervisor.batches.values().filter_map(Child::running) {
                 batch.task.abort();
@@ -214,8 +214,7 @@ impl Handler<FromSocket> for Supervisor {
 
     fn handle(&mut self, FromSocket(request, reply): FromSocket, _: &mut Context<Self>) {
         #[cfg(test)]
-        self.throttle
-            .do_send(crate::testing::Overheard(request.ask.clone()));
+        self.throttle.do_send(crate::testing::Overheard(request.ask.clone()));
         if let Some(batch) = self.batches.get(&request.batch).and_then(Child::running) {
             batch.address.do_send(batch::Ask {
                 live: request.ask,

@@ -82,7 +82,13 @@ impl Throttle {
                 Decision::Answer(ticket, answer) => self.answer(ticket, answer),
                 Decision::Window { model, decision } => {
                     tracing::debug!(model, decision.window, decision.reason, "throttle decision");
-                    self.tell_listeners(&model, Notice::Decided { model: model.clone(), decision });
+                    self.tell_listeners(
+                        &model,
+                        Notice::Decided {
+                            model: model.clone(),
+                            decision,
+                        },
+                    );
                 }
                 Decision::KeepsFailing(model) => self.tell_listeners(&model, Notice::KeepsFailing(model.clone())),
             }

@@ -28,7 +28,10 @@ const MOST_HANDICAPS: u32 = 30;
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Decision {
     Answer(Ticket, Answer),
-    Window { model: String, decision: ThrottleStatus },
+    Window {
+        model: String,
+        decision: ThrottleStatus,
+    },
     /// This model has begun to look as if it were down.
     KeepsFailing(String),
 }

@@ -15,8 +15,8 @@ mod starts;
 mod window;
 
 pub(crate) use actor::Throttle;
-pub(crate) use messages::{Answer, CallEnd, Caller, Lane, Notice, PermitMessage, PermitRequest, Reading, Reconfigure};
 #[cfg(feature = "temporal")]
 pub(crate) use messages::Ticket;
+pub(crate) use messages::{Answer, CallEnd, Caller, Lane, Notice, PermitMessage, PermitRequest, Reading, Reconfigure};
 pub(crate) use permit::Permit;
 pub(crate) use retry_state::{NextTry, RetryState};

@@ -20,7 +20,10 @@ pub(crate) struct Permit {
 
 impl Permit {
     /// Asks for a permit. The receiver gets the answer.
-    pub(crate) fn ask(throttle: &Recipient<PermitMessage>, request: PermitRequest) -> (Self, oneshot::Receiver<Answer>) {
+    pub(crate) fn ask(
+        throttle: &Recipient<PermitMessage>,
+        request: PermitRequest,
+    ) -> (Self, oneshot::Receiver<Answer>) {
         let permit = Self::unasked(throttle);
         let (answer, answered) = oneshot::channel();
         throttle.do_send(PermitMessage::Ask {

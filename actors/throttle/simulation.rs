@@ -311,15 +311,29 @@ fn a_provider_that_is_down_gets_few_calls_and_its_whole_window_back_at_once() {
         _ => admit_if(serving < 8),
     });
     assert!(tally.failed < 90, "{}", tally.failed);
-    assert!(matches!(tally.outages_noticed[..], [60.0..64.0]), "{:?}", tally.outages_noticed);
+    assert!(
+        matches!(tally.outages_noticed[..], [60.0..64.0]),
+        "{:?}",
+        tally.outages_noticed
+    );
     assert!(tally.between(186.0, 200.0) > 3.7, "{}", tally.between(186.0, 200.0));
 }
 
 #[test]
 fn a_request_that_always_gets_a_server_error_is_no_outage() {
-    let answer = |caller, time, _| if caller == 0 && time > 1.0 { CallEnd::Transient(None) } else { CallEnd::Succeeded };
+    let answer = |caller, time, _| {
+        if caller == 0 && time > 1.0 {
+            CallEnd::Transient(None)
+        } else {
+            CallEnd::Succeeded
+        }
+    };
     let tally = simulate_callers(4, json!({}), 60.0, 0.01, answer);
-    assert!(tally.failed > 100 && tally.outages_noticed.is_empty(), "{:?}", tally.outages_noticed);
+    assert!(
+        tally.failed > 100 && tally.outages_noticed.is_empty(),
+        "{:?}",
+        tally.outages_noticed
+    );
 }
 
 #[test]

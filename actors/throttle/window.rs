@@ -258,7 +258,9 @@ impl Window {
         }
         self.probe_gap = SHORTEST_HOLD_FOR_PROBES * PROBE_GAP_IN_HOLDS.0;
         self.probe_rounds = 1;
-        let before_errors = self.limit_before_errors.unwrap_or(self.probing_from.unwrap_or(self.limit()));
+        let before_errors = self
+            .limit_before_errors
+            .unwrap_or(self.probing_from.unwrap_or(self.limit()));
         self.cut_to(self.limit() / 2, now);
         self.limit_before_errors = Some(before_errors);
         Some(format!(

@@ -47,7 +47,11 @@ impl NewBudget {
     /// Each setting that is to change, with its value.
     fn settings(&self) -> Vec<(String, String)> {
         let mut settings = Vec::new();
-        for (key, value) in [("budget.cost", &self.cost), ("budget.tokens", &self.tokens), ("budget.time", &self.time)] {
+        for (key, value) in [
+            ("budget.cost", &self.cost),
+            ("budget.tokens", &self.tokens),
+            ("budget.time", &self.time),
+        ] {
             if !value.trim().is_empty() {
                 settings.push((key.to_owned(), value.trim().to_owned()));
             }

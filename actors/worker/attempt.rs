@@ -21,30 +21,30 @@ use crate::{
 pub(crate) async fn attempt(start: StartAttempt, shared_services: SharedServices) {
     let StartAttempt {
         spec,
-        host,
+        executor,
         folder,
         permit,
         mut orders,
         progress,
     } = start;
-    let launcher = host.launcher(&spec.cwd, &folder.0, &spec.settings.limits, &shared_services.force_stop);
+    let launcher = executor.launcher(&spec.cwd, &folder.0, &spec.settings.limits, &shared_services.force_stop);
     let (stop, tree, workplace) = Default::default();
     let git = GitContext::new(
-        &host.own_env,
+        &executor.own_env,
         &spec.settings.limits,
         &folder.0,
         &shared_services.force_stop,
     )
     .until(&stop);
     let spec = Arc::new(spec);
-    let host = Arc::new(host);
+    let executor = Arc::new(executor);
     let context = Rc::new(AttemptContext {
         spec,
         folder,
         launcher,
         workplace,
         git,
-        host: Arc::clone(&host),
+        executor: Arc::clone(&executor),
         batch: progress,
         stop,
         tree,

@@ -46,13 +46,14 @@ impl Workplace {
     /// `particulars` are the values that their templates were filled with. Gives `None` if it was stopped.
     pub(crate) async fn fail_checks_that_read_the_checkout(
         &self,
-        host: &Executor,
+        executor: &Executor,
         runs: &mut [CommandRun],
         particulars: &[String],
         runner: &Runner<'_>,
     ) -> Option<CheckInputs> {
         let mut worst = CheckInputs::TheTree;
-        if host.sandbox.is_some() || !self.view.is_apart() || runs.iter().any(|run| run.reading.faults.are_unread()) {
+        if executor.sandbox.is_some() || !self.view.is_apart() || runs.iter().any(|run| run.reading.faults.are_unread())
+        {
             return Some(worst);
         }
         for CommandRun {
@@ -63,18 +64,18 @@ impl Workplace {
         {
             let shape = CommandResult::new(command, check, None, particulars).shape();
             let is_no_worse = |run: &CommandRun| run.reading.faults.beyond(&reading.faults).is_empty();
-            let known = host.check_inputs_cache.lock().get(&shape).copied();
+            let known = executor.check_inputs_cache.lock().get(&shape).copied();
             let sight = match known {
                 Some(sight) => sight,
                 None => match self
-                    .try_hiding(host, &self.view.other_copies, command, &check.key, runner)
+                    .try_hiding(executor, &self.view.other_copies, command, &check.key, runner)
                     .await?
                 {
                     Some(hidden) if is_no_worse(&hidden) => CheckInputs::TheTree,
                     // It may be the sandbox itself that the command minds.
                     Some(hidden)
                         if self
-                            .try_hiding(host, &[], command, &check.key, runner)
+                            .try_hiding(executor, &[], command, &check.key, runner)
                             .await?
                             .is_some_and(|it| is_no_worse(&it)) =>
                     {
@@ -86,7 +87,7 @@ impl Workplace {
                     _ => CheckInputs::Unknown,
                 },
             };
-            host.check_inputs_cache.lock().insert(shape, sight);
+            executor.check_inputs_cache.lock().insert(shape, sight);
             worst = worst.max(sight);
         }
         Some(worst)
@@ -95,7 +96,7 @@ impl Workplace {
     /// Runs the command with these folders hidden. The outer `None` is a stop, and the inner a machine with no sandbox.
     async fn try_hiding(
         &self,
-        host: &Executor,
+        executor: &Executor,
         hidden: &[PathBuf],
         command: &str,
         key: &str,
@@ -107,7 +108,7 @@ impl Workplace {
         };
         let hidden = hidden.to_vec();
         let writable = self.writable.clone();
-        let state = host.state.0.clone();
+        let state = executor.state.0.clone();
         let repositories: Vec<_> = self
             .view
             .repositories

@@ -64,7 +64,7 @@ impl Child {
                 }
                 Consulted::Now(refusal.map_or(Reply::GO, Reply::Refuse))
             }
-            Ask::Mask { texts } => Consulted::Now(self.mask(&texts, context.host.env.secrets.mask())),
+            Ask::Mask { texts } => Consulted::Now(self.mask(&texts, context.executor.env.secrets.mask())),
             Ask::Tool {
                 call, path, has_mask, ..
             } => self.consult_on_a_tool(call, path.map(stored), has_mask, context),
@@ -94,7 +94,7 @@ impl Child {
         context: &AttemptContext,
     ) -> Consulted {
         let workplace = context.workplace();
-        let secrets = context.host.env.secrets.clone();
+        let secrets = context.executor.env.secrets.clone();
         let confinement = &workplace.confinement;
         if path.as_ref().is_some_and(|path| self.guard.is_own(path)) {
             return Consulted::Now(Reply::GO);

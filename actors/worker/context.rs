@@ -46,7 +46,7 @@ pub(super) struct AttemptContext {
     /// The job's tree, once it is open. The manager and a probe have none.
     pub tree: OnceCell<JobTree>,
     pub git: GitContext,
-    pub host: Arc<Executor>,
+    pub executor: Arc<Executor>,
     pub batch: Recipient<Progress>,
     /// Cuts acceptance commands short, and a git that hangs.
     pub stop: CancellationToken,
@@ -82,7 +82,7 @@ impl AttemptContext {
 
     /// Ends the processes that the attempt has left running, if `worker.sweep` is on.
     pub(super) async fn sweep(&self) {
-        if self.host.sweep {
+        if self.executor.sweep {
             let ended = process::sweep(vec![self.launcher.tag.clone()], &self.launcher.grace).await;
             tracing::debug!(attempt = %self.spec.id(), ended, "swept");
         }

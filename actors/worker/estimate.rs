@@ -94,7 +94,7 @@ impl Estimator {
     pub(super) fn received(&mut self, bytes: usize) {
         if let Some(call) = &mut self.open {
             call.admitted = true;
-            call.written = call.written + bytes as u64;
+            call.written += bytes as u64;
         }
     }
 

@@ -109,7 +109,7 @@ pub(super) async fn add_saved_work(
         evidence.add_work(None, kept);
         return Ok(());
     };
-    let secrets = context.host.env.secrets.clone();
+    let secrets = context.executor.env.secrets.clone();
     evidence.outcome.base = Some(saved.base.clone());
     evidence.outcome.lines = saved.lines;
     let commit = (!saved.files.is_empty()).then(|| saved.commit.clone());

@@ -63,20 +63,20 @@ impl Kind {
     /// The kind of this attempt's pi, or `None` if it must serve one attempt alone. Code of the user's, such as an
     /// extension or a wrapper, may keep anything from job to job.
     pub(super) fn of(context: &AttemptContext, invocation: &Invocation) -> Option<Self> {
-        let host = &context.host;
+        let executor = &context.executor;
         let is_only_ours = invocation.lean_start.is_some();
         let can_be_cleaned =
-            cfg!(target_os = "linux") && host.sweep && context.workplace().confinement.can_move_running_pi();
+            cfg!(target_os = "linux") && executor.sweep && context.workplace().confinement.can_move_running_pi();
         let may_be_shared =
-            host.idle_pis.is_some() && context.spec.role() == Role::Work && is_only_ours && can_be_cleaned;
+            executor.idle_pis.is_some() && context.spec.role() == Role::Work && is_only_ours && can_be_cleaned;
         may_be_shared.then(|| {
             let fixed = (
                 Invocation {
                     session: None,
                     ..invocation.clone()
                 },
-                &host.env.variables,
-                host.sandbox.is_some(),
+                &executor.env.variables,
+                executor.sandbox.is_some(),
             );
             Self(digest(format!("{fixed:?}")))
         })
@@ -106,7 +106,7 @@ impl IdlePis {
             )
             .await?;
             instance.child().change_tag(&ProcessTag::of(
-                &context.host.state.batch(&context.spec.batch).idle_pis(),
+                &context.executor.state.batch(&context.spec.batch).idle_pis(),
             ))?;
             // What the job left running could signal pi, and so the next job.
             context.sweep().await;

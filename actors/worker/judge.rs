@@ -34,7 +34,7 @@ pub(super) async fn judge(
         .warnings
         .extend(refusals.map(|refusal| refusal.to_string().into()));
     let folder = context.folder.clone();
-    let mask = context.host.env.secrets.mask().clone();
+    let mask = context.executor.env.secrets.mask().clone();
     let its_mask = mask.clone();
     let report = blocking(move || {
         let mended = folder.mend().and_then(|()| folder.mask_what_the_job_wrote(&its_mask));
@@ -118,5 +118,5 @@ pub(super) async fn already_met(context: &AttemptContext, traces: &RunTraces) ->
         claim: Some(Claim::Already),
         ..Outcome::default()
     };
-    Some(outcome.masked(context.host.env.secrets.mask()))
+    Some(outcome.masked(context.executor.env.secrets.mask()))
 }

@@ -40,9 +40,9 @@ impl Worker {
             let carried = opened?;
             let tree = context.tree.get().cloned();
             let spec = Arc::clone(&context.spec);
-            let host = Arc::clone(&context.host);
+            let executor = Arc::clone(&context.executor);
             let folder = context.folder.clone();
-            git::call(move || prepare::prepare(&spec, &host, &folder, tree.as_ref(), carried)).await
+            git::call(move || prepare::prepare(&spec, &executor, &folder, tree.as_ref(), carried)).await
         };
         ctx.spawn(
             preparing
@@ -110,7 +110,7 @@ impl Worker {
                 .is_some_and(|own| !own.setup.is_empty());
             let tag = context.launcher.tag.clone();
             let has_a_server = has_setup && blocking(move || !pids_with_tags(&[tag]).is_empty()).await;
-            if let Some(idle_pis) = &context.host.idle_pis
+            if let Some(idle_pis) = &context.executor.idle_pis
                 && let Some(instance) = idle_pis
                     .take(kind.filter(|_| !has_a_server), &invocation, &context)
                     .await
@@ -192,10 +192,12 @@ impl Worker {
     }
 
     fn invocation(&self, system_prompt: PathBuf) -> Invocation {
-        let AttemptContext { spec, folder, host, .. } = &*self.context;
+        let AttemptContext {
+            spec, folder, executor, ..
+        } = &*self.context;
         let seen = |path: PathBuf| self.context.workplace().view.seen(&path).into_path();
         // pi and its extensions are the user's own files, even if they lie in the project.
-        let mut command = host.command.clone();
+        let mut command = executor.command.clone();
         if let Some(program) = command.first_mut() {
             *program = seen(PathBuf::from(&*program)).to_string_lossy().into_owned();
         }
@@ -215,8 +217,11 @@ impl Worker {
                 spec.settings.tools.as_ref().map(with_report)
             },
             command,
-            lean_start: host.lean_start.clone().map(|lean| LeanStart { script: seen(lean.script), preload: seen(lean.preload) }),
-            extensions: host
+            lean_start: executor.lean_start.clone().map(|lean| LeanStart {
+                script: seen(lean.script),
+                preload: seen(lean.preload),
+            }),
+            extensions: executor
                 .extensions
                 .iter()
                 .map(|extension| seen(extension.into()).into_os_string())
@@ -224,7 +229,7 @@ impl Worker {
             session: Some(seen(folder.session())),
             system_prompt: Some(seen(system_prompt)),
             is_bare: !spec.works_in_the_jobs_tree(),
-            trust_project: host.trust_project && spec.works_in_the_jobs_tree(),
+            trust_project: executor.trust_project && spec.works_in_the_jobs_tree(),
         }
     }
 }

@@ -21,7 +21,7 @@ use crate::{
 #[rtype(result = "()")]
 pub(crate) struct StartAttempt {
     pub spec: AttemptSpec,
-    pub host: Executor,
+    pub executor: Executor,
     pub folder: AttemptDir,
     pub permit: Permit,
     /// The batch's orders. When the sender goes away the worker stops, as if interrupted. That is how workers follow a

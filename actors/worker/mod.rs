@@ -205,7 +205,7 @@ impl Worker {
                 );
             }
             (Effect::Send(Command::Steer(mut text)), stage) => {
-                context.host.env.secrets.mask().apply_to(&mut text);
+                context.executor.env.secrets.mask().apply_to(&mut text);
                 match stage {
                     Stage::Preparing(early) => early.push(Command::Steer(text)),
                     Stage::Running(child) => child.session.send(&Command::Steer(text)),
@@ -261,7 +261,7 @@ impl Worker {
                 let has_finished = self.run.end == Some(End::Judge(Ending::Settled));
                 let is_wanted = child
                     .kind
-                    .and(context.host.idle_pis.as_ref())
+                    .and(context.executor.idle_pis.as_ref())
                     .is_some_and(|idle_pis| idle_pis.wants(child.session.started));
                 if has_finished && is_wanted {
                     child.session.release()
@@ -348,7 +348,7 @@ impl Worker {
         let run = (end.clone().unwrap_or(End::Interrupted), last_turn.clone());
         let context = Rc::clone(&self.context);
         let judging = async move {
-            if let Some((idle_pis, (kind, instance))) = context.host.idle_pis.as_ref().zip(idle) {
+            if let Some((idle_pis, (kind, instance))) = context.executor.idle_pis.as_ref().zip(idle) {
                 idle_pis.keep(kind, instance, &context).await;
             }
             judge::judge(context, traces, run, outcome).await

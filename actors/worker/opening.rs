@@ -12,14 +12,14 @@ use crate::{
 /// Sets the context's tree and workplace. Returns the job's earlier work, if that was put on a new base.
 pub(super) async fn open(context: &AttemptContext) -> Result<Option<RebasedWork>> {
     let spec = Arc::clone(&context.spec);
-    let host = Arc::clone(&context.host);
+    let executor = Arc::clone(&context.executor);
     let folder = context.folder.clone();
     let git_context = context.git.clone();
     let begin = move || {
         folder.create()?;
         spec.tree
             .as_ref()
-            .map(|tree| Opening::begin(tree, &spec.job, &host.machine(), &git_context))
+            .map(|tree| Opening::begin(tree, &spec.job, &executor.machine(), &git_context))
             .transpose()
     };
     match git::call(begin).await? {
@@ -42,7 +42,7 @@ async fn fill(context: &AttemptContext, empty: EmptyTree) -> Result<Option<Rebas
         .expect("only a tree of its own is filled");
     let commit = empty.commit.as_deref().unwrap_or_default();
     let prepared = match prepare_once(
-        &context.host,
+        &context.executor,
         &empty.folder,
         &own.prepare,
         commit,
@@ -76,9 +76,9 @@ async fn fill(context: &AttemptContext, empty: EmptyTree) -> Result<Option<Rebas
 
 async fn set_workplace(context: &AttemptContext, view: Option<View>) -> Result<()> {
     let spec = Arc::clone(&context.spec);
-    let host = Arc::clone(&context.host);
+    let executor = Arc::clone(&context.executor);
     let folder = context.folder.clone();
-    let workplace = git::call(move || Workplace::for_attempt(&spec, &host, &folder, view)).await?;
+    let workplace = git::call(move || Workplace::for_attempt(&spec, &executor, &folder, view)).await?;
     context.workplace.get_or_init(|| workplace);
     Ok(())
 }

@@ -18,7 +18,7 @@ pub(crate) enum PrepareOutcome {
 /// Runs the commands of `queue.prepare` for the commit, or finds their earlier result. `tree` is the folder that wants
 /// the result. The commands run with the runner's process tag, in a folder of their own.
 pub(crate) async fn prepare_once(
-    host: &Executor,
+    executor: &Executor,
     tree: &TreeFolder,
     commands: &[String],
     commit: &str,
@@ -34,10 +34,10 @@ pub(crate) async fn prepare_once(
         Preparation::Ready(prepared) => return Ok(PrepareOutcome::Ready(Some(prepared))),
         Preparation::Due(due) => due,
     };
-    let its_host = host.clone();
+    let cloned_executor = executor.clone();
     let view = due.view.clone();
     let owner = runner.launcher.tag.folder().to_owned();
-    let workplace = blocking(move || Workplace::for_commands(&its_host, view, &owner)).await?;
+    let workplace = blocking(move || Workplace::for_commands(&cloned_executor, view, &owner)).await?;
     runner.launcher.cwd = due.view.folder.join(&tree.place.project);
     let ran = workplace.set_up("queue.prepare", commands, &runner).await;
     // The folder is about to be shared, so nothing may go on writing to it.

@@ -75,14 +75,14 @@ impl Inheritance {
 /// work, if that was put on a new base. Blocks.
 pub(super) fn prepare(
     spec: &AttemptSpec,
-    host: &Executor,
+    executor: &Executor,
     folder: &AttemptDir,
     tree: Option<&JobTree>,
     carried: Option<RebasedWork>,
 ) -> Result<Prepared> {
     let view = &tree.map(JobTree::view).cloned().unwrap_or_default();
     let cwd = view.seen(&spec.cwd);
-    let prompts = Prompts::read(host.prompts_dir.as_deref())?;
+    let prompts = Prompts::read(executor.prompts_dir.as_deref())?;
     let earlier = || (1..spec.number).rev().map(|number| folder.sibling(number));
     // A crash may have kept the attempt before from mending its folder.
     earlier().take(1).try_for_each(|before| before.mend())?;
@@ -138,7 +138,7 @@ pub(super) fn prepare(
         ),
         (Role::Probe, _) => (Prompt::Probe, prompts.fill(Prompt::Probe, &[])),
         (_, Some((review, tree))) => {
-            let first = review::prompt(spec, review, &prompts, folder, host, tree)?;
+            let first = review::prompt(spec, review, &prompts, folder, executor, tree)?;
             (
                 Prompt::ReviewSystem,
                 if session.is_some() {
@@ -156,14 +156,14 @@ pub(super) fn prepare(
             )
         }
     };
-    host.env.secrets.mask().apply_to(&mut prompt);
+    executor.env.secrets.mask().apply_to(&mut prompt);
     write(&folder.prompt(), &prompt)?;
     let system = prompts.fill(system, &[]);
     write(&folder.system_prompt(), &system)?;
-    let system_prompt = system_prompt_file(&host.state.0, &system)?;
+    let system_prompt = system_prompt_file(&executor.state.0, &system)?;
     write(&folder.report_tool(), &report_tool(&prompts, &spec.contract)?)?;
     let mut hints = cache_hints(spec, view).to_string();
-    host.env.secrets.mask().apply_to(&mut hints);
+    executor.env.secrets.mask().apply_to(&mut hints);
     write(&folder.cache_hints(), &hints)?;
     spec.brief.inputs.put_at(&folder.inputs(), view)?;
     let contract = anchored_contract(spec, view);

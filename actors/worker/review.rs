@@ -37,12 +37,12 @@ pub(super) fn prompt(
     review: &ReviewSpec,
     prompts: &Prompts,
     folder: &AttemptDir,
-    host: &Executor,
+    executor: &Executor,
     tree: &JobTree,
 ) -> Result<String> {
     let held = &review.work.held;
     let mut change = tree.patch(&spec.cwd)?;
-    host.env.secrets.mask().apply_to(&mut change);
+    executor.env.secrets.mask().apply_to(&mut change);
     change.extend(
         review
             .data

@@ -167,7 +167,7 @@ impl<'a> Examiner<'a> {
         let runner = context.runner("checking");
         let sight = context
             .workplace()
-            .fail_checks_that_read_the_checkout(&context.host, runs, &particulars, &runner)
+            .fail_checks_that_read_the_checkout(&context.executor, runs, &particulars, &runner)
             .await;
         sight.ok_or_else(Error::stopped)
     }

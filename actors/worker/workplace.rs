@@ -57,14 +57,14 @@ pub(crate) struct Runner<'a> {
 
 impl Workplace {
     /// Makes the workplace of commands that are no job's. Their processes are tagged with `owner`. Blocks.
-    pub(crate) fn for_commands(host: &Executor, view: View, owner: &Path) -> Result<Self> {
-        Self::new(host, Self::place_for_commands(host, view, owner), None)
+    pub(crate) fn for_commands(executor: &Executor, view: View, owner: &Path) -> Result<Self> {
+        Self::new(executor, Self::place_for_commands(executor, view, owner), None)
     }
 
     /// Makes the workplace of a job's own commands in the lander's tree. They may read the paths that they name, and
     /// use the job's attempt folder. Blocks.
     pub(crate) fn for_a_jobs_commands(
-        host: &Executor,
+        executor: &Executor,
         view: View,
         owner: &Path,
         commands: &[String],
@@ -74,18 +74,18 @@ impl Workplace {
             .iter()
             .flat_map(|command| outside_paths_in_text(command))
             .collect();
-        let mut place = Self::place_for_commands(host, view, owner);
-        place.named = named_paths(&named, &place.view.checkout, host);
+        let mut place = Self::place_for_commands(executor, view, owner);
+        place.named = named_paths(&named, &place.view.checkout, executor);
         place
             .writable
             .extend(Some(attempt.0.clone()).filter(|folder| folder.is_dir()));
-        let mut workplace = Self::new(host, place, None)?;
+        let mut workplace = Self::new(executor, place, None)?;
         workplace.name_attempt(job.as_str(), attempt);
         Ok(workplace)
     }
 
-    fn place_for_commands(host: &Executor, view: View, owner: &Path) -> Place {
-        let scratch = host.scratch(owner, Some(WorkFolder::caches(&view.folder)));
+    fn place_for_commands(executor: &Executor, view: View, owner: &Path) -> Place {
+        let scratch = executor.scratch(owner, Some(WorkFolder::caches(&view.folder)));
         Place {
             writable: vec![view.folder.clone()],
             view,
@@ -96,14 +96,14 @@ impl Workplace {
     /// Makes the workplace of an attempt. `view` is `None` for an attempt that has no tree. Blocks.
     pub(super) fn for_attempt(
         spec: &AttemptSpec,
-        host: &Executor,
+        executor: &Executor,
         folder: &AttemptDir,
         view: Option<View>,
     ) -> Result<Self> {
         let caches = match &view {
             Some(view) if view.is_apart() => WorkFolder::caches(&view.folder),
-            Some(_) => host.state.caches().join(format!("{}/{}", spec.batch, spec.slot)),
-            None => host.scratch(&folder.0, None).temp.join("caches"),
+            Some(_) => executor.state.caches().join(format!("{}/{}", spec.batch, spec.slot)),
+            None => executor.scratch(&folder.0, None).temp.join("caches"),
         };
         let writable = view
             .iter()
@@ -111,7 +111,7 @@ impl Workplace {
             .chain([folder.0.clone()])
             .collect();
         let view = view.unwrap_or_default();
-        let hooks = host
+        let hooks = executor
             .survey
             .hook_folders
             .iter()
@@ -119,9 +119,9 @@ impl Workplace {
         let kept = spec.landing.kept.iter().map(PathBuf::as_path).chain(hooks);
         let kept: Vec<_> = kept.map(|path| view.folder.join(path)).collect();
         let mut place = Place {
-            named: named_paths(&spec.brief.named_paths, &view.in_checkout(&spec.cwd), host),
+            named: named_paths(&spec.brief.named_paths, &view.in_checkout(&spec.cwd), executor),
             writable,
-            ..Place::nowhere(host.scratch(&folder.0, Some(caches)))
+            ..Place::nowhere(executor.scratch(&folder.0, Some(caches)))
         };
         // The kept files are guarded only in place. In a tree of its own a job may change them, since such work never
         // lands.
@@ -129,12 +129,12 @@ impl Workplace {
             place.kept = [kept.clone(), vec![spec.cwd.join(Settings::SHARED_WITH_PI)]].concat();
         }
         place.view = view;
-        let mut workplace = Self::new(host, place, Some(&spec.settings.model.provider))?;
+        let mut workplace = Self::new(executor, place, Some(&spec.settings.model.provider))?;
         workplace.before_pi = workplace
             .confinement
             .words(ConfinedProcess::Pi, &ProcessTag::of(&folder.0))?;
         workplace.kept = OffLimitsFiles(kept);
-        let has_secrets = !host.env.secrets.mask().is_empty();
+        let has_secrets = !executor.env.secrets.mask().is_empty();
         workplace.name_attempt(spec.job.of_job().as_str(), folder);
         workplace.variables.extend([
             ("PI_JOB_ATTEMPT_ID".into(), spec.id().as_str().into()),
@@ -146,25 +146,25 @@ impl Workplace {
             ),
         ]);
         if !workplace.view.is_apart() {
-            workplace.refuse_pushes(host)?;
+            workplace.refuse_pushes(executor)?;
         }
         Ok(workplace)
     }
 
-    fn new(host: &Executor, mut place: Place, provider: Option<&str>) -> Result<Self> {
+    fn new(executor: &Executor, mut place: Place, provider: Option<&str>) -> Result<Self> {
         let view = place.view.clone();
         let writable = place.writable.clone();
         let scratch = place.scratch.clone();
         let ports = Ports::take()?;
         place.spare_port = ports.spare();
-        let confinement = host.confine(place, provider)?;
-        let mut variables = host.env.variables.clone();
+        let confinement = executor.confine(place, provider)?;
+        let mut variables = executor.env.variables.clone();
         view.point_variables_to_tree(&mut variables);
         variables.insert(Ports::VARIABLE.into(), ports.first.to_string().into());
         variables.extend(view.base.iter().map(|base| ("PI_JOB_BASE".into(), base.into())));
         confinement.variables(ConfinedProcess::Pi).apply_to(&mut variables);
-        let mut for_the_shell = host.env.changes_for_the_shell.clone();
-        let mut for_commands = host.env.changes_for_commands.clone();
+        let mut for_the_shell = executor.env.changes_for_the_shell.clone();
+        let mut for_commands = executor.env.changes_for_commands.clone();
         for_the_shell.extend(&confinement.variables(ConfinedProcess::Shell));
         for_commands.extend(&confinement.variables(ConfinedProcess::Commands));
         Ok(Self {
@@ -197,19 +197,19 @@ impl Workplace {
 
     /// Has git refuse to push from the user's repositories, for a job that works in place. A read-only git folder would
     /// not stop a push, which changes nothing there until it has reached the remote.
-    fn refuse_pushes(&mut self, host: &Executor) -> Result<()> {
+    fn refuse_pushes(&mut self, executor: &Executor) -> Result<()> {
         for root in &self.view.repositories {
             if let Some(git_folder) = git_folders(root).into_iter().find(|folder| folder.is_dir())
                 && self.confinement.access(&git_folder) == Some(Access::Read)
             {
-                files::keep(&host.state.no_push(), NO_PUSH)?;
+                files::keep(&executor.state.no_push(), NO_PUSH)?;
                 // git reads the file in this repository, and in no other.
                 let escape = |c: char| "*?[\\".contains(c).then_some('\\').into_iter().chain([c]);
                 let pattern: String = git_folder.to_string_lossy().chars().flat_map(escape).collect();
                 add_setting(
                     &mut self.variables,
                     &format!("includeIf.gitdir:{pattern}.path"),
-                    host.state.no_push(),
+                    executor.state.no_push(),
                 );
             }
         }
@@ -335,9 +335,9 @@ impl Workplace {
 }
 
 /// The paths as this machine has them. A relative one starts from `folder`, which lies in the user's checkout.
-fn named_paths(written: &[String], folder: &Path, host: &Executor) -> Vec<PathBuf> {
+fn named_paths(written: &[String], folder: &Path, executor: &Executor) -> Vec<PathBuf> {
     let resolved = |written: &String| match written.strip_prefix("~/") {
-        Some(rest) => host.home.join(rest),
+        Some(rest) => executor.home.join(rest),
         None => files::normal(&folder.join(written)),
     };
     written.iter().map(resolved).collect()

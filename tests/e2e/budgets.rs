@@ -19,14 +19,23 @@ fn spender(project: &Project, id: &str, turns: usize, keys: Value) -> Value {
 fn a_running_batch_takes_a_new_budget_and_keeps_it() {
     let project = Project::new();
     let replies = [bash(&gate("a")), bash("echo 2"), bash("echo 3"), bash("echo 4"), done()];
-    let run = project.start_batch([project.job("a", replies, json!({}))], json!({"budget": {"tokens": 200}}));
+    let run = project.start_batch(
+        [project.job("a", replies, json!({}))],
+        json!({"budget": {"tokens": 200}}),
+    );
     project.until_at("a");
-    has(project.refusal(&["queue", "budget", "--tokens", "many"]), "budget.tokens");
+    has(
+        project.refusal(&["queue", "budget", "--tokens", "many"]),
+        "budget.tokens",
+    );
     project.run(&["queue", "budget", "--tokens", "400"], 0);
     project.open("a");
     assert_eq!(run.status(3)["usage"]["tokens"], 400);
     has(&project.json(&["resume"], 3)["message"], "budget.tokens (400)");
-    has(project.refusal(&["queue", "budget", "--tokens", "900"]), "is not running");
+    has(
+        project.refusal(&["queue", "budget", "--tokens", "900"]),
+        "is not running",
+    );
 }
 
 #[test]

@@ -180,7 +180,10 @@ fn a_fallback_goes_on_in_the_same_session_at_its_own_price() {
 #[test]
 fn under_the_throttle_a_probe_sends_jobs_to_their_fallback_before_their_retries_are_spent() {
     let project = Project::new();
-    project.file("agent/settings.json", r#"{"retry": {"maxRetries": 1000, "baseDelayMs": 1}}"#);
+    project.file(
+        "agent/settings.json",
+        r#"{"retry": {"maxRetries": 1000, "baseDelayMs": 1}}"#,
+    );
     let (_trouble, jobs) = Trouble::begin(&project, &["a"], &down());
     let keys = json!({"throttle": {"enabled": true}, "worker": {"fallback": ["scripted/strong"]}});
     let status = project.batch(jobs, keys, 0);

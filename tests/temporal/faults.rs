@@ -94,10 +94,7 @@ fn a_killed_worker_leaves_no_child_and_another_host_continues_its_session_with_n
     let status = run.status(0);
     outcomes(&status, &[("a", "success", 2)]);
     assert_eq!(job(&status, "a")["host"], "two");
-    has(
-        &events_of(&status, "attempt_finished")[0],
-        "its host one was lost",
-    );
+    has(&events_of(&status, "attempt_finished")[0], "its host one was lost");
     assert_eq!(cluster.turns("a"), [0, 1, 2]);
     cluster.assert_landed_once(&["a"]);
 }

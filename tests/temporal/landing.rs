@@ -67,7 +67,9 @@ fn a_host_runs_the_queues_checks_and_only_this_machine_can_blame_a_job() {
         cluster.job("a", [appends("a"), done()], json!({})),
         cluster.job("b", [appends("b"), done()], json!({"after": ["a"]})),
     ];
-    let status = cluster.start_queue(jobs, json!({"queue": {"checks": [check]}}), &[]).status(0);
+    let status = cluster
+        .start_queue(jobs, json!({"queue": {"checks": [check]}}), &[])
+        .status(0);
     outcomes(&status, &[("a", "success", 1), ("b", "success", 1)]);
     cluster.assert_landed_once(&["a", "b"]);
     let runs = cluster.read(cluster.notes.join("runs"));

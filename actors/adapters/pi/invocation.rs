@@ -49,7 +49,9 @@ pub fn script_of_pi_itself(command: &[String], environment: &Environment) -> Opt
     if command != ["pi"] {
         return None;
     }
-    let link = which::which_in_global("pi", environment.get(OsStr::new("PATH"))).ok()?.next()?;
+    let link = which::which_in_global("pi", environment.get(OsStr::new("PATH")))
+        .ok()?
+        .next()?;
     let script = link.canonicalize().ok()?;
     let mut first_line = [0; FIRST_LINE.len()];
     File::open(&script).ok()?.read_exact(&mut first_line).ok()?;
@@ -67,7 +69,13 @@ impl Invocation {
         };
         let mut words: Vec<OsString> = match &self.lean_start {
             Some(LeanStart { script, preload }) => {
-                vec!["/usr/bin/env".into(), "node".into(), "--require".into(), preload.into(), script.into()]
+                vec![
+                    "/usr/bin/env".into(),
+                    "node".into(),
+                    "--require".into(),
+                    preload.into(),
+                    script.into(),
+                ]
             }
             None => self.command.iter().map(OsString::from).collect(),
         };

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::{Client, Reply};
 use crate::{
-    model::{BatchId, BudgetStatus, Result},
+    model::{BatchId, BudgetStatus},
     report::{self, ReportFormat},
 };
 

@@ -389,7 +389,9 @@ fn with_outcome(mut attempt: Attempt, outcome: &Outcome, now: Now) -> Attempt {
         Conclusion::Judged(Verdict::Failed { kind, reason, .. }) => {
             (Some(JobState::Error), *kind, Some(reason.clone()))
         }
-        Conclusion::DiskFull(message) | Conclusion::HostLost(message) => (None, FailureKind::None, Some(message.clone())),
+        Conclusion::DiskFull(message) | Conclusion::HostLost(message) => {
+            (None, FailureKind::None, Some(message.clone()))
+        }
         Conclusion::Interrupted => (None, FailureKind::None, Some("interrupted".into())),
         Conclusion::OutOfQuota(message) => (None, FailureKind::None, Some(format!("out of quota: {message}"))),
     };

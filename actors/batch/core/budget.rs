@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{state::{Core, Hold}, vocabulary::Effect};
+use super::{
+    state::{Core, Hold},
+    vocabulary::Effect,
+};
 use crate::{
     model::{Now, PauseReason, Result},
     settings::{layered, merge},

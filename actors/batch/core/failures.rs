@@ -95,7 +95,7 @@ impl Core {
         let is_due = kind.is_caused_by_the_work() && record.latest().passed.is_none() && self.owner(job) == job;
         let Some(model) = facts
             .models
-            .ladder
+            .escalation_order
             .get(record.latest().escalation_level + 1)
             .filter(|_| is_due && !self.is_spent(job))
             .cloned()

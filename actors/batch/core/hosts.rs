@@ -60,7 +60,9 @@ impl Core {
 
     /// Counts the loss of an attempt's host, if that is its outcome. One loss too many becomes the job's own failure.
     pub(super) fn count_a_lost_host(&mut self, job: usize, outcome: &mut Outcome) {
-        let Conclusion::HostLost(why) = &outcome.conclusion else { return };
+        let Conclusion::HostLost(why) = &outcome.conclusion else {
+            return;
+        };
         let latest = self.ledger.try_mut(job);
         latest.lost_hosts += 1;
         if latest.lost_hosts > MOST_LOST_HOSTS {

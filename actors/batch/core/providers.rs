@@ -38,7 +38,10 @@ impl Core {
         let first = if is_a_review {
             models.reviewer.as_ref()
         } else {
-            models.ladder.get(latest.escalation_level).or(models.ladder.last())
+            models
+                .escalation_order
+                .get(latest.escalation_level)
+                .or(models.escalation_order.last())
         };
         first
             .into_iter()
@@ -157,7 +160,13 @@ impl Core {
     /// The jobs whose attempts are running on this model.
     fn jobs_working_on(&self, model: &str) -> Vec<usize> {
         let working = self.schedule.jobs(PhaseKind::Working);
-        working.filter(|job| self.job(*job).work().is_some_and(|work| work.pi_runs && work.model == model)).collect()
+        working
+            .filter(|job| {
+                self.job(*job)
+                    .work()
+                    .is_some_and(|work| work.pi_runs && work.model == model)
+            })
+            .collect()
     }
 
     /// Probes a model whose calls keep failing. The throttle slows such calls down, so it would be long before any job
@@ -171,7 +180,10 @@ impl Core {
             && let Some(&job) = self.jobs_working_on(model).first()
         {
             self.providers.begin_probe(model.to_owned(), String::new(), Vec::new());
-            self.act(Effect::Probe { job, model: model.to_owned() });
+            self.act(Effect::Probe {
+                job,
+                model: model.to_owned(),
+            });
         }
     }
 

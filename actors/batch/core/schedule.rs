@@ -121,7 +121,7 @@ impl Schedule {
                 .settings
                 .throttle
                 .enabled
-                .then(|| facts[job].models.ladder[0].clone()),
+                .then(|| facts[job].models.escalation_order[0].clone()),
             rank: Rank {
                 is_put_first: Reverse(jobs[job].first),
                 chain: Reverse(chains[ledger.try_links().owner(job)]),

@@ -161,8 +161,7 @@ impl Survey<'_> {
             .filter(|path| !path.starts_with("/proc"))
         {
             let socket = files::real(socket);
-            let is_ours = socket.starts_with(&of_jobs)
-                || crate::adapters::sandbox::is_among_our_sockets(&socket);
+            let is_ours = socket.starts_with(&of_jobs) || crate::adapters::sandbox::is_among_our_sockets(&socket);
             let is_there = socket.metadata().is_ok_and(|file| file.file_type().is_socket());
             if is_there && !is_ours && !hidden::is_system_socket(&socket) {
                 self.found.sockets.insert(socket);

@@ -1,6 +1,6 @@
 //! Runs one attempt on a host: from the parcel that arrives, through the worker actor, to the parcel that goes back.
 
-use std::{cell::RefCell,  future::pending, path::PathBuf, rc::Rc, sync::Arc, time::Duration};
+use std::{cell::RefCell, future::pending, path::PathBuf, rc::Rc, sync::Arc, time::Duration};
 
 use actix::{Actor, Context, Handler};
 use tokio::{
@@ -226,7 +226,7 @@ impl HostedAttempt<'_> {
         let (permit, granted) = Permit::ask(&context.shared_services.throttle, request);
         let _ = self.stop.run_until_cancelled(granted).await?;
         let executor = context.executor_for(spec.settings.sandbox.clone(), spec.settings.variables.clone());
-        let (mut host, unset) = match executor.await {
+        let (mut executor, unset) = match executor.await {
             Ok(found) => found,
             Err(error) => {
                 return Some(Outcome::failed(
@@ -236,7 +236,7 @@ impl HostedAttempt<'_> {
                 ));
             }
         };
-        host.idle_pis = Some(context.idle_pis.clone());
+        executor.idle_pis = Some(context.idle_pis.clone());
         let mut shared_services = context.shared_services.clone();
         if spec.settings.throttle.enabled {
             shared_services.throttle = inbox.clone().recipient();
@@ -245,7 +245,7 @@ impl HostedAttempt<'_> {
         }
         let start = StartAttempt {
             spec,
-            host,
+            executor,
             folder,
             permit,
             orders,
@@ -473,7 +473,9 @@ impl HostedAttempt<'_> {
                         self.stop.cancel();
                         return pending().await;
                     }
-                    Entry::Signal(Signal::GoAhead(_) | Signal::GiveUp(_) | Signal::Beat(_)) | Entry::Offered => continue,
+                    Entry::Signal(Signal::GoAhead(_) | Signal::GiveUp(_) | Signal::Beat(_)) | Entry::Offered => {
+                        continue;
+                    }
                 };
                 let _ = self.orders.send(order);
             }

@@ -20,12 +20,20 @@ impl LatestCall {
     /// Puts the message into the beat. Returns whether some call, here or elsewhere, may be waiting for this news.
     pub(super) fn record(&mut self, message: PermitMessage, beat: &mut Beat) -> bool {
         match message {
-            PermitMessage::Ask { ticket, request: PermitRequest::Call { caller, .. }, answer } => {
+            PermitMessage::Ask {
+                ticket,
+                request: PermitRequest::Call { caller, .. },
+                answer,
+            } => {
                 self.ticket = Some(ticket);
                 self.answer = Some(answer);
                 beat.asks += 1;
                 beat.calls.drain(..beat.calls.len().saturating_sub(1));
-                beat.calls.push(MeteredCall { number: beat.asks, caller, ..MeteredCall::default() });
+                beat.calls.push(MeteredCall {
+                    number: beat.asks,
+                    caller,
+                    ..MeteredCall::default()
+                });
                 true
             }
             PermitMessage::Ask { .. } => unreachable!("a worker is started with its host's own permit"),
@@ -57,6 +65,10 @@ impl LatestCall {
 
     /// The beat's entry for the call with this ticket, if that is the latest.
     fn entry<'a>(&self, ticket: Ticket, beat: &'a mut Beat) -> Option<&'a mut MeteredCall> {
-        if self.ticket == Some(ticket) { beat.calls.last_mut() } else { None }
+        if self.ticket == Some(ticket) {
+            beat.calls.last_mut()
+        } else {
+            None
+        }
     }
 }

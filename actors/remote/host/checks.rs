@@ -53,7 +53,12 @@ async fn run(context: &HostContext, offer: &Offer, slot: &Slot, stop: &Cancellat
     let repository = remote.repository.clone().owned_by(&folder);
     let parcel = input.parcel.clone();
     let base_ref = slot.base_ref();
-    let CheckManifest { order, limits, sandbox, variables } = {
+    let CheckManifest {
+        order,
+        limits,
+        sandbox,
+        variables,
+    } = {
         let repository = repository.clone();
         git::call(move || {
             let manifest: CheckManifest = repository.manifest(&parcel)?;
@@ -63,14 +68,22 @@ async fn run(context: &HostContext, offer: &Offer, slot: &Slot, stop: &Cancellat
         .await?
     };
     let (executor, _) = context.executor_for(sandbox, variables).await?;
-    let place = slot.place_here(TreePlace::in_queue(&order.setup, folder.clone(), &[]), folder, &context.setup);
+    let place = slot.place_here(
+        TreePlace::in_queue(&order.setup, folder.clone(), &[]),
+        folder,
+        &context.setup,
+    );
     let tree = TreeFolder::new(repository.clone(), place, executor.machine());
     let passed = order.run_in(tree, executor, &limits, stop, &worker.force_stop).await?;
     if stop.is_cancelled() {
         return Err(Error::stopped());
     }
 
-    let outcome = if passed.is_some() { "the checks pass" } else { "the checks fail" };
+    let outcome = if passed.is_some() {
+        "the checks pass"
+    } else {
+        "the checks fail"
+    };
     let parcel = input.parcel.clone();
     let result = git::call(move || repository.pack(&passed, &[], &[&parcel])).await?;
     remote.advance(&input.refs.attempt(), &input.parcel, &result).await?;

@@ -33,7 +33,7 @@ pub(super) struct HostContext {
     pub name: String,
     pub server: Server,
     pub remote: Remote,
-    pub host: Executor,
+    pub executor: Executor,
     /// Where this clone is, and where its worktrees go.
     pub setup: QueueSetup,
     pub shared_services: SharedServices,
@@ -69,7 +69,10 @@ impl HostContext {
     ) -> Result<(Executor, Vec<String>)> {
         let settings = self.worker.settings.clone();
         blocking(move || {
-            let config = Config { sandbox: settings.config.sandbox.tightened(&sandbox), ..settings.config.clone() };
+            let config = Config {
+                sandbox: settings.config.sandbox.tightened(&sandbox),
+                ..settings.config.clone()
+            };
             let mut variables = BTreeMap::new();
             let mut unset = Vec::new();
             for name in config.worker.env.keys().chain(&variable_names) {
@@ -114,7 +117,7 @@ impl HostContext {
             .iter()
             .filter_map(|(name, value)| Some((name.clone(), value.clone()?)))
             .collect();
-        let host = Executor::new(settings, &survey, config, variables)?;
+        let executor = Executor::new(settings, &survey, config, variables)?;
         let clock = Clock::start();
         let throttle = Throttle::new(config, clock.clone()).start().recipient();
         let shared_services = SharedServices {
@@ -131,7 +134,7 @@ impl HostContext {
             name,
             server,
             remote,
-            host,
+            executor,
             setup,
             shared_services,
         })
@@ -145,19 +148,19 @@ impl HostContext {
         } = &self.worker;
         self.server.check().await?;
         self.remote.list("HEAD").await?;
-        Prompts::read(self.host.prompts_dir.as_deref())?;
+        Prompts::read(self.executor.prompts_dir.as_deref())?;
         let config = &settings.config;
         let mark = settings.state_dir().0.join(format!("preflight-{}", std::process::id()));
-        self.host
+        self.executor
             .sandbox
             .iter()
-            .try_for_each(|rules| rules.check(None, self.host.scratch(&mark, None)))?;
+            .try_for_each(|rules| rules.check(None, self.executor.scratch(&mark, None)))?;
         let (launcher, confinement) =
-            self.host
+            self.executor
                 .preflight_launcher(&settings.project, &mark, &config.limits, force_stop)?;
         let invocation = Invocation {
             model: config.worker.model.clone(),
-            ..self.host.invocation()
+            ..self.executor.invocation()
         };
         let found = preflight(&launcher, &invocation, config.limits.startup).await;
         sweep_after_preflight(&launcher).await;

@@ -29,13 +29,14 @@ pub(super) async fn serve(worker: &Worker) -> Result<()> {
     let (checks_sender, mut offered_checks) = mpsc::unbounded_channel();
     let connecting = async {
         context.check().await?;
-        let slots_for_checks = checks_at_once(&worker.settings.config.queue, &context.host);
+        let slots_for_checks = checks_at_once(&worker.settings.config.queue, &context.executor);
         tokio::try_join!(
             Poller::connect(endpoint, WorkKind::Attempt, worker.slots.get(), attempt_sender),
             Poller::connect(endpoint, WorkKind::Checks, slots_for_checks, checks_sender),
         )
     };
-    let Some((attempt_poller, checks_poller)) = worker.draining.run_until_cancelled(connecting).await.transpose()? else {
+    let Some((attempt_poller, checks_poller)) = worker.draining.run_until_cancelled(connecting).await.transpose()?
+    else {
         return Ok(());
     };
     let name = &context.name;
@@ -46,7 +47,10 @@ pub(super) async fn serve(worker: &Worker) -> Result<()> {
         "{name} takes attempts from `{queue}` at {address}, up to {slots} at once"
     ));
     let mut polling = std::pin::pin!(async {
-        tokio::try_join!(attempt_poller.run(&worker.draining), checks_poller.run(&worker.draining))
+        tokio::try_join!(
+            attempt_poller.run(&worker.draining),
+            checks_poller.run(&worker.draining)
+        )
     });
     let mut watching = std::pin::pin!(context.watch_server());
     let attempts = TaskTracker::new();

@@ -34,7 +34,9 @@ pub(super) struct HostsForChecks {
 impl CheckHosts for HostsForChecks {
     fn run<'a>(&'a self, order: CheckOrder, stop: &'a CancellationToken) -> LocalBoxFuture<'a, Option<PassedChecks>> {
         Box::pin(async move {
-            let is_polled = stop.run_until_cancelled(self.connections.server.is_polled(WorkKind::Checks)).await;
+            let is_polled = stop
+                .run_until_cancelled(self.connections.server.is_polled(WorkKind::Checks))
+                .await;
             if is_polled != Some(Ok(true)) {
                 return None;
             }

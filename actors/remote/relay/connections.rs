@@ -5,7 +5,10 @@ use std::time::Duration;
 use tokio::{sync::Mutex, time::Instant};
 use tokio_util::sync::CancellationToken;
 
-use crate::{adapters::git::Remote, remote::{protocol::WorkKind, temporal::Server}};
+use crate::{
+    adapters::git::Remote,
+    remote::{protocol::WorkKind, temporal::Server},
+};
 
 /// How long what is known of the workers is good for.
 const POLLED_FOR: Duration = Duration::from_secs(3);

@@ -27,22 +27,40 @@ struct OpenCall {
 
 impl Metering {
     pub(super) fn new(shared_services: SharedServices, lane: Lane) -> Self {
-        Self { shared_services, lane, refusals: RetryState::default(), open_call: None }
+        Self {
+            shared_services,
+            lane,
+            refusals: RetryState::default(),
+            open_call: None,
+        }
     }
 
     /// Puts a call in the throttle's line. The receiver gets the answer.
     pub(super) fn ask(&mut self, call: &MeteredCall) -> oneshot::Receiver<Answer> {
-        let caller = Caller { failing_since: self.refusals.failing_since, ..call.caller };
-        let request = PermitRequest::Call { lane: self.lane.clone(), caller };
+        let caller = Caller {
+            failing_since: self.refusals.failing_since,
+            ..call.caller
+        };
+        let request = PermitRequest::Call {
+            lane: self.lane.clone(),
+            caller,
+        };
         let (permit, answer) = Permit::ask(&self.shared_services.throttle, request);
-        self.open_call = Some(OpenCall { number: call.number, permit, is_admitted: false, readings_told: 0 });
+        self.open_call = Some(OpenCall {
+            number: call.number,
+            permit,
+            is_admitted: false,
+            readings_told: 0,
+        });
         answer
     }
 
     /// Tells the throttle what is new about the open call, and gives its permit back if it has ended.
     pub(super) fn follow(&mut self, calls: &[MeteredCall]) {
         let Some(open) = &mut self.open_call else { return };
-        let Some(call) = calls.iter().find(|call| call.number == open.number) else { return };
+        let Some(call) = calls.iter().find(|call| call.number == open.number) else {
+            return;
+        };
         if call.is_admitted && !open.is_admitted {
             open.is_admitted = true;
             open.permit.under_way();

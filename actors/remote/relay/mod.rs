@@ -57,7 +57,11 @@ impl Hosts {
     }
 
     /// Sends the attempt out, or finds it if that was done before, and follows it to its end.
-    pub(crate) fn attempt(&self, start: StartAttempt, shared_services: SharedServices) -> impl Future<Output = ()> + use<> {
+    pub(crate) fn attempt(
+        &self,
+        start: StartAttempt,
+        shared_services: SharedServices,
+    ) -> impl Future<Output = ()> + use<> {
         let connections = Arc::clone(&self.0);
         async move {
             connections
@@ -69,7 +73,11 @@ impl Hosts {
 
     /// The way by which the batch's lander has its checks run on the hosts.
     pub(crate) fn for_checks(&self, batch: &BatchId, settings: &Config) -> Arc<dyn CheckHosts> {
-        Arc::new(HostsForChecks { connections: Arc::clone(&self.0), batch: batch.clone(), settings: settings.clone() })
+        Arc::new(HostsForChecks {
+            connections: Arc::clone(&self.0),
+            batch: batch.clone(),
+            settings: settings.clone(),
+        })
     }
 
     /// Tells the relays that the supervisor is stopping. From now on an attempt that cannot be reached is left behind,

@@ -189,7 +189,10 @@ impl RemoteProgress {
 
     /// The outcome of an attempt whose result did not come back. `has_checkpoint` says whether anything did.
     pub(super) fn without_result(&self, ending: &Ending, has_checkpoint: bool, host_timeout: Span) -> Outcome {
-        let lost = |why| Outcome { conclusion: Conclusion::HostLost(why), ..Outcome::default() };
+        let lost = |why| Outcome {
+            conclusion: Conclusion::HostLost(why),
+            ..Outcome::default()
+        };
         let outcome = match (ending, self.beat.as_ref().map(|beat| &beat.host)) {
             (Ending::Failed(why), _) => Outcome::failed(FailureKind::LaunchError, why.clone(), true),
             (Ending::OtherProtocol(why), _) => lost(why.clone()),
@@ -214,10 +217,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::{
-        model::{Error, Verdict},
-        worker::Conclusion,
-    };
+    use crate::{model::Error, worker::Conclusion};
 
     /// After this many calls of 100 tokens, with the next one asked for.
     fn after(calls: u32) -> Beat {

@@ -177,7 +177,8 @@ impl Relay<'_> {
             return Ok(Some(Ending::Returned));
         }
         let input = WorkflowInput::new(refs, parcel, config);
-        self.persist(async || server.start(&self.id, WorkKind::Attempt, &input).await).await;
+        self.persist(async || server.start(&self.id, WorkKind::Attempt, &input).await)
+            .await;
         Ok(None)
     }
 
@@ -207,7 +208,9 @@ impl Relay<'_> {
         let sent = Instant::now();
         let queue = &server.endpoint.config.task_queue;
         let refs = &self.parcels.refs.0;
-        let unpolled = format!("no worker is polling the task queue `{queue}`; start this version's `pi-actors worker` in a clone");
+        let unpolled = format!(
+            "no worker is polling the task queue `{queue}`; start this version's `pi-actors worker` in a clone"
+        );
         self.tell([waiting_for_a_host()]);
         while !self.progress.borrow().has_begun() {
             if sent.elapsed() > USUAL_WAIT_FOR_A_HOST && self.progress.borrow().may_blame_the_workers(&unpolled) {
@@ -251,12 +254,17 @@ impl Relay<'_> {
     /// Gets the throttle's permit for each of the attempt's model calls, and then asks the batch for its go-ahead.
     async fn meter_calls(&self) {
         let settings = &self.parcels.spec.settings;
-        let lane = Lane { model: settings.model.to_string(), config: settings.throttle };
+        let lane = Lane {
+            model: settings.model.to_string(),
+            config: settings.throttle,
+        };
         let mut metering = Metering::new(self.shared_services.clone(), lane);
         loop {
             self.beat_heard.notified().await;
             metering.follow(self.progress.borrow().metered_calls());
-            let Some(call) = self.progress.borrow_mut().take_call_to_meter() else { continue };
+            let Some(call) = self.progress.borrow_mut().take_call_to_meter() else {
+                continue;
+            };
 
             let mut answer = metering.ask(&call);
             let answer = loop {
@@ -277,7 +285,8 @@ impl Relay<'_> {
     /// Sends the host a signal, and tries until the server has it.
     async fn signal(&self, signal: Signal) {
         let request = request_id();
-        self.persist(async || self.connections.server.signal(&self.id, &signal, &request).await).await;
+        self.persist(async || self.connections.server.signal(&self.id, &signal, &request).await)
+            .await;
     }
 
     /// Pushes an order as a parcel, and returns that. A person's text may be large or secret, so it cannot go into the

@@ -3,7 +3,7 @@
 // The SDK's macros make items that are `pub`.
 #![allow(unreachable_pub)]
 
-use std::{ sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use temporalio_client::{Client, ClientOptions, RetryOptions};

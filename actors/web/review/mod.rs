@@ -71,8 +71,6 @@ pub(super) struct ReviewList<'a> {
     pub uncompared: usize,
 }
 
-
-
 impl<'a> ReviewList<'a> {
     /// The list with its groups. It starts the comparison of any change whose shape is not known yet.
     pub(super) fn of(site: &Site, batch: &'a Batch) -> Result<Self> {

@@ -9,7 +9,7 @@ use crate::{
         text::{head, some_of},
     },
     report::html::{badge, count_of},
-    web::{site::Batch},
+    web::site::Batch,
 };
 
 const MOST_QUESTIONS: usize = 20;

@@ -41,7 +41,9 @@ pub(in crate::web) fn home(site: &Site, _: &Address) -> Result<Markup> {
             let mut status = record.status;
             let is_unfinished =
                 !status.status.has_ended() || !project.client.store.controls(&status.batch_id)?.is_empty();
-            let is_recent = status.finished_at.is_some_and(|end| Timestamp::now().duration_since(end) < REVIEWED_WITHIN);
+            let is_recent = status
+                .finished_at
+                .is_some_and(|end| Timestamp::now().duration_since(end) < REVIEWED_WITHIN);
             if is_unfinished || is_recent || age < ALWAYS_SEARCHED {
                 let batch = site.batch_of(project.clone(), &status.batch_id)?;
                 let place = place(&batch, has_several_projects);
