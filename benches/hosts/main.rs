@@ -1,4 +1,5 @@
-//! Measures what it adds to send an attempt to another host, beside the same queue on this machine.
+//! Measures jobs on other hosts: what sending an attempt there adds, how short jobs compare with `xargs`, and how well
+//! two hosts keep to one limit.
 
 // The tests use the rest of these modules.
 #![allow(dead_code, unused_imports)]
@@ -67,6 +68,64 @@ impl Workload {
     }
 }
 
+/// Jobs that each write a file in their last turn but one. Every turn before that runs a tool for a second.
+fn jobs(cluster: &Cluster, count: usize, turns: usize, call_seconds: f64) -> Vec<Value> {
+    let mut jobs = Vec::new();
+    for number in 0..count {
+        let id = format!("j{number}");
+        let mut replies: Vec<_> = (2..turns).map(|turn| bash(&format!("sleep 1; echo {turn}"))).collect();
+        replies.extend([write(&format!("{id}.txt"), &id), done()]);
+        let replies: Vec<_> = replies.into_iter().map(|reply| reply.after(call_seconds)).collect();
+        jobs.push(cluster.job(&id, replies, json!({})));
+    }
+    jobs
+}
+
+/// A cluster that sends checkpoints as seldom as a user's does.
+fn cluster_with_default_checkpoints() -> Cluster {
+    let cluster = Cluster::new();
+    let settings = cluster.read("pi-actors.toml");
+    cluster.commit("pi-actors.toml", &settings.replace("checkpoint = '500ms'", ""));
+    cluster
+}
+
+/// The seconds that 24 jobs of two instant turns take, four at once, on a host or else under `xargs`.
+fn time_short_jobs(place: &Place) -> f64 {
+    let cluster = cluster_with_default_checkpoints();
+    let jobs = jobs(&cluster, 24, 2, 0.0);
+    let prompts: Vec<_> = jobs.iter().map(|job| job["prompt"].as_str().unwrap()).collect();
+    let prompts = cluster.file("prompts.txt", prompts.join("\n"));
+    let _worker = matches!(place, Place::Host).then(|| cluster.worker("one", 4));
+    let start = Instant::now();
+    if matches!(place, Place::Host) {
+        cluster.run(&["run", &cluster.queue(jobs, json!({"concurrency": 4}))], 0);
+    } else {
+        let words = ["-a", &prompts, "-n1", "-P4", "pi", "--print", "--no-approve", "--model", "scripted/worker"];
+        assert!(cluster.program("xargs").args(words).output().unwrap().status.success());
+    }
+    assert_eq!(cluster.provider.calls().len(), 48);
+    start.elapsed().as_secs_f64()
+}
+
+/// Prints how two hosts do with a provider that takes 8 calls at once, of a second each, and does not say so.
+fn measure_one_limit() {
+    let cluster = cluster_with_default_checkpoints();
+    cluster.provider.set_capacity(Some(8));
+    let jobs = jobs(&cluster, 32, 20, 1.0);
+    let _workers = [cluster.worker("one", 16), cluster.worker("two", 16)];
+    let start = Instant::now();
+    let plan = cluster.queue(jobs, json!({"throttle": {"enabled": true, "shared": false}}));
+    let mut run = cluster.start(&["run", &plan]);
+    assert!(run.child.wait().unwrap().success(), "{:?}", run.output());
+    let calls = cluster.provider.calls();
+    let refused = calls.iter().filter(|call| call.status != 200).count();
+    println!(
+        "\nTwo hosts, 32 jobs of 20 turns, 8 calls at once: {:.1} s, where the provider needs 80; {:.1}% refused.",
+        start.elapsed().as_secs_f64(),
+        100.0 * refused as f64 / calls.len() as f64
+    );
+}
+
 fn main() {
     // `cargo bench` passes this, and `cargo test` does not.
     if !std::env::args().any(|argument| argument == "--bench") {
@@ -98,4 +157,8 @@ fn main() {
             host - here
         );
     }
+    let samples = interleave([(Place::Here, ROUNDS), (Place::Host, ROUNDS)], time_short_jobs);
+    let [xargs, host] = samples.map(|samples| median(&samples, |seconds| *seconds));
+    println!("\n24 short jobs, 4 at once: {host:.1} s on a host, and {xargs:.1} s under `xargs`.");
+    measure_one_limit();
 }

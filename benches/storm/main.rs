@@ -11,7 +11,9 @@ use pi_actors_test_support as support;
 use crate::{contender::Contender, storm::Storm};
 
 /// Of the time for which the provider was up and needed.
-const MOST_TIME: f64 = 1.15;
+const MOST_TIME: f64 = 1.12;
+/// For 200 jobs.
+const MOST_REFUSED: usize = 300;
 
 #[derive(Parser)]
 #[command(bin_name = "cargo bench --bench storm --")]
@@ -73,10 +75,10 @@ fn main() -> ExitCode {
             "| {contender} | {succeeded} | {} | {refused} | {took:.0} s | {needed:.0} s | {down:.0} s | {shown} |",
             books.paid_twice
         );
-        is_met &= *contender != Contender::PiActors || is_complete && books.paid_twice == 0 && ratio <= MOST_TIME;
+        is_met &= *contender != Contender::PiActors || is_complete && books.paid_twice == 0 && ratio <= MOST_TIME && refused <= MOST_REFUSED;
     }
     println!(
-        "\nThe target for pi-actors: {} succeed, none paid twice, and at most {MOST_TIME}.",
+        "\nThe target for pi-actors: {} succeed, none paid twice, at most {MOST_REFUSED} refused, and at most {MOST_TIME}.",
         jobs - 1
     );
     if is_met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
