@@ -21,7 +21,7 @@ use crate::{
     },
     checkout::SavedCheckout,
     landing::{CheckoutTarget, Target, checks_worktrees},
-    model::{BatchId, Result},
+    model::{BatchId, BatchRecord, JobRecord, Result},
     remote::Hosts,
     report,
     settings::{Settings, for_job},
@@ -59,9 +59,9 @@ impl Ownership {
                 let setup = store.setup(&id)?;
                 let (batch, jobs) = store.batch_and_jobs(&id)?;
                 let facts = store.map_specs(&id, |job| JobFacts::of(&job, &setup))?;
-                let written =
-                    report::rewrite_events(&store, &id).and_then(|()| report::write_status(&store, &batch, &jobs));
-                written.unwrap_or_else(|error| tracing::warn!("the batch's files are behind: {error}"));
+                if let Err(error) = rewrite_files(&store, &id, &batch, &jobs) {
+                    tracing::warn!("the batch's files are behind: {error}");
+                }
                 // Reading a large plan has taken several times what the batch needs from here on.
                 process::release_freed_memory();
                 let check_inputs_cache = CheckInputsCache::default();
@@ -93,17 +93,16 @@ impl Ownership {
                         let check_hosts = hosts.as_ref().map(|hosts| hosts.for_checks(&id, &setup.settings));
                         Some(Target::Branch(Box::new(suite.with_hosts(check_hosts))))
                     }
-                    None => setup.plain.as_ref().map(|_| {
-                        Target::Checkout(CheckoutTarget {
-                            saved: checkout.clone(),
-                            git,
-                        })
-                    }),
+                    None if setup.plain.is_some() => Some(Target::Checkout(CheckoutTarget {
+                        saved: checkout.clone(),
+                        git,
+                    })),
+                    None => None,
                 };
                 let setup = Arc::new(setup);
                 let input_files = InputFiles::default();
                 let idle_pis = IdlePis::default();
-                let core = Core::new((batch, jobs), facts, Arc::clone(&setup), fastrand::Rng::new());
+                let core = Core::new(batch, jobs, facts, Arc::clone(&setup), fastrand::Rng::new());
                 let dispatcher = Dispatcher {
                     batch: id,
                     store,
@@ -129,6 +128,19 @@ impl Ownership {
     }
 }
 
+/// Writes the batch's events and status afresh, since its last owner may have died between a commit and its files.
+fn rewrite_files(store: &Store, id: &BatchId, batch: &BatchRecord, jobs: &[JobRecord]) -> Result<()> {
+    report::rewrite_events(store, id)?;
+    report::write_status(store, batch, jobs)
+}
+
+/// A folder whose path tags processes that the batch's last owner may have left running.
+struct LeftoverOwner {
+    folder: PathBuf,
+    /// Whether the commands that ran for it are ended. Our own git always is.
+    sweeps_commands: bool,
+}
+
 /// Ends the processes of the attempts that the batch's last owner never saw the end of, and says how many there
 /// were. Folders that an old version left are then converted. Every new owner of a batch calls this first.
 pub(crate) async fn sweep_leftovers(
@@ -137,23 +149,24 @@ pub(crate) async fn sweep_leftovers(
     settings: Arc<Settings>,
     force_stop: CancellationToken,
 ) -> Result<usize> {
-    let its_store = store.clone();
-    let its_id = id.clone();
-    let (owners, period) = blocking(move || {
-        if let Some(path) = its_store.socket(&its_id)? {
-            socket::remove_if_dead(&path);
+    let look_up = {
+        let store = store.clone();
+        let id = id.clone();
+        move || -> Result<_> {
+            if let Some(path) = store.socket(&id)? {
+                socket::remove_if_dead(&path);
+            }
+            let owners = owners_of_leftovers(&store, &id)?;
+            let grace_period = store.setup(&id)?.settings.limits.grace.0;
+            Ok((owners, grace_period))
         }
-        Ok((
-            owners_of_leftovers(&its_store, &its_id)?,
-            its_store.setup(&its_id)?.settings.limits.grace.0,
-        ))
-    })
-    .await?;
+    };
+    let (owners, period) = blocking(look_up).await?;
     let grace = Grace { period, force_stop };
     let ended = sweep(tags_of(&owners), &grace).await;
     git::call(move || {
-        for (owner, _) in &owners {
-            Scratch::of(owner, &settings.environment, None).remove();
+        for owner in &owners {
+            Scratch::of(&owner.folder, &settings.environment, None).remove();
         }
         convert_linked_worktrees(&store, &id, &settings, &grace.force_stop)
     })
@@ -188,42 +201,49 @@ pub(crate) fn leftover_tags(store: &Store, id: &BatchId) -> Result<Vec<ProcessTa
     owners_of_leftovers(store, id).map(|owners| tags_of(&owners))
 }
 
-/// The process tags to sweep for these folders. Our own git is always swept, and commands only where the flag says so.
-fn tags_of(owners: &[(PathBuf, bool)]) -> Vec<ProcessTag> {
+/// The process tags to sweep for these folders.
+fn tags_of(owners: &[LeftoverOwner]) -> Vec<ProcessTag> {
     let commands = owners
         .iter()
-        .filter(|(_, is_swept)| *is_swept)
-        .map(|(owner, _)| ProcessTag::of(owner));
-    commands
-        .chain(owners.iter().map(|(owner, _)| GitContext::tag(owner)))
-        .collect()
+        .filter(|owner| owner.sweeps_commands)
+        .map(|owner| ProcessTag::of(&owner.folder));
+    let git_commands = owners.iter().map(|owner| GitContext::tag(&owner.folder));
+    commands.chain(git_commands).collect()
 }
 
-/// The folders that leftover processes are tagged with, each with whether its commands are to be swept.
-fn owners_of_leftovers(store: &Store, id: &BatchId) -> Result<Vec<(PathBuf, bool)>> {
+/// The folders that leftover processes are tagged with.
+fn owners_of_leftovers(store: &Store, id: &BatchId) -> Result<Vec<LeftoverOwner>> {
     let setup = store.setup(id)?;
-    let folder = store.dir().batch(id);
-    let mut owners = vec![(folder.0.clone(), false)];
+    let batch_dir = store.dir().batch(id);
+    let mut owners = Vec::new();
+    let mut add = |folder: PathBuf, sweeps_commands: bool| {
+        owners.push(LeftoverOwner {
+            folder,
+            sweeps_commands,
+        })
+    };
+
+    add(batch_dir.0.clone(), false);
     for job in store.attempting(id)? {
-        let is_swept = for_job(&setup.settings, &store.spec(id, &job.id)?, &setup.flags)?
-            .worker
-            .sweep;
-        owners.push((folder.attempt(&job.id, job.attempts).0, is_swept));
+        let config = for_job(&setup.settings, &store.spec(id, &job.id)?, &setup.flags)?;
+        add(batch_dir.attempt(&job.id, job.attempts).0, config.worker.sweep);
     }
+
     let batch = store.batch(id)?.status;
     if !batch.status.has_ended() {
         for tree in setup.queue.iter().flat_map(checks_worktrees) {
-            owners.push((tree, setup.settings.worker.sweep));
+            add(tree, setup.settings.worker.sweep);
         }
-        owners.extend(
-            setup
-                .plain
-                .as_ref()
-                .and(setup.worktree(id, 0))
-                .map(|it| (it, setup.settings.worker.sweep)),
-        );
-        owners.extend([(folder.probe().0, true), (folder.idle_pis(), true)]);
-        owners.extend((batch.recovery.reviews > 0).then(|| (folder.review(batch.recovery.reviews).0, true)));
+        if setup.plain.is_some()
+            && let Some(lander_tree) = setup.worktree(id, 0)
+        {
+            add(lander_tree, setup.settings.worker.sweep);
+        }
+        add(batch_dir.probe().0, true);
+        add(batch_dir.idle_pis(), true);
+        if batch.recovery.reviews > 0 {
+            add(batch_dir.review(batch.recovery.reviews).0, true);
+        }
     }
     Ok(owners)
 }

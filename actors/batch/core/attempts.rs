@@ -12,13 +12,18 @@ use crate::{
     worker::{Conclusion, Headline, Order, Outcome, Update},
 };
 
+/// How much of a report's summary is stored as the job's result.
+const LONGEST_REPORTED_SUMMARY: usize = 64 << 10;
+/// How much of the model's last message is stored in place of a summary, if it made no report.
+const LONGEST_FINAL_TEXT: usize = 4000;
+
 impl Core {
     /// Starts the next job of the lane, if one may start.
     pub(super) fn start(&mut self, lane: &LaneKey, now: Now) {
-        let head = self.schedule.heads().find(|(its, _)| *its == lane).map(|(_, job)| job);
-        let Some(job) = head.filter(|_| self.lanes().contains(lane)) else {
+        let Some(job) = self.schedule.head_of(lane) else { return };
+        if !self.lanes().contains(lane) {
             return;
-        };
+        }
         self.ledger.batch_mut().status.message = None;
         self.begin_attempt(job, now);
     }
@@ -29,15 +34,13 @@ impl Core {
         let owner = self.owner(job);
         self.join_pilot(job);
         self.assign_worktree(job);
-        let others = self.schedule.jobs(PhaseKind::Working).filter(|other| *other != job);
-        let taken: HashSet<_> = others
-            .filter_map(|other| self.job(other).work())
-            .map(|work| work.slot)
-            .collect();
-        let whole = self.ledger.job_mut(owner);
-        whole.attempts_of_tries += u32::from(owner != job);
-        whole.started_at.get_or_insert(now.at);
-        let instructions = whole.instructions.len();
+        let slot = self.lowest_free_slot(job);
+
+        let whole_job = self.ledger.job_mut(owner);
+        whole_job.attempts_of_tries += u32::from(owner != job);
+        whole_job.started_at.get_or_insert(now.at);
+        let instructions = whole_job.instructions.len();
+
         let record = self.ledger.job_mut(job);
         record.attempts += 1;
         record.started_at.get_or_insert(now.at);
@@ -46,12 +49,14 @@ impl Core {
         latest.host = None;
         latest.failed_checks = Vec::new();
         latest.is_verdict_outdated = false;
+        // A review goes on from an earlier review of the same work, and work goes on from the last attempt that worked.
+        let previous = attempt - 1;
         let continues = if latest.role() == Role::Review {
-            let reviewed = *latest.reviewed_attempt.get_or_insert(attempt - 1);
-            Some(attempt - 1).filter(|before| *before > reviewed)
+            let reviewed = *latest.reviewed_attempt.get_or_insert(previous);
+            (previous > reviewed).then_some(previous)
         } else {
             latest.model.clone_from(&model);
-            latest.reviewed_attempt.take().or(Some(attempt - 1))
+            latest.reviewed_attempt.take().or(Some(previous))
         };
         let cause = if latest.next.resumed {
             Cause::Resume
@@ -64,7 +69,7 @@ impl Core {
             continues,
             started_at: now.at,
             usage: Usage::default(),
-            slot: (0..).find(|slot| !taken.contains(slot)).unwrap_or_default(),
+            slot,
             instructions,
             pi_runs: true,
             cancelled: false,
@@ -78,6 +83,16 @@ impl Core {
         self.ledger
             .event(Fact::AttemptStarted { attempt, cause }, Some(job), &message, now.at);
         self.act(Effect::Start(job));
+    }
+
+    /// The lowest slot number that no other job's attempt has.
+    fn lowest_free_slot(&self, job: usize) -> u32 {
+        let others = self.schedule.jobs(PhaseKind::Working).filter(|other| *other != job);
+        let taken: HashSet<_> = others
+            .filter_map(|other| self.job(other).work())
+            .map(|work| work.slot)
+            .collect();
+        (0..).find(|slot| !taken.contains(slot)).unwrap_or_default()
     }
 
     /// Makes the record of the job's attempt that is under way, if it has one.
@@ -97,6 +112,7 @@ impl Core {
         }
     }
 
+    /// Takes a worker's update. One about a job that is no longer working is dropped.
     pub(super) fn on_update(&mut self, id: &JobId, update: Update, now: Now) {
         let is_working = |job: &usize| PhaseKind::of(self.job(*job)) == PhaseKind::Working;
         let Some(job) = self.ledger.position(id).filter(is_working) else {
@@ -113,7 +129,10 @@ impl Core {
                 self.act(Effect::Order(job, Order::WindDown))
             }
             Update::MayCall => self.act(Effect::Order(job, Order::GoAhead)),
-            Update::RunEnded => self.change_work(job, |work| (work.pi_runs, work.waiting) = (false, None)),
+            Update::RunEnded => self.change_work(job, |work| {
+                work.pi_runs = false;
+                work.waiting = None;
+            }),
             Update::Placed { host, cwd } => self.placed(job, host, cwd),
             Update::Held(why) => self.held(job, why, now),
             Update::LeftBehind => self.left_behind(job, now),
@@ -135,8 +154,12 @@ impl Core {
         self.record_attempt(job);
         let owner = self.owner(job);
         let model = self.job(job).work().map(|work| work.model.clone()).unwrap_or_default();
-        for job in [job].into_iter().chain((owner != job).then_some(owner)) {
-            let record = self.ledger.job_mut(job);
+        let mut spenders = vec![job];
+        if owner != job {
+            spenders.push(owner);
+        }
+        for spender in spenders {
+            let record = self.ledger.job_mut(spender);
             record.usage += usage;
             record.turns += u32::from(is_a_turn);
         }
@@ -158,16 +181,12 @@ impl Core {
     }
 
     /// Stores a worker's new summary line, and makes an event of what has changed.
-    fn show(
-        &mut self,
-        job: usize,
-        Headline {
+    fn show(&mut self, job: usize, headline: Headline, now: Now) {
+        let Headline {
             activity,
             slow,
             waiting,
-        }: Headline,
-        now: Now,
-    ) {
+        } = headline;
         let record = self.job(job);
         let was_slow = record.work().is_some_and(|work| work.slow);
         let asked = record.waiting().map(|(_, question)| question.text.clone());
@@ -192,18 +211,15 @@ impl Core {
         let is_cancelled = self.job(job).work().is_some_and(|work| work.cancelled);
         let Some(attempt) = self
             .open_attempt(job)
-            .filter(|it| quarantine && !is_cancelled && it.role == Role::Work)
+            .filter(|attempt| quarantine && !is_cancelled && attempt.role == Role::Work)
         else {
             // Its work has been saved since, if the project has moved or the batch was exported.
             let is_saved = self.job(job).latest().is_saved;
-            return self.finished(
-                job,
-                Outcome {
-                    is_saved,
-                    ..Outcome::default()
-                },
-                now,
-            );
+            let interrupted = Outcome {
+                is_saved,
+                ..Outcome::default()
+            };
+            return self.finished(job, interrupted, now);
         };
         let why = "its supervisor died while it ran; look at its worktree, then `queue retry` goes on there";
         self.ledger
@@ -232,33 +248,11 @@ impl Core {
         if matches!(outcome.conclusion, Conclusion::Judged(_)) && !is_a_review {
             self.keep_result(job, &outcome);
         }
-        let took = now
-            .at
-            .duration_since(attempt.started_at)
-            .as_millis()
-            .try_into()
-            .unwrap_or(0_u64);
-        self.ledger.job_mut(self.owner(job)).worked_ms += if outcome.laps.is_empty() { 0 } else { took };
         let attempt = with_outcome(attempt, &outcome, now);
-        let gist = attempt
-            .reason
-            .clone()
-            .or(attempt.status.map(|status| status.to_string()))
-            .unwrap_or_default();
-        let number = attempt.number;
         let verdict = attempt.status;
         let failure_kind = attempt.failure_kind;
-        self.ledger.put_attempt(job, attempt);
-        self.change_work(job, |work| work.waiting = None);
-        let fact = Fact::AttemptFinished {
-            attempt: number,
-            verdict,
-            failure_kind,
-        };
-        self.ledger
-            .event(fact, Some(job), &format!("attempt {number}: {gist}"), now.at);
-        let next = self.job(job).latest().next.clone();
-        let has_a_reviewer = self.facts[job].models.reviewer.is_some() && outcome.claim != Some(Claim::Already);
+        self.store_finished_attempt(job, attempt, &outcome, now);
+
         if let Conclusion::OutOfQuota(message) = &outcome.conclusion {
             self.providers
                 .note_spent_quota(&mut self.ledger, &model, message, outcome.retry_after, now);
@@ -274,14 +268,47 @@ impl Core {
             return;
         }
         let fails = failure_kind == FailureKind::AcceptanceFailed;
-        let is_held = matches!(&outcome.conclusion, Conclusion::Judged(Verdict::Blocked(it)) if it.held.is_some());
-        let is_the_contracts_word = fails || is_held || verdict == Some(JobState::Success);
-        if self.job(job).latest().is_verdict_outdated && is_the_contracts_word {
+        let is_held =
+            matches!(&outcome.conclusion, Conclusion::Judged(Verdict::Blocked(question)) if question.held.is_some());
+        let rests_on_the_contract = fails || is_held || verdict == Some(JobState::Success);
+        if self.job(job).latest().is_verdict_outdated && rests_on_the_contract {
             return self.rejudge(job, "its contract was amended while it ran", now);
         }
         if self.put_off_if_a_check_looks_broken(job, &outcome.commands, fails, now) {
             return;
         }
+        self.follow_conclusion(job, outcome, is_a_review, now);
+    }
+
+    /// Stores an attempt that has ended, adds its time to its job's, and makes its event.
+    fn store_finished_attempt(&mut self, job: usize, attempt: Attempt, outcome: &Outcome, now: Now) {
+        let took = now.at.duration_since(attempt.started_at);
+        let took_ms = u64::try_from(took.as_millis()).unwrap_or(0);
+        let whole_job = self.ledger.job_mut(self.owner(job));
+        if !outcome.laps.is_empty() {
+            whole_job.worked_ms += took_ms;
+        }
+
+        let gist = match (&attempt.reason, attempt.status) {
+            (Some(reason), _) => reason.clone(),
+            (None, Some(status)) => status.to_string(),
+            (None, None) => String::new(),
+        };
+        let message = format!("attempt {}: {gist}", attempt.number);
+        let fact = Fact::AttemptFinished {
+            attempt: attempt.number,
+            verdict: attempt.status,
+            failure_kind: attempt.failure_kind,
+        };
+        self.ledger.put_attempt(job, attempt);
+        self.change_work(job, |work| work.waiting = None);
+        self.ledger.event(fact, Some(job), &message, now.at);
+    }
+
+    /// Moves the job on as its attempt's conclusion says.
+    fn follow_conclusion(&mut self, job: usize, outcome: Outcome, is_a_review: bool, now: Now) {
+        let next = self.job(job).latest().next.clone();
+        let has_a_reviewer = self.facts[job].models.reviewer.is_some() && outcome.claim != Some(Claim::Already);
         match outcome.conclusion.clone() {
             Conclusion::Judged(verdict) if is_a_review => self.reviewed(job, verdict, &outcome, now),
             Conclusion::Judged(Verdict::Blocked(Question {
@@ -307,17 +334,13 @@ impl Core {
                 reason,
                 retryable,
             }) => {
-                self.failed(
-                    job,
-                    Failure {
-                        kind,
-                        reason,
-                        retryable,
-                        at: now.at,
-                    },
-                    &outcome,
-                    now,
-                );
+                let failure = Failure {
+                    kind,
+                    reason,
+                    retryable,
+                    at: now.at,
+                };
+                self.failed(job, failure, &outcome, now);
             }
             Conclusion::HostLost(why) => {
                 let resumed = next.resumed || !outcome.left_no_trace;
@@ -328,12 +351,8 @@ impl Core {
             }
             Conclusion::Interrupted | Conclusion::OutOfQuota(_) | Conclusion::DiskFull(_) => {
                 // An interruption spends no retry: the same attempt is made again, on the same pi session.
-                self.requeue(
-                    job,
-                    Next { resumed: true, ..next },
-                    "it goes on where it was cut short",
-                    now,
-                );
+                let next = Next { resumed: true, ..next };
+                self.requeue(job, next, "it goes on where it was cut short", now);
             }
         }
     }
@@ -342,13 +361,20 @@ impl Core {
     fn keep_result(&mut self, job: usize, outcome: &Outcome) {
         let report = outcome.report.as_ref();
         let summary = report.map_or(&outcome.final_text, |report| &report.summary).trim();
-        let summary = (!summary.is_empty()).then(|| head(summary, if report.is_some() { 64 << 10 } else { 4000 }));
+        let longest = if report.is_some() {
+            LONGEST_REPORTED_SUMMARY
+        } else {
+            LONGEST_FINAL_TEXT
+        };
+        let summary = (!summary.is_empty()).then(|| head(summary, longest));
+
         let record = self.ledger.job_mut(job);
-        record.summary = summary
-            .as_ref()
-            .map(|it| head(it, JobRecord::LONGEST_SUMMARY))
-            .or(record.summary.take());
-        record.warnings.retain(|it| it.kind == WarningKind::DoubtfulWrite);
+        if let Some(summary) = &summary {
+            record.summary = Some(head(summary, JobRecord::LONGEST_SUMMARY));
+        }
+        record
+            .warnings
+            .retain(|warning| warning.kind == WarningKind::DoubtfulWrite);
         record.latest_mut().has_changed_files = !outcome.changed.is_empty();
         record.warnings.extend(outcome.warnings.iter().cloned());
         record.concerns.clone_from(&outcome.concerns);
@@ -358,7 +384,7 @@ impl Core {
             reviewers_findings: 0,
             changed_lines: outcome.lines,
         };
-        for tests in outcome.tests.iter() {
+        if let Some(tests) = &outcome.tests {
             record.latest_mut().tests.clone_from(tests);
         }
         self.ledger.put_result(

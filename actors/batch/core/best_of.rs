@@ -25,6 +25,7 @@ impl Core {
         self.owner(job) != job && self.job(self.owner(job)).best_of_progress().is_none()
     }
 
+    /// Changes what a job knows of its tries. It does nothing unless the job is running them.
     fn change_progress(&mut self, job: usize, change: impl FnOnce(&mut BestOfProgress)) {
         let Some(mut progress) = self.job(job).best_of_progress().cloned() else {
             return;
@@ -51,9 +52,9 @@ impl Core {
             .schedule
             .heads()
             .find(|(lane, job)| self.should_start_tries(*job) && self.lanes().contains(lane));
-        next.map(|(_, job)| job)
-            .inspect(|job| self.start_tries(*job, now))
-            .is_some()
+        let Some((_, job)) = next else { return false };
+        self.start_tries(job, now);
+        true
     }
 
     /// Moves the job to `RunningTries`, and queues its tries.
@@ -62,15 +63,15 @@ impl Core {
         let only_judges = self.job(job).latest().next.cause == Cause::Rejudge;
         self.ledger.try_mut(job).next = Next::new(Cause::First, "");
         self.transition(job, TryPhase::RunningTries(Box::default()));
-        for one in self.tries(job) {
+        for a_try in self.tries(job) {
             if self.job(job).first {
-                self.put_first(one);
+                self.put_first(a_try);
             }
-            match PhaseKind::of(self.job(one)) {
-                PhaseKind::Dormant => self.transition(one, TryPhase::Queued),
-                _ if only_judges && self.has_failed_work(one) => self.rejudge_afresh(one, now),
+            match PhaseKind::of(self.job(a_try)) {
+                PhaseKind::Dormant => self.transition(a_try, TryPhase::Queued),
+                _ if only_judges && self.has_failed_work(a_try) => self.rejudge_afresh(a_try, now),
                 _ if only_judges => {}
-                _ => self.move_job(Move::Retry, one, now),
+                _ => self.move_job(Move::Retry, a_try, now),
             }
         }
         self.best_of_jobs_to_advance.insert(job);
@@ -79,7 +80,7 @@ impl Core {
     /// Sums up the states of a job's tries as the job's own state. It is called after one of them has moved.
     pub(super) fn follow_tries(&mut self, job: usize) {
         self.best_of_jobs_to_advance.insert(job);
-        let tries: Vec<_> = self.tries(job).map(|one| self.job(one)).collect();
+        let tries: Vec<_> = self.tries(job).map(|a_try| self.job(a_try)).collect();
         let states = [
             JobState::Running,
             JobState::Queued,
@@ -88,11 +89,11 @@ impl Core {
             JobState::Parked,
         ];
         // One that has passed is queued only until the others let it land.
-        let is_in = |one: &JobRecord, state| one.state() == state && PhaseKind::of(one) != PhaseKind::Passed;
+        let is_in = |a_try: &JobRecord, state| a_try.state() == state && PhaseKind::of(a_try) != PhaseKind::Passed;
         let state = states
             .into_iter()
-            .find(|state| tries.iter().any(|one| is_in(one, *state)));
-        let count = |state| tries.iter().filter(|one| one.state() == state).count();
+            .find(|state| tries.iter().any(|a_try| is_in(a_try, *state)));
+        let count = |state| tries.iter().filter(|a_try| a_try.state() == state).count();
         let activity = format!(
             "{} tries: {} running, {} failed",
             tries.len(),
@@ -101,7 +102,7 @@ impl Core {
         );
         let waiting = tries
             .iter()
-            .find_map(|one| one.waiting())
+            .find_map(|a_try| a_try.waiting())
             .map(|(what, question)| (what, question.clone()));
         let otherwise = if count(JobState::Queued) > 0 {
             JobState::Queued
@@ -109,31 +110,33 @@ impl Core {
             JobState::Running
         };
         self.change_progress(job, |progress| {
-            (progress.state, progress.activity, progress.waiting) = (state.unwrap_or(otherwise), activity, waiting)
+            progress.state = state.unwrap_or(otherwise);
+            progress.activity = activity;
+            progress.waiting = waiting;
         });
     }
 
     /// Whether the lander has stored an intent for this try, so that its work may be on the branch already.
-    fn may_have_landed(&self, one: usize) -> bool {
-        self.job(one)
+    fn may_have_landed(&self, a_try: usize) -> bool {
+        self.job(a_try)
             .landing()
             .is_some_and(|landing| !landing.intents.is_empty())
     }
 
     /// Whether a try that has passed is the one to land now.
-    pub(super) fn is_the_pick(&self, one: usize) -> bool {
-        let job = self.owner(one);
+    pub(super) fn is_the_pick(&self, a_try: usize) -> bool {
+        let job = self.owner(a_try);
         let Some(progress) = self.job(job).best_of_progress() else {
-            return job == one;
+            return job == a_try;
         };
-        let any = |wanted: &[PhaseKind]| {
+        let has_a_try_in = |wanted: &[PhaseKind]| {
             self.tries(job)
                 .any(|other| wanted.contains(&PhaseKind::of(self.job(other))))
         };
 
         let best = self
             .passed_tries(job)
-            .min_by(|one, other| self.compare_tries(*one, *other));
+            .min_by(|a_try, other| self.compare_tries(*a_try, *other));
         let busy = [
             PhaseKind::Queued,
             PhaseKind::BackingOff,
@@ -141,34 +144,36 @@ impl Core {
             PhaseKind::LeftOnHost,
             PhaseKind::AwaitingProbe,
         ];
-        let has_waited = self.facts[job].pick == Pick::First || progress.has_picked || !any(&busy);
-        best == Some(one)
-            && !any(&[PhaseKind::Landing])
-            && (self.may_have_landed(one) || has_waited && !any(&[PhaseKind::Succeeded]))
+        let has_waited = self.facts[job].pick == Pick::First || progress.has_picked || !has_a_try_in(&busy);
+        if best != Some(a_try) || has_a_try_in(&[PhaseKind::Landing]) {
+            return false;
+        }
+        self.may_have_landed(a_try) || (has_waited && !has_a_try_in(&[PhaseKind::Succeeded]))
     }
 
     fn passed_tries(&self, job: usize) -> impl Iterator<Item = usize> {
         self.tries(job)
-            .filter(|one| PhaseKind::of(self.job(*one)) == PhaseKind::Passed)
+            .filter(|a_try| PhaseKind::of(self.job(*a_try)) == PhaseKind::Passed)
     }
 
     /// Orders two tries of one job, the one to go to the lander first.
-    fn compare_tries(&self, one: usize, other: usize) -> Ordering {
-        let [rank, other_rank] = [one, other].map(|it| self.job(it).latest().rank);
-        let by_the_pick = match self.facts[self.owner(one)].pick {
+    fn compare_tries(&self, a_try: usize, other: usize) -> Ordering {
+        let rank = self.job(a_try).latest().rank;
+        let other_rank = self.job(other).latest().rank;
+        let by_the_pick = match self.facts[self.owner(a_try)].pick {
             Pick::First => Ordering::Equal,
             Pick::Smallest => rank.changed_lines.cmp(&other_rank.changed_lines),
             Pick::Review => rank.cmp(&other_rank),
-            Pick::Score => self.gain_of(other).total_cmp(&self.gain_of(one)),
+            Pick::Score => self.gain_of(other).total_cmp(&self.gain_of(a_try)),
         };
         self.may_have_landed(other)
-            .cmp(&self.may_have_landed(one))
+            .cmp(&self.may_have_landed(a_try))
             .then(by_the_pick)
     }
 
     /// By how much the try has improved the score. A try that has yet to be measured could have any gain.
-    fn gain_of(&self, one: usize) -> f64 {
-        match (&self.job(one).score, &self.facts[one].score) {
+    fn gain_of(&self, a_try: usize) -> f64 {
+        match (&self.job(a_try).score, &self.facts[a_try].score) {
             (Some(score), Some(clause)) if clause.better == Better::Higher => score.after - score.before,
             (Some(score), _) => score.before - score.after,
             (None, _) => f64::INFINITY,
@@ -176,15 +181,16 @@ impl Core {
     }
 
     /// Whether the lander is to measure this try and give it back, so that it can be compared with the others.
-    pub(in crate::batch) fn is_to_be_measured_first(&self, one: usize) -> bool {
-        let job = self.owner(one);
-        let is_unmeasured = self.facts[one].score.is_some() && self.job(one).score.is_none();
-        let has_a_rival = job != one && self.passed_tries(job).any(|other| other != one);
-        self.facts[job].pick == Pick::Score && is_unmeasured && has_a_rival && !self.may_have_landed(one)
+    pub(in crate::batch) fn is_to_be_measured_first(&self, a_try: usize) -> bool {
+        let job = self.owner(a_try);
+        let is_unmeasured = self.facts[a_try].score.is_some() && self.job(a_try).score.is_none();
+        let has_a_rival = job != a_try && self.passed_tries(job).any(|other| other != a_try);
+        self.facts[job].pick == Pick::Score && is_unmeasured && has_a_rival && !self.may_have_landed(a_try)
     }
 
-    pub(super) fn note_the_pick(&mut self, one: usize) {
-        self.change_progress(self.owner(one), |progress| progress.has_picked = true);
+    /// Notes that a try has gone to the lander, so that the next in rank need not wait for those still at work.
+    pub(super) fn note_the_pick(&mut self, a_try: usize) {
+        self.change_progress(self.owner(a_try), |progress| progress.has_picked = true);
     }
 
     pub(super) fn cancel_best_of_job(&mut self, job: usize) {
@@ -199,18 +205,20 @@ impl Core {
             let Some(is_cancelled) = self.job(job).best_of_progress().map(|progress| progress.cancelled) else {
                 continue;
             };
-            let has_succeeded = |one: &usize| PhaseKind::of(self.job(*one)) == PhaseKind::Succeeded;
+            let has_succeeded = |a_try: &usize| PhaseKind::of(self.job(*a_try)) == PhaseKind::Succeeded;
             let winner = self
                 .tries(job)
                 .filter(has_succeeded)
-                .min_by_key(|one| self.job(*one).commit.is_none());
-            for one in self.tries(job).filter(|_| winner.is_some() || is_cancelled) {
-                // A try with an intent is not stopped, since only the lander can find out whether it has landed.
-                if !self.may_have_landed(one) {
-                    self.stop(one, now);
+                .min_by_key(|a_try| self.job(*a_try).commit.is_none());
+            if winner.is_some() || is_cancelled {
+                for a_try in self.tries(job) {
+                    // A try with an intent is not stopped, since only the lander can find out whether it has landed.
+                    if !self.may_have_landed(a_try) {
+                        self.stop(a_try, now);
+                    }
                 }
             }
-            if self.tries(job).all(|one| PhaseKind::of(self.job(one)).is_settled()) {
+            if self.tries(job).all(|a_try| PhaseKind::of(self.job(a_try)).is_settled()) {
                 self.conclude_tries(job, winner, is_cancelled, now);
             }
         }
@@ -220,25 +228,25 @@ impl Core {
     fn conclude_tries(&mut self, job: usize, winner: Option<usize>, is_cancelled: bool, now: Now) {
         let failed = self
             .tries(job)
-            .filter(|one| self.job(*one).failure().is_some() && !is_cancelled);
+            .filter(|a_try| self.job(*a_try).failure().is_some() && !is_cancelled);
         // A failure of the work tells the user more than a failure of the provider.
-        let failed = failed.min_by_key(|one| {
-            let kind = self.job(*one).failure_kind();
+        let failed = failed.min_by_key(|a_try| {
+            let kind = self.job(*a_try).failure_kind();
             (kind != FailureKind::AcceptanceFailed, !kind.is_caused_by_the_work())
         });
-        let Some(one) = winner.or(failed) else {
+        let Some(a_try) = winner.or(failed) else {
             return self.abort(job, now);
         };
-        let its = self.job(one).clone();
-        self.ledger.job_mut(job).take_over_from(&its);
-        self.ledger.copy_result(one, job);
-        match its.failure().cloned() {
+        let shown_try = self.job(a_try).clone();
+        self.ledger.job_mut(job).take_over_from(&shown_try);
+        self.ledger.copy_result(a_try, job);
+        match shown_try.failure().cloned() {
             None => self.succeed(job, now),
             Some(mut failure) => {
                 failure.reason = format!(
                     "none of its {} tries passed; {}: {}",
                     self.tries(job).len(),
-                    its.id,
+                    shown_try.id,
                     failure.reason
                 );
                 self.escalate_or_fail(job, failure, now);

@@ -15,6 +15,7 @@ use crate::{
 };
 
 impl Core {
+    /// Pauses the batch if its budget has just been spent, and winds its attempts down or interrupts them.
     pub(super) fn enforce_budget(&mut self, now: Now) {
         let news = self.budget.check(self.ledger.batch(), &self.setup.settings.budget);
         let has_just_been_spent = news.spent.is_some();

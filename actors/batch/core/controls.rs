@@ -31,17 +31,14 @@ impl Core {
 
     /// Adds the event that says that a control was applied.
     pub(super) fn applied(&mut self, control: Option<&'static str>, job: Option<usize>, message: &str, now: Now) {
-        self.ledger.event(
-            Fact::ControlApplied {
-                control,
-                refused: false,
-            },
-            job,
-            message,
-            now.at,
-        );
+        let fact = Fact::ControlApplied {
+            control,
+            refused: false,
+        };
+        self.ledger.event(fact, job, message, now.at);
     }
 
+    /// Carries out one control. The arms that do not return give its name and the message for its event.
     fn apply(&mut self, control: Control, now: Now) {
         let (name, message) = match control {
             Control::Answer { job, attempt, text } => return self.answer(&job, attempt, &text, now),
@@ -71,15 +68,7 @@ impl Core {
                 }
                 return;
             }
-            Control::CancelAll => {
-                self.end_the_rounds();
-                let mut open: Vec<_> = (0..self.facts.len()).collect();
-                open.retain(|job| self.owner(*job) == *job && !PhaseKind::of(self.job(*job)).is_settled());
-                for job in open {
-                    self.cancel(job, now);
-                }
-                return;
-            }
+            Control::CancelAll => return self.cancel_all(now),
             Control::Pause | Control::Stop | Control::Start if self.status().has_ended() => (
                 "none",
                 "the batch has ended, so there is nothing to pause, stop or start".into(),
@@ -94,18 +83,7 @@ impl Core {
                 ("stop", "stopped: running jobs end, and their work is kept".into())
             }
             Control::Start => {
-                let batch = self.ledger.batch_mut();
-                batch.held_by_user = None;
-                batch.streak = None;
-                batch.commands.clear_broken();
-                batch
-                    .pilot
-                    .take_if(|_| matches!(self.hold, Some(Hold::Pause(PauseReason::Pilot, _))));
-                self.hold
-                    .take_if(|hold| matches!(hold, Hold::User(_) | Hold::Pause(..)));
-                self.budget.look_afresh();
-                self.lander.clear_fault();
-                self.set_status(BatchState::Running, None, None);
+                self.lift_holds();
                 ("start", "started".into())
             }
             Control::Parallel(ceiling) => {
@@ -137,6 +115,33 @@ impl Core {
         self.reopen_if_needed(now);
     }
 
+    fn cancel_all(&mut self, now: Now) {
+        self.end_the_rounds();
+        let mut open: Vec<_> = (0..self.facts.len()).collect();
+        open.retain(|job| self.owner(*job) == *job && !PhaseKind::of(self.job(*job)).is_settled());
+        for job in open {
+            self.cancel(job, now);
+        }
+    }
+
+    /// Lifts the user's hold or the batch's own pause for `queue start`, and forgets the counts that led to a pause.
+    fn lift_holds(&mut self) {
+        let batch = self.ledger.batch_mut();
+        batch.held_by_user = None;
+        batch.streak = None;
+        batch.commands.clear_broken();
+        if matches!(self.hold, Some(Hold::Pause(PauseReason::Pilot, _))) {
+            batch.pilot = None;
+        }
+
+        if matches!(self.hold, Some(Hold::User(_) | Hold::Pause(..))) {
+            self.hold = None;
+        }
+        self.budget.look_afresh();
+        self.lander.clear_fault();
+        self.set_status(BatchState::Running, None, None);
+    }
+
     /// Has a batch that had ended go on, if a control has given it something to do.
     fn reopen_if_needed(&mut self, now: Now) {
         if self.status().has_ended()
@@ -145,7 +150,9 @@ impl Core {
             // A pause that came as its last job was ending is long over.
             self.ledger.batch_mut().held_by_user = None;
             self.budget.start(now.moment);
-            self.hold.take_if(|hold| matches!(hold, Hold::User(_)));
+            if matches!(self.hold, Some(Hold::User(_))) {
+                self.hold = None;
+            }
             self.resume_running("reopened", now);
         }
     }
@@ -162,7 +169,7 @@ impl Core {
         jobs.retain(|job| !named.is_empty() || !self.job(*job).is_rejected());
         // While a job's tries are under way, it is they that can be stuck.
         let is_running_tries = |job: &usize| self.job(*job).best_of_progress().is_some();
-        let is_stuck = |one: &usize| !self.job(*one).has_ended();
+        let is_stuck = |a_try: &usize| !self.job(*a_try).has_ended();
         let (best_of_jobs, mut jobs): (Vec<_>, Vec<_>) = jobs.into_iter().partition(is_running_tries);
         jobs.extend(
             best_of_jobs
@@ -181,6 +188,7 @@ impl Core {
         (!jobs.is_empty()).then(|| format!("{how}: {ids}"))
     }
 
+    /// Applies a move to one job: it chooses the cause of the job's next attempt, and queues it.
     pub(super) fn move_job(&mut self, how: Move, job: usize, now: Now) {
         if how == Move::Next {
             self.put_first(job);
@@ -267,13 +275,14 @@ impl Core {
             latest.lost_hosts = 0;
             latest.fixes = 0;
             latest.conflicts = 0;
-            for work in latest.passed.iter_mut() {
+            if let Some(work) = &mut latest.passed {
                 work.was_unreadable = false;
             }
         }
         self.revive(job, next, why, now);
     }
 
+    /// Cancels the job at the user's request, or refuses if it is too late.
     fn cancel(&mut self, job: usize, now: Now) {
         if self.is_past_stopping(job) && PhaseKind::of(self.job(job)) != PhaseKind::Cancelled {
             let why = format!("it was too late to cancel the job {}", self.job(job).id);

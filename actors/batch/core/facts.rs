@@ -17,19 +17,25 @@ use crate::{
 /// The parts of a job's definition that the core keeps in memory.
 #[derive(Clone, Debug)]
 pub(in crate::batch) struct JobFacts {
+    /// The ids and patterns of the job's prerequisites.
     pub after: Vec<String>,
     pub after_mode: AfterMode,
     pub kind: JobKind,
     pub on_question: OnQuestion,
+    /// The job's own limits on cost, tokens and turns.
     pub allowance: Allowance,
     pub can_be_awaited: bool,
+    /// The job whose report gave this job's row.
     pub found_by: Option<JobId>,
     /// The digests of the goal's findings that the job is to remove.
     pub findings: Vec<u64>,
     pub score: Option<crate::model::ScoreClause>,
     pub models: Arc<JobModels>,
+    /// How the try to land is chosen, if the job makes several.
     pub pick: Pick,
+    /// Whether the manager has added this job to mend what another one needs.
     pub is_repair: bool,
+    /// Whether the manager may add repairs for this job.
     pub is_repairable: bool,
     pub is_audit_only: bool,
     /// Whether the job's contract looks into files without a command.
@@ -49,11 +55,11 @@ pub(in crate::batch) struct JobFacts {
 
 impl JobFacts {
     pub(in crate::batch) fn of(job: &JobSpec, setup: &BatchSetup) -> Self {
-        let own = job
-            .worker
-            .as_ref()
-            .or(job.limits.as_ref())
-            .and_then(|_| for_job(&setup.settings, job, &setup.flags).ok());
+        let mut own_config = None;
+        if job.worker.is_some() || job.limits.is_some() {
+            own_config = for_job(&setup.settings, job, &setup.flags).ok();
+        }
+        let config = own_config.as_ref().unwrap_or(&setup.settings);
         let is_audit_only = job.acceptance.audit_only == Some(true);
         Self {
             is_audit_only,
@@ -82,17 +88,17 @@ impl JobFacts {
             after: job.after.clone(),
             after_mode: job.after_mode,
             kind: job.kind,
-            on_question: own.as_ref().unwrap_or(&setup.settings).worker.on_question,
-            allowance: own.as_ref().unwrap_or(&setup.settings).limits.allowance(),
+            on_question: config.worker.on_question,
+            allowance: config.limits.allowance(),
             can_be_awaited: job.can_be_awaited(),
             found_by: job.found_by.clone(),
             findings: job.findings.clone(),
-            score: job.acceptance.score.clone().filter(|_| !is_audit_only),
-            models: Arc::new(models_of(
-                own.as_ref().unwrap_or(&setup.settings),
-                &job.acceptance,
-                setup,
-            )),
+            score: if is_audit_only {
+                None
+            } else {
+                job.acceptance.score.clone()
+            },
+            models: Arc::new(models_of(config, &job.acceptance, setup)),
             pick: job.pick,
             is_repair: job.repairs.is_some(),
             is_repairable: is_repairable(job),
@@ -102,6 +108,7 @@ impl JobFacts {
     }
 }
 
+/// The paths that the job holds while it works.
 fn areas(job: &JobSpec, setup: &BatchSetup) -> Vec<PathPattern> {
     if setup.is_in_place() {
         // A job with limits on its writes takes everything and so runs alone, since only then is every change its own.

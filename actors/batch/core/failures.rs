@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// How many jobs in a row must fail for one provider or launch cause to pause the batch.
-const STREAK: u32 = 5;
+const STREAK_TO_PAUSE: u32 = 5;
 
 impl Core {
     /// Deals with a failed attempt or landing: it schedules a fix round or a retry, unless the provider may be at fault
@@ -33,17 +33,17 @@ impl Core {
             return;
         }
         let Some((next, backoff)) = again else {
-            return self.out_of_retries(job, failure, (&outcome.checks, outcome.http_status), now);
+            return self.out_of_retries(job, failure, &outcome.checks, outcome.http_status, now);
         };
         let wait = backoff.max(outcome.retry_after.unwrap_or_default().min(longest_wait));
         let Failure { kind, reason, .. } = failure;
         let latest = self.ledger.try_mut(job);
         let cause = next.cause;
-        *(if cause == Cause::Fix {
-            &mut latest.fixes
+        if cause == Cause::Fix {
+            latest.fixes += 1;
         } else {
-            &mut latest.retries
-        }) += 1;
+            latest.retries += 1;
+        }
         latest.provider_retries += u32::from(kind.is_transient_provider_failure());
         // An answer, or what its checks said, must not be lost with the host that was to pass it on.
         if !outcome.left_no_trace || latest.next.cause == Cause::First {
@@ -68,18 +68,18 @@ impl Core {
         self.ledger.event(fact, Some(job), &message, now.at);
     }
 
-    /// Escalates or fails a job that has no retry left. `checks` are those that were run, and `status` is the HTTP
-    /// status of the call that failed.
+    /// Escalates or fails a job that has no retry left. `http_status` is that of the call that failed, if one did.
     pub(super) fn out_of_retries(
         &mut self,
         job: usize,
         failure: Failure,
-        (checks, status): (&[Check], Option<u16>),
+        checks: &[Check],
+        http_status: Option<u16>,
         now: Now,
     ) {
         self.ledger.try_mut(job).evidence = retry::fix_note(&failure.reason, checks);
         self.escalate_or_fail(job, failure.clone(), now);
-        self.count_streak(&failure, status, now);
+        self.count_streak(&failure, http_status, now);
     }
 
     pub(super) fn escalate_or_fail(&mut self, job: usize, failure: Failure, now: Now) {
@@ -93,13 +93,11 @@ impl Core {
         let record = self.job(job);
         let facts = &self.facts[job];
         let is_due = kind.is_caused_by_the_work() && record.latest().passed.is_none() && self.owner(job) == job;
-        let Some(model) = facts
-            .models
-            .escalation_order
-            .get(record.latest().escalation_level + 1)
-            .filter(|_| is_due && !self.is_spent(job))
-            .cloned()
-        else {
+        if !is_due || self.is_spent(job) {
+            return false;
+        }
+        let next_level = record.latest().escalation_level + 1;
+        let Some(model) = facts.models.escalation_order.get(next_level).cloned() else {
             return false;
         };
         let next = Next::new(Cause::Escalation, &record.latest().evidence);
@@ -136,22 +134,29 @@ impl Core {
         }
     }
 
-    /// Counts the jobs in a row that have failed for one provider or launch cause, and pauses the batch at `STREAK`.
+    /// Counts the jobs in a row that have failed for one provider or launch cause, and pauses the batch after too many.
     fn count_streak(&mut self, Failure { kind, reason, .. }: &Failure, http_status: Option<u16>, now: Now) {
         use FailureKind::{LaunchError, ProviderPermanent, ProviderStalled, ProviderTransient};
-        let cause = matches!(
+        let streak = &mut self.ledger.batch_mut().streak;
+        if !matches!(
             kind,
             LaunchError | ProviderPermanent | ProviderStalled | ProviderTransient
-        )
-        .then(|| format!("{kind} {http_status:?}"));
-        let streak = &mut self.ledger.batch_mut().streak;
-        let before = streak
-            .take()
-            .filter(|(last, _)| Some(last) == cause.as_ref())
-            .map_or(0, |(_, count)| count);
-        *streak = cause.map(|cause| (cause, before + 1));
-        if before + 1 >= STREAK {
-            let message = format!("{STREAK} jobs in a row failed with {kind}: {}", one_line(reason, 400));
+        ) {
+            *streak = None;
+            return;
+        }
+
+        let cause = format!("{kind} {http_status:?}");
+        let in_a_row = match streak.take() {
+            Some((last_cause, count)) if last_cause == cause => count + 1,
+            _ => 1,
+        };
+        *streak = Some((cause, in_a_row));
+        if in_a_row >= STREAK_TO_PAUSE {
+            let message = format!(
+                "{STREAK_TO_PAUSE} jobs in a row failed with {kind}: {}",
+                one_line(reason, 400)
+            );
             self.pause(PauseReason::RepeatedFailure, message, now);
         }
     }

@@ -53,6 +53,7 @@ impl Core {
         times
     }
 
+    /// The jobs that have failed or were cancelled, apart from those whose findings had gone anyway.
     fn jobs_that_fell_short(&self) -> impl Iterator<Item = usize> {
         let ended = self
             .schedule
@@ -68,6 +69,7 @@ impl Core {
         }
     }
 
+    /// The position of a job that fell short, by the digest of each of its findings.
     fn jobs_by_finding_given_up(&self) -> HashMap<u64, usize> {
         let mut jobs = HashMap::new();
         for job in self.jobs_that_fell_short() {
@@ -93,7 +95,7 @@ impl Core {
                 left.len() - MOST_LEFT_LISTED
             ));
         }
-        let round = self.next_round().filter(|_| !jobs.is_empty());
+        let round = if jobs.is_empty() { None } else { self.next_round() };
         let batch = self.ledger.batch_mut();
         batch.rounds.needs_listing = round.is_some();
         batch.rounds.has_landed_work = false;
@@ -138,6 +140,7 @@ impl Core {
         }
     }
 
+    /// Cancels a job whose findings have gone. If it is a try, its whole job is cancelled.
     pub(super) fn drop_as_not_needed(&mut self, job: usize, now: Now) {
         let owner = self.owner(job);
         self.ledger.job_mut(owner).is_not_needed = true;
@@ -147,6 +150,7 @@ impl Core {
         self.abort(job, now);
     }
 
+    /// Records a job's score. The first one also gives the batch the score that it starts from.
     pub(super) fn on_score(&mut self, id: &JobId, score: Score) {
         let Some(job) = self.ledger.position(id) else { return };
         let mut unchanged = score.clone();
@@ -166,7 +170,8 @@ impl Core {
         }
     }
 
-    /// A score that can no longer be measured is not shown, since its last figure is of another tip.
+    /// Takes the score of a new tip. One that can no longer be measured is not shown, since its last figure is of
+    /// another tip.
     pub(super) fn on_score_of_the_tip(&mut self, measured: Option<f64>, now: Now) {
         match (&mut self.ledger.batch_mut().status.score, measured) {
             (Some(score), Some(measured)) => score.after = measured,
@@ -182,7 +187,9 @@ impl Core {
             score: status.score.as_ref().map(|score| score.after),
         };
         let mut parts = Vec::from_iter(status.goal_note());
-        parts.extend((!news.is_empty()).then(|| news.to_owned()));
+        if !news.is_empty() {
+            parts.push(news.to_owned());
+        }
         self.ledger.event(fact, None, &parts.join("; "), now.at);
     }
 

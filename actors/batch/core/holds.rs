@@ -1,6 +1,7 @@
 //! The batch as a whole: when it waits, pauses or ends.
 
 use super::{
+    budget_meter::suggested_budget,
     phase_kind::PhaseKind,
     state::{Core, Hold},
     vocabulary::Effect,
@@ -11,6 +12,7 @@ use crate::{
 };
 
 impl Core {
+    /// Sets the batch's state, and clears what belonged to the last one.
     pub(super) fn set_status(&mut self, state: BatchState, reason: Option<PauseReason>, message: Option<String>) {
         let status = &mut self.ledger.batch_mut().status;
         status.status = state;
@@ -54,6 +56,7 @@ impl Core {
         }
     }
 
+    /// Holds the batch as `Paused` or `Stopped` until `queue start`. The hold is stored, so it outlasts this owner.
     pub(super) fn hold_for_user(&mut self, state: BatchState) {
         self.ledger.batch_mut().held_by_user = Some(state);
         self.set_status(
@@ -66,6 +69,7 @@ impl Core {
         }
     }
 
+    /// Gives this order to every attempt that is under way.
     pub(super) fn order_all(&mut self, order: &Order) {
         let working = self.schedule.jobs(PhaseKind::Working);
         self.effects
@@ -83,67 +87,81 @@ impl Core {
             return;
         }
         self.note_large_changes();
-        let [succeeded, failed, cancelled] =
-            [JobState::Success, JobState::Error, JobState::Aborted].map(|state| self.ledger.count(state));
-        let failed = failed - self.schedule.count(PhaseKind::UnderReview);
-        let total = self.ledger.count_all();
-        let (fact, message): (fn(HaltDetails) -> Fact, _) =
-            if self.are_all_jobs_settled() && self.batch().operations.is_empty() {
-                let last_check = self.batch().last_check_failure.clone();
-                let state = match (failed, cancelled) {
-                    _ if last_check.is_some() => BatchState::Error,
-                    _ if let Some(state) = self.state_by_the_goal() => state,
-                    (0, 0) => BatchState::Success,
-                    (0, _) => BatchState::Aborted,
-                    _ => BatchState::Error,
-                };
-                let but = last_check
-                    .as_ref()
-                    .map(|failure| format!(", but {failure}"))
-                    .unwrap_or_default();
-                self.set_status(state, None, last_check);
-                self.ledger.batch_mut().status.finished_at = Some(now.at);
-                (
-                    Fact::BatchFinished,
-                    format!("{succeeded} of {total} jobs succeeded{but}"),
-                )
-            } else if let Some(state) = self.batch().held_by_user {
-                self.hold_for_user(state);
-                (Fact::BatchPaused, format!("the user {state} it"))
-            } else if self.hold == Some(Hold::Interrupt) {
-                self.set_status(BatchState::Interrupted, None, None);
-                (Fact::BatchInterrupted, "interrupted; `resume` goes on from here".into())
-            } else {
-                let (reason, mut message) = self.why_paused();
-                let raised = if reason == PauseReason::Budget {
-                    super::budget_meter::suggested_budget(self.batch(), &self.setup.settings.budget)
-                } else {
-                    Vec::new()
-                };
-                message.extend(
-                    raised
-                        .first()
-                        .map(|_| format!("; raise it with `resume --set {}`", raised.join(" --set "))),
-                );
-                self.set_status(BatchState::Paused, Some(reason), Some(message.clone()));
-                self.ledger.batch_mut().status.suggested_budget = raised;
-                (Fact::BatchPaused, message)
-            };
-        self.ledger
-            .event(fact(HaltDetails::of(&self.batch().status)), None, &message, now.at);
+        if self.are_all_jobs_settled() && self.batch().operations.is_empty() {
+            self.record_the_end(now);
+        } else if let Some(state) = self.batch().held_by_user {
+            self.hold_for_user(state);
+            self.announce_halt(Fact::BatchPaused, &format!("the user {state} it"), now);
+        } else if self.hold == Some(Hold::Interrupt) {
+            self.set_status(BatchState::Interrupted, None, None);
+            self.announce_halt(Fact::BatchInterrupted, "interrupted; `resume` goes on from here", now);
+        } else {
+            self.record_the_pause(now);
+        }
     }
 
+    /// Ends a batch whose jobs have all ended, in the state that they and its last check have earned.
+    fn record_the_end(&mut self, now: Now) {
+        let succeeded = self.ledger.count(JobState::Success);
+        let total = self.ledger.count_all();
+        let last_check_failure = self.batch().last_check_failure.clone();
+
+        let state = if last_check_failure.is_some() {
+            BatchState::Error
+        } else if let Some(state) = self.state_by_the_goal() {
+            state
+        } else if self.ledger.count(JobState::Error) > 0 {
+            BatchState::Error
+        } else if self.ledger.count(JobState::Aborted) > 0 {
+            BatchState::Aborted
+        } else {
+            BatchState::Success
+        };
+        let message = match &last_check_failure {
+            Some(failure) => format!("{succeeded} of {total} jobs succeeded, but {failure}"),
+            None => format!("{succeeded} of {total} jobs succeeded"),
+        };
+
+        self.set_status(state, None, last_check_failure);
+        self.ledger.batch_mut().status.finished_at = Some(now.at);
+        self.announce_halt(Fact::BatchFinished, &message, now);
+    }
+
+    /// Pauses a batch that cannot go on by itself. If its budget is spent, the message suggests a larger one.
+    fn record_the_pause(&mut self, now: Now) {
+        let (reason, mut message) = self.why_paused();
+        let mut raised = Vec::new();
+        if reason == PauseReason::Budget {
+            raised = suggested_budget(self.batch(), &self.setup.settings.budget);
+        }
+        if !raised.is_empty() {
+            message = format!("{message}; raise it with `resume --set {}`", raised.join(" --set "));
+        }
+
+        self.set_status(BatchState::Paused, Some(reason), Some(message.clone()));
+        self.ledger.batch_mut().status.suggested_budget = raised;
+        self.announce_halt(Fact::BatchPaused, &message, now);
+    }
+
+    /// Adds the owner's last event. `fact` is the variant that is to carry how the batch stands.
+    fn announce_halt(&mut self, fact: fn(HaltDetails) -> Fact, message: &str, now: Now) {
+        let details = HaltDetails::of(&self.batch().status);
+        self.ledger.event(fact(details), None, message, now.at);
+    }
+
+    /// Why a batch with unfinished jobs cannot go on, with the message for the user.
     fn why_paused(&self) -> (PauseReason, String) {
         let total = self.ledger.count_all();
         let blocked = self.ledger.count(JobState::Blocked);
         let is_held_back =
             self.has_other_work() || self.schedule.count(PhaseKind::Parked) > 0 || !self.batch().operations.is_empty();
-        match (
-            &self.hold,
-            self.ledger
-                .count(JobState::Quarantined)
-                .max(self.schedule.count(PhaseKind::Quarantined).min(1)),
-        ) {
+        let mut quarantined = self.ledger.count(JobState::Quarantined);
+        // The ledger counts no tries, and a try may be quarantined while its job is in another state.
+        if quarantined == 0 && self.schedule.count(PhaseKind::Quarantined) > 0 {
+            quarantined = 1;
+        }
+
+        match (&self.hold, quarantined) {
             (Some(Hold::Pause(reason, message)), _) if is_held_back => (*reason, message.clone()),
             (_, 0) => (
                 PauseReason::Blocked,

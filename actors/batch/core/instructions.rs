@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use super::{Core, Effect, PhaseKind};
+use super::{phase_kind::PhaseKind, state::Core, vocabulary::Effect};
 use crate::{
     model::{Cause, Instruction, InstructionKind, Next, Now, Role},
     worker::Order,
@@ -25,10 +25,10 @@ impl Core {
         };
         if instruction.needs_an_attempt() {
             // An attempt that resumes may find that its model had finished, and would then call none.
-            for one in self.tries(owner).chain([owner]) {
-                let record = self.job(one);
+            for a_try in self.tries(owner).chain([owner]) {
+                let record = self.job(a_try);
                 if record.work().is_none() && record.latest().next.resumed && record.latest().role() == Role::Work {
-                    self.ledger.try_mut(one).next = attempt_for(&instruction);
+                    self.ledger.try_mut(a_try).next = attempt_for(&instruction);
                 }
             }
         } else if self.job(owner).instructions.last() == Some(&instruction) {

@@ -7,7 +7,7 @@ use super::{
     vocabulary::Effect,
 };
 use crate::{
-    acceptance::asks_something,
+    acceptance::{PathPattern, asks_something},
     landing::{CandidateId, LandingResult},
     model::{
         BatchState, Cause, Claim, Fact, Failure, FailureKind, JobId, Landing, Next, Now, PauseReason, Question,
@@ -16,22 +16,25 @@ use crate::{
     worker::Outcome,
 };
 
-const WAITING: &str = "waiting to land";
+/// The activity of a job whose work the lander has yet to check.
+const WAITING_TO_LAND: &str = "waiting to land";
 
 impl Core {
     /// Sets aside each job at the front of a ready queue that waits for a repair or an area, so that the next can
     /// start.
     pub(super) fn set_blocked_heads_aside(&mut self) {
-        let blocked = |core: &Self| {
-            core.schedule
-                .heads()
-                .find_map(|(_, job)| Some((job, core.obstacle(job)?)))
-        };
-        while let Some((job, obstacle)) = blocked(self) {
+        while let Some((job, obstacle)) = self.first_blocked_head() {
             self.schedule.set_aside(job, obstacle);
         }
     }
 
+    fn first_blocked_head(&self) -> Option<(usize, Obstacle)> {
+        self.schedule
+            .heads()
+            .find_map(|(_, job)| Some((job, self.obstacle(job)?)))
+    }
+
+    /// What keeps a ready job from starting: its repairs, or an area that another job holds.
     fn obstacle(&self, job: usize) -> Option<Obstacle> {
         let mut repairs = self
             .job(job)
@@ -41,18 +44,17 @@ impl Core {
         if !repairs.all(|repair| PhaseKind::of(self.job(repair)).is_settled()) {
             return Some(Obstacle::Repairs(job));
         }
-        let holders = || {
-            PhaseKind::HOLDING_AREAS
-                .into_iter()
-                .flat_map(|kind| self.schedule.jobs(kind))
-        };
-        let taken = || holders().flat_map(|holder| &self.facts[holder].areas);
-        self.facts[job]
-            .areas
-            .iter()
-            .find(|area| taken().any(|taken| area.overlaps(taken)))
-            .cloned()
-            .map(Obstacle::Area)
+        let taken_area = self.facts[job].areas.iter().find(|area| self.is_area_taken(area))?;
+        Some(Obstacle::Area(taken_area.clone()))
+    }
+
+    /// Whether some job holds an area that overlaps this one.
+    fn is_area_taken(&self, area: &PathPattern) -> bool {
+        PhaseKind::HOLDING_AREAS
+            .into_iter()
+            .flat_map(|kind| self.schedule.jobs(kind))
+            .flat_map(|holder| &self.facts[holder].areas)
+            .any(|taken| area.overlaps(taken))
     }
 
     /// Deals with a job that has met its contract: its work goes to the lander, or it succeeds if there is none.
@@ -85,7 +87,8 @@ impl Core {
         } else {
             self.transition(job, TryPhase::Passed(landing))
         }
-        self.ledger.event(Fact::JobLanding {}, Some(job), WAITING, now.at);
+        self.ledger
+            .event(Fact::JobLanding {}, Some(job), WAITING_TO_LAND, now.at);
     }
 
     /// Whether work may be given to the lander. Landing costs no model call, so it goes on through a pause, but not
@@ -103,7 +106,7 @@ impl Core {
             job,
             TryPhase::Landing {
                 landing,
-                activity: WAITING.into(),
+                activity: WAITING_TO_LAND.into(),
                 cancelled: false,
             },
         );
@@ -157,8 +160,10 @@ impl Core {
     /// with one another again. Returns whether one was brought back.
     pub(super) fn unpark_next(&mut self, now: Now) -> bool {
         let may_go = self.hold.is_none() && self.lander.fault().is_none();
-        let first = self.schedule.jobs(PhaseKind::Parked).next();
-        let Some(job) = first.filter(|_| may_go && !self.has_other_work()) else {
+        if !may_go || self.has_other_work() {
+            return false;
+        }
+        let Some(job) = self.schedule.jobs(PhaseKind::Parked).next() else {
             return false;
         };
         match self.job(job).try_phase().clone() {
@@ -195,6 +200,7 @@ impl Core {
         }
     }
 
+    /// Shows which command the lander is running on these jobs' work.
     pub(super) fn on_checking(&mut self, jobs: &[JobId], command: &str, now: Now) {
         let doing = format!("landing: {command}");
         for job in jobs {
@@ -229,6 +235,7 @@ impl Core {
         }
     }
 
+    /// Decides what becomes of a job that the lander is done with.
     pub(super) fn on_landing_ended(&mut self, id: &JobId, result: LandingResult, now: Now) {
         let Some(job) = self.ledger.position(id) else { return };
         let TryPhase::Landing { cancelled, .. } = *self.job(job).try_phase() else {
@@ -248,7 +255,9 @@ impl Core {
         match result {
             LandingResult::Landed(commit) => {
                 let record = self.ledger.job_mut(job);
-                record.earlier_commits.extend(record.commit.replace(commit));
+                if let Some(earlier) = record.commit.replace(commit) {
+                    record.earlier_commits.push(earlier);
+                }
                 record.may_pass_unchanged = true;
 
                 self.outdate_the_last_check();

@@ -20,6 +20,7 @@ pub(in crate::batch) struct Ledger {
     jobs: Vec<JobRecord>,
     positions: HashMap<JobId, usize>,
     try_links: TryLinks,
+    /// What the jobs have taken so far, from which the rest is estimated.
     sample: Sample,
     changes: Changes,
 }
@@ -27,14 +28,18 @@ pub(in crate::batch) struct Ledger {
 /// What has changed since the last commit. Jobs are known by their positions.
 #[derive(Default)]
 struct Changes {
+    /// Whether there is anything to commit.
     any: bool,
     setup: Option<Box<BatchSetup>>,
     specs: Vec<(usize, JobSpec)>,
     jobs: BTreeSet<usize>,
+    /// The attempts that have changed, by job and attempt number.
     attempts: BTreeMap<(usize, u32), Attempt>,
     results: Vec<(usize, JobResult)>,
+    /// The results to copy, each from a try to its job.
     copied_results: Vec<(usize, usize)>,
     events: Vec<Event>,
+    /// The ids of the controls that were applied.
     controls: Vec<i64>,
 }
 
@@ -100,6 +105,7 @@ impl Ledger {
         &mut self.jobs[job]
     }
 
+    /// The job's latest try, to be changed.
     pub(in crate::batch) fn try_mut(&mut self, job: usize) -> &mut Try {
         self.job_mut(job).latest_mut()
     }
@@ -126,6 +132,7 @@ impl Ledger {
         }
     }
 
+    /// How many jobs the batch has, without their tries.
     pub(super) fn count_all(&self) -> usize {
         self.batch.status.counts.values().sum()
     }

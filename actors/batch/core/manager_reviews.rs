@@ -15,8 +15,10 @@ const NO_PROGRESS: Duration = Duration::from_secs(60);
 #[derive(Default)]
 pub(super) struct ManagerReviews {
     under_way: Option<OpenReview>,
+    /// The end of the backoff after a review that has failed.
     not_before: Moment,
     failures_in_a_row: u32,
+    /// Since when the batch could have started a job, and has not.
     stuck_since: Option<Moment>,
 }
 
@@ -24,6 +26,7 @@ pub(super) struct ManagerReviews {
 pub(super) struct OpenReview {
     /// Each job, with the failure that the manager was shown.
     pub jobs: Vec<(usize, Option<String>)>,
+    /// Whether the batch's own incident is among them.
     pub about_the_batch: bool,
 }
 

@@ -116,8 +116,13 @@ impl Core {
     /// A core that has let go as this one has, and holds no job. Writing the batch's files reads them all again, and a
     /// large batch should not be in memory twice.
     pub(super) fn without_its_jobs(&self) -> Self {
-        let records = (self.batch().clone(), Vec::new());
-        let mut core = Self::new(records, Vec::new(), self.setup(), fastrand::Rng::new());
+        let mut core = Self::new(
+            self.batch().clone(),
+            Vec::new(),
+            Vec::new(),
+            self.setup(),
+            fastrand::Rng::new(),
+        );
         core.ownership = Ownership::LetGo;
         core
     }
@@ -134,7 +139,9 @@ impl Core {
                 batch.streak = None;
                 batch.waited_for_quota = Duration::ZERO;
                 batch.commands.clear_broken();
-                batch.pilot.take_if(|_| batch.status.reason == Some(PauseReason::Pilot));
+                if batch.status.reason == Some(PauseReason::Pilot) {
+                    batch.pilot = None;
+                }
             }
             self.resume_running("resumed", now);
         }
@@ -148,7 +155,9 @@ impl Core {
                 TryPhase::Working(_) | TryPhase::LeftOnHost(_) if self.setup.runs_on_hosts() => self.reattach(job),
                 TryPhase::Working(_) | TryPhase::LeftOnHost(_) => self.recover(job, quarantine, now),
                 TryPhase::Landing { .. } => self.withdrawn(job, now),
-                TryPhase::RunningTries(_) => drop(self.best_of_jobs_to_advance.insert(job)),
+                TryPhase::RunningTries(_) => {
+                    self.best_of_jobs_to_advance.insert(job);
+                }
                 _ => {}
             }
         }

@@ -1,6 +1,6 @@
 //! `reject`, `queue sync` and the last check, which go through the lander, one at a time.
 
-use super::{Core, Effect, phase_kind::PhaseKind};
+use super::{phase_kind::PhaseKind, state::Core, vocabulary::Effect};
 use crate::{
     landing::LandingResult,
     model::{
@@ -91,8 +91,9 @@ impl Core {
 
     /// Whether a rejection of the job is in line. Such a job must not run again meanwhile.
     pub(super) fn is_being_rejected(&self, job: usize) -> bool {
-        let is_its = |it: &Operation| matches!(&it.kind, OperationKind::Reject(id) if *id == self.job(job).id);
-        self.batch().operations.iter().any(is_its)
+        let rejects_the_job =
+            |operation: &Operation| matches!(&operation.kind, OperationKind::Reject(id) if *id == self.job(job).id);
+        self.batch().operations.iter().any(rejects_the_job)
     }
 
     /// Gives the lander the first operation, unless it has one already.
@@ -102,6 +103,7 @@ impl Core {
         }
     }
 
+    /// Takes the first operation out of the line and records its result, unless the lander has given it back undone.
     pub(super) fn on_operation_ended(&mut self, result: LandingResult, now: Now) {
         self.lander.end_operation();
         let ended = match result {
@@ -117,13 +119,12 @@ impl Core {
                 some_of(paths.iter().map(|path| path.display()))
             )),
             LandingResult::ChecksFailed(checks) => {
-                let said = checks
+                let output = checks
                     .first()
                     .map(|check| one_line(&check.output, 400))
                     .unwrap_or_default();
-                Err(format!("{} {said}", some_of(checks.iter().map(|check| &check.detail)))
-                    .trim_end()
-                    .to_owned())
+                let details = some_of(checks.iter().map(|check| &check.detail));
+                Err(format!("{details} {output}").trim_end().to_owned())
             }
         };
         let batch = self.ledger.batch_mut();
@@ -161,28 +162,37 @@ impl Core {
             &message,
             now.at,
         );
-        // The refusal itself is forgotten at the next `resume`, and whoever reads the change must still know.
-        if let (OperationKind::Reject(id), Err(why)) = (&kind, &ended)
+        if let OperationKind::Reject(id) = &kind
             && let Some(job) = self.ledger.position(id)
         {
-            let concern = format!(
-                "it was rejected, and could not be taken off the branch: {}",
-                one_line(why, 200)
-            );
-            self.ledger.job_mut(job).concerns.push(concern);
+            match ended {
+                Ok(_) => self.finish_rejection(job, why, now),
+                Err(obstacle) => self.note_failed_rejection(job, &obstacle),
+            }
         }
-        if let (OperationKind::Reject(id), Ok(_)) = (kind, ended)
-            && let Some(job) = self.ledger.position(&id)
-        {
-            self.transition(job, TryPhase::Queued);
-            let record = self.ledger.job_mut(job);
-            record.rejected = record.commits_to_reject();
-            record.inherited_commits.clear();
-            record.commit = None;
-            record.earlier_commits = Vec::new();
-            record.may_pass_unchanged = false;
-            self.keep_the_reason_for_rejecting(job, why);
-            self.abort(job, now);
-        }
+    }
+
+    /// Cancels a job whose commits have been reverted on the branch. `why` is the user's reason.
+    fn finish_rejection(&mut self, job: usize, why: Option<String>, now: Now) {
+        // One end cannot follow another directly, so the job passes through `Queued`.
+        self.transition(job, TryPhase::Queued);
+        let record = self.ledger.job_mut(job);
+        record.rejected = record.commits_to_reject();
+        record.inherited_commits.clear();
+        record.commit = None;
+        record.earlier_commits = Vec::new();
+        record.may_pass_unchanged = false;
+        self.keep_the_reason_for_rejecting(job, why);
+        self.abort(job, now);
+    }
+
+    /// Adds a concern to a job whose commits could not be reverted. The refusal itself is forgotten at the next
+    /// `resume`, and whoever reads the change must still know.
+    fn note_failed_rejection(&mut self, job: usize, obstacle: &str) {
+        let concern = format!(
+            "it was rejected, and could not be taken off the branch: {}",
+            one_line(obstacle, 200)
+        );
+        self.ledger.job_mut(job).concerns.push(concern);
     }
 }

@@ -1,6 +1,6 @@
 //! A pilot: a few jobs run, and the batch pauses with an estimate of the rest.
 
-use super::{Core, Ledger, phase_kind::PhaseKind};
+use super::{ledger::Ledger, phase_kind::PhaseKind, state::Core};
 use crate::model::{JobSpec, Now, PauseReason, Pilot};
 
 /// Chooses a pilot's jobs, evenly spaced among those that wait for nothing. `specs` has the tries too.
@@ -36,32 +36,27 @@ impl Core {
     /// Counts a job that is starting as one of the pilot's, if there is a pilot.
     pub(super) fn join_pilot(&mut self, job: usize) {
         if self.batch().pilot.is_some() && self.owner(job) == job && !self.facts[job].is_repair {
-            for pilot in self.ledger.batch_mut().pilot.iter_mut() {
+            if let Some(pilot) = &mut self.ledger.batch_mut().pilot {
                 pilot.jobs.insert(job);
             }
             self.put_first(job);
         }
     }
 
+    /// Pauses the batch once the pilot is full, none of its jobs can go further, and other jobs wait.
     pub(super) fn pause_after_pilot(&mut self, now: Now) {
-        let Some(pilot) = self
-            .batch()
-            .pilot
-            .as_ref()
-            .filter(|pilot| pilot.jobs.len() >= pilot.size)
-        else {
+        let Some(pilot) = &self.batch().pilot else { return };
+        if pilot.jobs.len() < pilot.size {
             return;
-        };
+        }
         let mut busy = PhaseKind::UNDER_WAY.into_iter().chain([PhaseKind::BackingOff]);
         let goes_on = busy.any(|kind| self.schedule.count(kind) > 0)
             || self.schedule.heads().any(|(_, job)| self.pilot_admits(job));
         if !goes_on && self.schedule.has_work() {
-            let rest = self
-                .batch()
-                .status
-                .estimate_note()
-                .map(|note| format!(", for {note}"))
-                .unwrap_or_default();
+            let rest = match self.batch().status.estimate_note() {
+                Some(note) => format!(", for {note}"),
+                None => String::new(),
+            };
             let message = format!("its pilot of {} jobs has run; `resume` runs the rest{rest}", pilot.size);
             self.pause(PauseReason::Pilot, message, now);
         }

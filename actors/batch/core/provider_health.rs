@@ -32,7 +32,7 @@ pub(super) struct ProviderHealth {
 pub(super) struct Probe {
     pub model: String,
     /// The message of the failure that raised the question. A probe that fails with the same one shows an outage.
-    said: String,
+    first_error: String,
     /// The jobs that had failed before the probe began.
     pub suspects: Vec<usize>,
     is_stopped: bool,
@@ -73,12 +73,12 @@ impl ProviderHealth {
         self.recovered_at.get(model).is_some_and(|at| since < *at)
     }
 
-    /// Notes that the model's quota is spent, and when to try it again. `said` is the provider's message.
+    /// Notes that the model's quota is spent, and when to try it again.
     pub(super) fn note_spent_quota(
         &self,
         ledger: &mut Ledger,
         model: &str,
-        said: &str,
+        provider_message: &str,
         resets_in: Option<Duration>,
         now: Now,
     ) {
@@ -93,15 +93,15 @@ impl ProviderHealth {
         };
         note_trouble(
             ledger,
-            ProviderTrouble::new(model, PauseReason::Quota, said, now.at),
+            ProviderTrouble::new(model, PauseReason::Quota, provider_message, now.at),
             next_try,
             now,
         );
     }
 
     /// Notes that the model cannot be used until the user logs in again.
-    pub(super) fn note_dead_login(&self, ledger: &mut Ledger, model: &str, said: &str, now: Now) {
-        let trouble = ProviderTrouble::new(model, PauseReason::Login, said, now.at);
+    pub(super) fn note_dead_login(&self, ledger: &mut Ledger, model: &str, provider_message: &str, now: Now) {
+        let trouble = ProviderTrouble::new(model, PauseReason::Login, provider_message, now.at);
         note_trouble(ledger, trouble, NextTry::ByAProbe(BETWEEN_QUOTA_PROBES), now);
     }
 
@@ -115,7 +115,10 @@ impl ProviderHealth {
     }
 
     pub(super) fn end_troubles_that_have_reset(&mut self, ledger: &mut Ledger, now: Now) {
-        while let Some(over) = troubles(ledger).iter().find(|it| it.resets && it.next_try <= now.at) {
+        while let Some(over) = troubles(ledger)
+            .iter()
+            .find(|trouble| trouble.resets && trouble.next_try <= now.at)
+        {
             self.end_trouble(ledger, &over.model.clone(), now);
         }
     }
@@ -138,10 +141,10 @@ impl ProviderHealth {
         ledger.event(Fact::ProviderRecovered { model }, None, &message, now.at);
     }
 
-    pub(super) fn begin_probe(&mut self, model: String, said: String, suspects: Vec<usize>) {
+    pub(super) fn begin_probe(&mut self, model: String, first_error: String, suspects: Vec<usize>) {
         self.probe = Some(Probe {
             model,
-            said,
+            first_error,
             suspects,
             is_stopped: false,
         });
@@ -160,16 +163,17 @@ impl ProviderHealth {
     pub(super) fn end_probe(&mut self, ledger: &mut Ledger, outcome: &Outcome, now: Now) -> Option<Probe> {
         let probe = self.probe.take()?;
         let model = &probe.model;
-        let cause = |said: &str| FailureCause::new(&"".into(), FailureKind::None, &one_line(said, 400));
+        let cause =
+            |provider_message: &str| FailureCause::new(&"".into(), FailureKind::None, &one_line(provider_message, 400));
         match &outcome.conclusion {
             Conclusion::Interrupted if probe.is_stopped => return None,
-            Conclusion::OutOfQuota(said) => self.note_spent_quota(ledger, model, said, outcome.retry_after, now),
+            Conclusion::OutOfQuota(message) => self.note_spent_quota(ledger, model, message, outcome.retry_after, now),
             Conclusion::Judged(Verdict::Failed { reason, .. }) if outcome.needs_login => {
                 self.note_dead_login(ledger, model, reason, now);
             }
             Conclusion::Judged(Verdict::Failed { kind, reason, .. })
                 if kind.is_transient_provider_failure()
-                    || outcome.is_unexplained && cause(reason) == cause(&probe.said) =>
+                    || outcome.is_unexplained && cause(reason) == cause(&probe.first_error) =>
             {
                 let since = trouble_of(ledger, model).map_or(now.at, |trouble| trouble.since);
                 let so_far = Duration::try_from(now.at.duration_since(since)).unwrap_or_default();

@@ -21,6 +21,15 @@ use crate::{
 /// cause.
 const MOST_OUTAGES: u32 = 5;
 
+/// A probe that is to be sent now.
+struct DueProbe {
+    /// A job that waits for the model, whose settings the probe borrows.
+    job: usize,
+    model: String,
+    /// The message of the failure that raised the question.
+    first_error: String,
+}
+
 impl Core {
     fn troubles(&self) -> &[ProviderTrouble] {
         provider_health::troubles(&self.ledger)
@@ -55,7 +64,7 @@ impl Core {
         if latest.role() == Role::Judge {
             Some(&latest.model)
         } else {
-            self.choices(job).find(|it| self.trouble(it).is_none())
+            self.choices(job).find(|model| self.trouble(model).is_none())
         }
     }
 
@@ -97,20 +106,18 @@ impl Core {
             );
             return true;
         }
-        let may_be = failure.kind.is_transient_provider_failure() || outcome.is_unexplained;
-        let Some(work) = self
-            .job(job)
-            .work()
-            .filter(|_| may_be && self.job(job).latest().outages < MOST_OUTAGES)
-        else {
+        let may_be_the_provider = failure.kind.is_transient_provider_failure() || outcome.is_unexplained;
+        if !may_be_the_provider || self.job(job).latest().outages >= MOST_OUTAGES {
             return false;
-        };
+        }
+        let Some(work) = self.job(job).work() else { return false };
         let model = work.model.clone();
         let waits = !self.setup.settings.retry.outage_wait.0.is_zero();
         let was_down = self.providers.has_recovered_since(&model, work.started_at);
-        if was_down || self.trouble(&model).is_some() && (waits || self.usable_model(job).is_some()) {
+        let is_down = self.trouble(&model).is_some();
+        if was_down || (is_down && (waits || self.usable_model(job).is_some())) {
             self.requeue_after_outage(job, now);
-        } else if has_retry || !waits && self.choices(job).count() == 1 {
+        } else if has_retry || (!waits && self.choices(job).count() == 1) {
             return false;
         } else {
             self.ledger.try_mut(job).setback = Some(format!(
@@ -148,6 +155,7 @@ impl Core {
         );
     }
 
+    /// The jobs that await a probe, each with the failure that it is to explain.
     fn possible_outages(&self) -> impl Iterator<Item = (usize, &PossibleOutage)> {
         self.schedule
             .jobs(PhaseKind::AwaitingProbe)
@@ -209,17 +217,16 @@ impl Core {
         if trouble == Some(PauseReason::Outage) && self.setup.settings.throttle.enabled {
             self.move_jobs_to_their_fallbacks(&model);
         }
-        let waiting = self
+        let waiting: Vec<_> = self
             .possible_outages()
-            .filter(|(_, possible_outage)| possible_outage.model == model);
-        for (job, possible_outage) in waiting
+            .filter(|(_, possible_outage)| possible_outage.model == model)
             .map(|(job, possible_outage)| (job, possible_outage.clone()))
-            .collect::<Vec<_>>()
-        {
+            .collect();
+        for (job, possible_outage) in waiting {
             if trouble.is_some() && (waits || self.usable_model(job).is_some()) {
                 self.requeue_after_outage(job, now);
             } else if trouble.is_some() || suspects.contains(&job) {
-                self.out_of_retries(job, possible_outage.failure, (&[], possible_outage.http_status), now);
+                self.out_of_retries(job, possible_outage.failure, &[], possible_outage.http_status, now);
             }
         }
     }
@@ -235,11 +242,11 @@ impl Core {
         }
         let can_start =
             self.troubles().is_empty() || self.schedule.heads().any(|(_, job)| self.usable_model(job).is_some());
-        let held_up = self.schedule.heads().next().map(|(_, job)| job).filter(|_| !can_start);
-        match held_up {
-            Some(job) => self.wait_for_a_model(job, now),
-            None if self.status() == BatchState::Waiting => self.resume_running("a model can be used again", now),
-            None => {}
+        let first_ready = self.schedule.heads().next().map(|(_, job)| job);
+        match first_ready {
+            Some(job) if !can_start => self.wait_for_a_model(job, now),
+            _ if self.status() == BatchState::Waiting => self.resume_running("a model can be used again", now),
+            _ => {}
         }
         if self.hold.is_none() && !self.providers.is_probing() {
             self.probe_if_due(now);
@@ -248,58 +255,68 @@ impl Core {
 
     /// Has the batch wait for one of the job's models, or pauses it if none is worth the wait.
     fn wait_for_a_model(&mut self, job: usize, now: Now) {
-        let retry = self.setup.settings.retry.clone();
-        let waited = self.batch().waited_for_quota;
         let mut troubles: Vec<_> = self
             .choices(job)
             .filter_map(|model| self.trouble(model))
             .cloned()
             .collect();
+        // Outages come first, then quotas with a known reset, and among those the one that is tried soonest.
         troubles.sort_by_key(|trouble| (trouble.reason != PauseReason::Outage, !trouble.resets, trouble.next_try));
-        let between = |from, to: Timestamp| Duration::try_from(to.duration_since(from)).unwrap_or_default();
-        let is_waiting_for =
-            |reason| self.status() == BatchState::Waiting && self.batch().status.reason == Some(reason);
-        let is_worth_the_wait = |trouble: &&ProviderTrouble| match trouble.reason {
-            PauseReason::Outage => between(trouble.since, now.at) < retry.outage_wait.0,
-            reason => {
-                trouble.resets
-                    && (is_waiting_for(reason)
-                        || waited + between(now.at, trouble.next_try) <= retry.quota_wait.0 + QUOTA_MARGIN)
+        if let Some(trouble) = troubles.iter().find(|trouble| self.is_worth_the_wait(trouble, now)) {
+            self.wait_out(trouble, now);
+        } else if let Some(trouble) = troubles.first() {
+            self.give_up_waiting(trouble, now);
+        }
+    }
+
+    fn is_waiting_for(&self, reason: PauseReason) -> bool {
+        self.status() == BatchState::Waiting && self.batch().status.reason == Some(reason)
+    }
+
+    /// Whether the trouble may end within `retry.outageWait` or `retry.quotaWait`.
+    fn is_worth_the_wait(&self, trouble: &ProviderTrouble, now: Now) -> bool {
+        let retry = &self.setup.settings.retry;
+        if trouble.reason == PauseReason::Outage {
+            return time_between(trouble.since, now.at) < retry.outage_wait.0;
+        }
+        if !trouble.resets {
+            return false;
+        }
+        let whole_wait = self.batch().waited_for_quota + time_between(now.at, trouble.next_try);
+        self.is_waiting_for(trouble.reason) || whole_wait <= retry.quota_wait.0 + QUOTA_MARGIN
+    }
+
+    /// Pauses the batch for a trouble that is not worth the wait, unless the settings say never to wait for an outage.
+    fn give_up_waiting(&mut self, trouble: &ProviderTrouble, now: Now) {
+        let ProviderTrouble {
+            model,
+            reason,
+            said,
+            resets,
+            ..
+        } = trouble;
+        let retry = &self.setup.settings.retry;
+        let why = match reason {
+            // Each job finds the outage for itself, and fails.
+            PauseReason::Outage if retry.outage_wait.0.is_zero() => {
+                return self.providers.forget_troubles(&mut self.ledger, |other| other == model);
             }
+            PauseReason::Outage => format!(
+                "{model} has been down for longer than retry.outageWait ({})",
+                retry.outage_wait
+            ),
+            PauseReason::Login => format!("{model} has no valid login"),
+            _ if *resets => format!(
+                "the provider's quota is exhausted for longer than retry.quotaWait ({})",
+                retry.quota_wait
+            ),
+            _ => "the provider's quota is exhausted".into(),
         };
-        let Some(trouble) = troubles.iter().find(is_worth_the_wait) else {
-            let Some(ProviderTrouble {
-                model,
-                reason,
-                said,
-                resets,
-                ..
-            }) = troubles.first()
-            else {
-                return;
-            };
-            let why = match reason {
-                // Each job finds the outage for itself, and fails.
-                PauseReason::Outage if retry.outage_wait.0.is_zero() => {
-                    return self.providers.forget_troubles(&mut self.ledger, |other| other == model);
-                }
-                PauseReason::Outage => {
-                    format!(
-                        "{model} has been down for longer than retry.outageWait ({})",
-                        retry.outage_wait
-                    )
-                }
-                PauseReason::Login => format!("{model} has no valid login"),
-                _ if *resets => {
-                    format!(
-                        "the provider's quota is exhausted for longer than retry.quotaWait ({})",
-                        retry.quota_wait
-                    )
-                }
-                _ => "the provider's quota is exhausted".into(),
-            };
-            return self.pause(*reason, format!("{why}: {said}"), now);
-        };
+        self.pause(*reason, format!("{why}: {said}"), now);
+    }
+
+    /// Has the batch wait until the model is next tried. The user is told only as the wait begins.
+    fn wait_out(&mut self, trouble: &ProviderTrouble, now: Now) {
         let ProviderTrouble {
             model,
             reason,
@@ -308,26 +325,22 @@ impl Core {
             next_try,
             ..
         } = trouble;
-        if !is_waiting_for(*reason) {
-            let wait = between(now.at, *next_try);
+        if !self.is_waiting_for(*reason) {
+            let wait = time_between(now.at, *next_try);
             let message = match reason {
-                PauseReason::Outage => {
-                    format!(
-                        "{model} has been down since {since:.0}; waiting up to {}: {said}",
-                        retry.outage_wait
-                    )
-                }
+                PauseReason::Outage => format!(
+                    "{model} has been down since {since:.0}; waiting up to {}: {said}",
+                    self.setup.settings.retry.outage_wait
+                ),
                 _ => format!(
                     "the provider's quota is exhausted; waiting {}: {said}",
                     Span(Duration::from_secs(wait.as_secs()))
                 ),
             };
             self.set_status(BatchState::Waiting, Some(*reason), Some(message.clone()));
-            self.ledger.batch_mut().waited_for_quota += if *reason == PauseReason::Quota {
-                wait
-            } else {
-                Duration::ZERO
-            };
+            if *reason == PauseReason::Quota {
+                self.ledger.batch_mut().waited_for_quota += wait;
+            }
             self.ledger
                 .event(Fact::BatchWaiting { reason: Some(*reason) }, None, &message, now.at);
         }
@@ -338,28 +351,46 @@ impl Core {
 
     /// Sends a probe for a job that awaits one, or for a model in trouble whose next try is due.
     fn probe_if_due(&mut self, now: Now) {
-        let suspected = self
-            .possible_outages()
-            .next()
-            .map(|(job, it)| (job, it.model.clone(), it.failure.reason.clone()));
-        // The probe borrows the settings of a job that is waiting for the model.
-        let due = || {
-            self.troubles()
-                .iter()
-                .filter(|trouble| !trouble.resets && trouble.next_try <= now.at)
-                .find_map(|trouble| {
-                    let job = self
-                        .schedule
-                        .jobs(PhaseKind::Queued)
-                        .find(|job| self.choices(*job).any(|it| *it == trouble.model))?;
-                    Some((job, trouble.model.clone(), trouble.said.clone()))
-                })
-        };
-        let Some((job, model, said)) = suspected.or_else(due) else {
+        let Some(DueProbe {
+            job,
+            model,
+            first_error,
+        }) = self.due_probe(now)
+        else {
             return;
         };
         let suspects = self.possible_outages().map(|(job, _)| job).collect();
-        self.providers.begin_probe(model.clone(), said, suspects);
+        self.providers.begin_probe(model.clone(), first_error, suspects);
         self.act(Effect::Probe { job, model });
     }
+
+    fn due_probe(&self, now: Now) -> Option<DueProbe> {
+        if let Some((job, possible_outage)) = self.possible_outages().next() {
+            return Some(DueProbe {
+                job,
+                model: possible_outage.model.clone(),
+                first_error: possible_outage.failure.reason.clone(),
+            });
+        }
+
+        for trouble in self.troubles() {
+            if trouble.resets || trouble.next_try > now.at {
+                continue;
+            }
+            let may_use_the_model = |job: &usize| self.choices(*job).any(|model| *model == trouble.model);
+            if let Some(job) = self.schedule.jobs(PhaseKind::Queued).find(may_use_the_model) {
+                return Some(DueProbe {
+                    job,
+                    model: trouble.model.clone(),
+                    first_error: trouble.said.clone(),
+                });
+            }
+        }
+        None
+    }
+}
+
+/// The time from one instant to another, or zero if the second is the earlier.
+fn time_between(from: Timestamp, to: Timestamp) -> Duration {
+    Duration::try_from(to.duration_since(from)).unwrap_or_default()
 }

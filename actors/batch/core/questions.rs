@@ -24,7 +24,8 @@ impl Core {
             }
             _ if asks_something(&question.text) => return self.put_to_the_user(job, question, now),
             // The job asks nothing, and what it lacks may be another job's work.
-            _ if has_reported && !is_held && !std::mem::replace(&mut self.ledger.job_mut(job).was_parked, true) => {
+            _ if has_reported && !is_held && !self.job(job).was_parked => {
+                self.ledger.job_mut(job).was_parked = true;
                 self.ledger.job_mut(job).unanswered = Some(one_line(&question.text, 400));
                 let next = Next {
                     about: question.text.clone(),
@@ -54,7 +55,8 @@ impl Core {
                 self.transition(job, TryPhase::Asking(question.clone()));
                 self.announce_question(job, WaitingFor::Question, question, now);
             }
-            OnQuestion::Proceed if !std::mem::replace(&mut self.ledger.job_mut(job).told_to_proceed, true) => {
+            OnQuestion::Proceed if !self.job(job).told_to_proceed => {
+                self.ledger.job_mut(job).told_to_proceed = true;
                 self.requeue(job, answered(&question, ""), "it is told to use its own judgement", now);
             }
             OnQuestion::Proceed | OnQuestion::Fail => {
@@ -65,16 +67,13 @@ impl Core {
                 let gist = one_line(&question.text, 1000);
                 let reason = format!("{what}, and worker.onQuestion says that no one answers: {gist}");
                 self.ledger.try_mut(job).evidence = gist;
-                self.fail(
-                    job,
-                    Failure {
-                        kind,
-                        reason,
-                        retryable: false,
-                        at: now.at,
-                    },
-                    now,
-                );
+                let failure = Failure {
+                    kind,
+                    reason,
+                    retryable: false,
+                    at: now.at,
+                };
+                self.fail(job, failure, now);
             }
         }
     }
@@ -113,6 +112,7 @@ impl Core {
         }
     }
 
+    /// Gives a job the user's answer to the question that this attempt ended with, or refuses an answer that is late.
     pub(super) fn answer(&mut self, id: &JobId, attempt: u32, text: &str, now: Now) {
         let Some((job, question)) = self.open_question(id, attempt) else {
             return;
@@ -171,11 +171,11 @@ impl Core {
 /// Makes the next attempt of a job that has its answer. The model did not ask about held work, so it is also told what
 /// the answer is to.
 fn answered(question: &Question, text: &str) -> Next {
-    let about = question
-        .held
-        .as_ref()
-        .map(|_| question.text.clone())
-        .unwrap_or_default();
+    let about = if question.held.is_some() {
+        question.text.clone()
+    } else {
+        String::new()
+    };
     Next {
         about,
         ..Next::new(Cause::Answer, text)

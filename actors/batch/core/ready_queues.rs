@@ -43,17 +43,23 @@ pub(super) struct ReadyQueues {
 }
 
 impl ReadyQueues {
+    /// Puts a job in its lane's ready queue, unless it has been set aside.
     pub(super) fn join(&mut self, lane: &LaneKey, rank: Rank) {
         if !self.obstacles.contains_key(&rank.job) {
             self.ready.entry(lane.clone()).or_default().insert(rank);
         }
     }
 
+    /// Takes a job out of its lane. If it had been set aside, the next job behind the same obstacle is brought back.
     pub(super) fn leave(&mut self, lane: &LaneKey, rank: Rank) {
-        self.ready.get_mut(lane).map(|line| line.remove(&rank));
+        if let Some(queue) = self.ready.get_mut(lane) {
+            queue.remove(&rank);
+        }
         if let Some(obstacle) = self.obstacles.remove(&rank.job) {
             let key = (lane.clone(), obstacle);
-            self.set_aside.get_mut(&key).map(|waiting| waiting.remove(&rank));
+            if let Some(waiting) = self.set_aside.get_mut(&key) {
+                waiting.remove(&rank);
+            }
             self.bring_back_first(&key);
         }
     }
@@ -76,9 +82,11 @@ impl ReadyQueues {
     }
 
     fn bring_back_first(&mut self, key: &(LaneKey, Obstacle)) {
-        match self.set_aside.get_mut(key).and_then(BTreeSet::pop_first) {
-            Some(rank) => drop(self.ready.entry(key.0.clone()).or_default().insert(rank)),
-            None => drop(self.set_aside.remove(key)),
+        let (lane, _) = key;
+        if let Some(rank) = self.set_aside.get_mut(key).and_then(BTreeSet::pop_first) {
+            self.ready.entry(lane.clone()).or_default().insert(rank);
+        } else {
+            self.set_aside.remove(key);
         }
     }
 
@@ -86,11 +94,11 @@ impl ReadyQueues {
         self.set_aside.values().any(|waiting| !waiting.is_empty())
     }
 
-    /// The job at the front of each line.
+    /// The job at the front of each ready queue.
     pub(super) fn heads(&self) -> impl Iterator<Item = (&LaneKey, usize)> {
         self.ready
             .iter()
-            .filter_map(|(lane, line)| Some((lane, line.first()?.job)))
+            .filter_map(|(lane, queue)| Some((lane, queue.first()?.job)))
     }
 }
 

@@ -17,10 +17,17 @@ use crate::{
 
 /// The most jobs in one review, which keeps its prompt bounded. The rest wait for the next.
 const MOST_JOBS_REVIEWED: usize = 20;
+/// How many of the manager's latest decisions the batch's status keeps. The events have them all.
 const MOST_DECISIONS_SHOWN: usize = 100;
 
 /// What an incident is about: a job, or with none, the batch.
 type Subject = Option<usize>;
+
+/// A proposal that was not granted. The next review of its subject is told why.
+struct RejectedProposal {
+    subject: Subject,
+    why: String,
+}
 
 impl OpenReview {
     fn has_job(&self, job: usize) -> bool {
@@ -28,11 +35,11 @@ impl OpenReview {
     }
 
     fn subjects(&self) -> Vec<Subject> {
-        self.jobs
-            .iter()
-            .map(|(job, _)| Some(*job))
-            .chain(self.about_the_batch.then_some(None))
-            .collect()
+        let mut subjects: Vec<Subject> = self.jobs.iter().map(|(job, _)| Some(*job)).collect();
+        if self.about_the_batch {
+            subjects.push(None);
+        }
+        subjects
     }
 }
 
@@ -57,7 +64,7 @@ impl Core {
         let is_new = batch
             .incident
             .as_ref()
-            .is_none_or(|it| it.reviews.is_none() && it.fingerprint != fingerprint);
+            .is_none_or(|last| last.reviews.is_none() && last.fingerprint != fingerprint);
         if self.setup.managed && can_restart && is_new {
             self.ledger.batch_mut().incident = Some(Incident {
                 fingerprint,
@@ -85,20 +92,20 @@ impl Core {
         let Some(reviews) = self.reviews(subject).cloned().map(change) else {
             return;
         };
-        match (
-            subject.and_then(|job| Some((job, self.job(job).failure()?.clone()))),
-            reviews,
-        ) {
-            (Some((job, failure)), Some(reviews)) => self.transition(job, JobPhase::UnderReview(failure, reviews)),
-            (Some((job, failure)), None) => self.transition(job, JobPhase::Failed(failure)),
-            (None, reviews) => {
-                if let Some(incident) = &mut self.ledger.batch_mut().incident {
-                    incident.reviews = reviews;
-                }
-            }
+        if let Some(job) = subject
+            && let Some(failure) = self.job(job).failure().cloned()
+        {
+            let phase = match reviews {
+                Some(reviews) => JobPhase::UnderReview(failure, reviews),
+                None => JobPhase::Failed(failure),
+            };
+            self.transition(job, phase);
+        } else if let Some(incident) = &mut self.ledger.batch_mut().incident {
+            incident.reviews = reviews;
         }
     }
 
+    /// Closes the subject's incident, so that its failure stands.
     fn give_up(&mut self, subject: Subject) {
         self.change_reviews(subject, |_| None);
     }
@@ -107,7 +114,12 @@ impl Core {
     /// that it is not paid for to its end.
     pub(super) fn withdraw_from_review(&mut self, job: usize) {
         self.give_up(Some(job));
-        let is_moot = |review: &OpenReview| review.subjects().into_iter().all(|it| self.reviews(it).is_none());
+        let is_moot = |review: &OpenReview| {
+            review
+                .subjects()
+                .into_iter()
+                .all(|subject| self.reviews(subject).is_none())
+        };
         if self.reviews.under_way().is_some_and(is_moot) {
             self.act(Effect::StopReview);
         }
@@ -115,20 +127,26 @@ impl Core {
 
     /// Of the incidents that are next, closes those for which the manager can do nothing more.
     pub(super) fn close_incidents_with_no_budget(&mut self) {
-        let is_hopeless = |core: &Self, subject: Subject| {
-            let is_spent = core
-                .reviews(subject)
-                .is_some_and(|reviews| reviews.are_spent() || !core.setup.managed);
-            is_spent || subject.is_some_and(|job| !core.recovery_left_after(job, core.job(job).failure_kind()).any())
-        };
-        while let Some(subject) = self
-            .next_review()
-            .subjects()
-            .into_iter()
-            .find(|it| is_hopeless(self, *it))
-        {
+        loop {
+            let subjects = self.next_review().subjects();
+            let Some(subject) = subjects
+                .into_iter()
+                .find(|subject| self.is_beyond_the_manager(*subject))
+            else {
+                return;
+            };
             self.give_up(subject);
         }
+    }
+
+    /// Whether the manager has no review or no remedy left for the subject.
+    fn is_beyond_the_manager(&self, subject: Subject) -> bool {
+        if let Some(reviews) = self.reviews(subject)
+            && (reviews.are_spent() || !self.setup.managed)
+        {
+            return true;
+        }
+        subject.is_some_and(|job| !self.recovery_left_after(job, self.job(job).failure_kind()).any())
     }
 
     /// The incidents that the next review would be about. There are none while a review is under way.
@@ -144,6 +162,7 @@ impl Core {
         }
     }
 
+    /// Sends the open incidents to the manager, unless the batch is held, or a review or its backoff is under way.
     pub(super) fn review_if_due(&mut self, now: Now) {
         self.watch_for_no_progress(now.moment);
         let review = self.next_review();
@@ -161,14 +180,15 @@ impl Core {
         }
         let spent = &mut self.ledger.batch_mut().status.recovery;
         spent.reviews += 1;
-        let (number, jobs): (_, Vec<_>) = (spent.reviews, review.jobs.iter().map(|(job, _)| *job).collect());
+        let number = spent.reviews;
+
+        let jobs: Vec<_> = review.jobs.iter().map(|(job, _)| *job).collect();
         let ids: Vec<_> = jobs.iter().map(|job| self.job(*job).id.clone()).collect();
-        let subjects = some_of(
-            ids.iter()
-                .map(JobId::as_str)
-                .chain(review.about_the_batch.then_some("the batch")),
-        );
-        let message = format!("review {number}, of {subjects}");
+        let mut names: Vec<_> = ids.iter().map(JobId::as_str).collect();
+        if review.about_the_batch {
+            names.push("the batch");
+        }
+        let message = format!("review {number}, of {}", some_of(names));
         self.ledger.event(
             Fact::ManagerReview {
                 review: number,
@@ -215,13 +235,15 @@ impl Core {
 
         let mut rejected = Vec::new();
         for ruling in rulings {
-            rejected.extend(self.carry_out_ruling(ruling, &mut review, now));
+            if let Some(rejection) = self.carry_out_ruling(ruling, &mut review, now) {
+                rejected.push(rejection);
+            }
         }
         for subject in review.subjects() {
             // A rejected proposal that named no job of the review may have been meant for this one.
-            let named = |wanted: Subject| rejected.iter().find(|(named, _)| *named == wanted);
-            match named(subject).or(named(None)) {
-                Some((_, why)) => {
+            let rejection_about = |wanted: Subject| rejected.iter().find(|rejection| rejection.subject == wanted);
+            match rejection_about(subject).or(rejection_about(None)) {
+                Some(RejectedProposal { why, .. }) => {
                     self.change_reviews(subject, |reviews| {
                         Some(Reviews {
                             rejection: Some(why.clone()),
@@ -230,8 +252,10 @@ impl Core {
                     });
                 }
                 None => {
-                    self.record(
-                        ("none", subject, ""),
+                    self.record_decision(
+                        "none",
+                        subject,
+                        "",
                         Err("the review proposed nothing for it".into()),
                         now,
                     );
@@ -252,13 +276,13 @@ impl Core {
                     })
                 });
             }
-            self.record(("none", subject, ""), Err(format!("the review failed: {why}")), now);
+            self.record_decision("none", subject, "", Err(format!("the review failed: {why}")), now);
         }
     }
 
     /// Applies the ruling's grant if it still holds, and records the decision. Returns why the proposal was rejected,
     /// if it was.
-    fn carry_out_ruling(&mut self, ruling: Ruling, review: &mut OpenReview, now: Now) -> Option<(Subject, String)> {
+    fn carry_out_ruling(&mut self, ruling: Ruling, review: &mut OpenReview, now: Now) -> Option<RejectedProposal> {
         let Ruling {
             action,
             job_id,
@@ -267,7 +291,10 @@ impl Core {
         } = ruling;
         let position = job_id.as_ref().and_then(|id| self.ledger.position(id));
         let subject = position.filter(|job| review.has_job(*job));
-        let still_granted = grant.and_then(|grant| self.check_grant_again(&grant, subject, review).map(|()| grant));
+        let still_granted = grant.and_then(|grant| {
+            self.check_grant_again(&grant, subject, review)?;
+            Ok(grant)
+        });
         match still_granted {
             Ok(grant) => {
                 match subject {
@@ -275,7 +302,7 @@ impl Core {
                     None => review.about_the_batch = false,
                 }
                 let done = self.apply_grant(grant, subject, &diagnosis, now);
-                self.record((action, position, &diagnosis), Ok(done), now);
+                self.record_decision(action, position, &diagnosis, Ok(done), now);
                 None
             }
             Err(why) => {
@@ -283,8 +310,8 @@ impl Core {
                     (Some(unknown), None) => format!("`{}`: {why}", one_line(unknown.as_str(), 80)),
                     _ => why.clone(),
                 };
-                self.record((action, position, &diagnosis), Err(reason), now);
-                Some((subject, why))
+                self.record_decision(action, position, &diagnosis, Err(reason), now);
+                Some(RejectedProposal { subject, why })
             }
         }
     }
@@ -372,7 +399,14 @@ impl Core {
     }
 
     /// Records one of the manager's decisions, as an event and in the batch's status.
-    fn record(&mut self, (action, job, diagnosis): (&str, Subject, &str), outcome: Result<String, String>, now: Now) {
+    fn record_decision(
+        &mut self,
+        action: &str,
+        job: Subject,
+        diagnosis: &str,
+        outcome: Result<String, String>,
+        now: Now,
+    ) {
         let review = self.batch().status.recovery.reviews;
         let decision = Decision::new(
             review,

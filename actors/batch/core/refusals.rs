@@ -1,6 +1,6 @@
 //! Reports a control that was stored, and can no longer be carried out.
 
-use super::Core;
+use super::state::Core;
 use crate::model::{BatchState, ControlRefusal, Fact, Now};
 
 /// How many refusals the batch's record keeps, since it is written at every commit. The events have them all.

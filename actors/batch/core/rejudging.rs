@@ -38,7 +38,7 @@ impl Core {
                     let failed: Vec<_> = others.iter().filter_map(|other| self.ledger.position(other)).collect();
                     let failed: Vec<_> = failed
                         .into_iter()
-                        .filter(|it| *it != job && self.has_failed_work(*it))
+                        .filter(|other| *other != job && self.has_failed_work(*other))
                         .collect();
                     for job in failed.into_iter().chain([job]) {
                         self.rejudge(job, &why, now);
@@ -95,6 +95,7 @@ impl Core {
         self.rejudge(job, "`queue amend`", now);
     }
 
+    /// Takes the lander's test of whether the job's checks read its work. If they may not, a success is only claimed.
     pub(super) fn on_canary(&mut self, id: &JobId, result: CanaryResult) {
         let Some(job) = self.ledger.position(id) else { return };
         self.ledger.batch_mut().canary.take(&self.facts[job].commands, &result);
@@ -132,7 +133,8 @@ impl Core {
         }
         self.schedule.extend(&self.ledger, &self.facts, &self.setup);
         let batch = self.ledger.batch_mut();
-        (batch.commands, batch.canary) = Default::default();
+        batch.commands = Default::default();
+        batch.canary = Default::default();
         if has_new_checks {
             batch.status.known_failures.clear();
         }
@@ -141,35 +143,48 @@ impl Core {
             self.outdate_the_last_check();
         }
         self.act(Effect::Amended);
+
         for job in 0..self.facts.len() {
             let is_changed = changed.binary_search(&job).is_ok();
-            let record = self.job(job);
-            let is_held = record.best_of_progress().is_none()
-                && record.waiting().is_some_and(|(_, question)| question.held.is_some());
-            let awaits_review = record.latest().passed.is_some() && record.work().is_none() && !self.is_retired(job);
-            if self.has_failed_work(job)
-                || is_changed && (is_held || awaits_review && PhaseKind::of(record) != PhaseKind::Cancelled)
-            {
-                self.rejudge_afresh(job, now);
-            } else if is_changed && (record.work().is_some() || record.landing().is_some()) {
-                self.ledger.try_mut(job).is_verdict_outdated = true;
-            }
+            self.outdate_verdict(job, is_changed, now);
         }
         self.act(Effect::Withdraw(None));
         self.revive_dependents(now);
         self.lift_pause_for_checks(now);
         self.add_the_last_check_if_due();
-        let checks = has_new_checks.then(|| "the queue's commands".to_owned());
-        let ids = some_of(
-            changed
-                .iter()
-                .filter(|job| self.owner(**job) == **job)
-                .map(|job| &self.job(*job).id),
-        );
-        let parts: Vec<_> = checks
-            .into_iter()
-            .chain((!ids.is_empty()).then(|| format!("the jobs {ids}")))
-            .collect();
+        self.describe_amendment(has_new_checks, &changed)
+    }
+
+    /// Has a job's work judged again if an amendment bears on it: at once, or when its attempt or its landing ends.
+    /// `is_changed` says whether the job's own definition was amended.
+    fn outdate_verdict(&mut self, job: usize, is_changed: bool, now: Now) {
+        let record = self.job(job);
+        let is_held = record.best_of_progress().is_none()
+            && record.waiting().is_some_and(|(_, question)| question.held.is_some());
+        let awaits_review = record.latest().passed.is_some()
+            && record.work().is_none()
+            && !self.is_retired(job)
+            && PhaseKind::of(record) != PhaseKind::Cancelled;
+        let is_under_way = record.work().is_some() || record.landing().is_some();
+
+        if self.has_failed_work(job) || (is_changed && (is_held || awaits_review)) {
+            self.rejudge_afresh(job, now);
+        } else if is_changed && is_under_way {
+            self.ledger.try_mut(job).is_verdict_outdated = true;
+        }
+    }
+
+    fn describe_amendment(&self, has_new_checks: bool, changed: &[usize]) -> String {
+        let mut parts = Vec::new();
+        if has_new_checks {
+            parts.push("the queue's commands".to_owned());
+        }
+        let whole_jobs = changed.iter().filter(|job| self.owner(**job) == **job);
+        let ids = some_of(whole_jobs.map(|job| &self.job(*job).id));
+        if !ids.is_empty() {
+            parts.push(format!("the jobs {ids}"));
+        }
+
         if parts.is_empty() {
             "the plan's checks are the stored ones".into()
         } else {
@@ -186,16 +201,11 @@ impl Core {
         {
             self.lander.clear_fault();
         }
-        if self
-            .hold
-            .take_if(|hold| {
-                matches!(
-                    hold,
-                    Hold::Pause(PauseReason::RepeatedFailure | PauseReason::RedBase, _)
-                )
-            })
-            .is_some()
-        {
+        if matches!(
+            self.hold,
+            Some(Hold::Pause(PauseReason::RepeatedFailure | PauseReason::RedBase, _))
+        ) {
+            self.hold = None;
             // A budget that was spent behind that pause has yet to make its own.
             self.budget.look_afresh();
             self.resume_running("its checks are amended", now);

@@ -9,19 +9,20 @@ const LONGEST_FIX_NOTE: usize = 24 << 10;
 /// The next attempt and the wait before it, if a budget has room for one. `jitter` is a number from 0 to 1.
 pub(super) fn after_failure(
     so_far: &Try,
-    &Failure {
-        kind,
-        ref reason,
-        retryable,
-        ..
-    }: &Failure,
+    failure: &Failure,
     checks: &[Check],
     retry: &Retry,
     jitter: f64,
 ) -> Option<(Next, Duration)> {
-    if kind == FailureKind::AcceptanceFailed && so_far.fixes < retry.fix_rounds {
+    let Failure {
+        kind,
+        reason,
+        retryable,
+        ..
+    } = failure;
+    if *kind == FailureKind::AcceptanceFailed && so_far.fixes < retry.fix_rounds {
         Some((Next::new(Cause::Fix, fix_note(reason, checks)), Duration::ZERO))
-    } else if retryable && retry.retry_on.contains(&kind) && so_far.retries + 1 < retry.max_attempts.get() {
+    } else if *retryable && retry.retry_on.contains(kind) && so_far.retries + 1 < retry.max_attempts.get() {
         Some((
             Next::new(Cause::Retry, reason),
             backoff(retry.backoff_ms, so_far.retries, jitter),

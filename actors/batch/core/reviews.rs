@@ -50,7 +50,8 @@ impl Core {
                 kind: FailureKind::AuditFailed,
                 reason,
                 ..
-            } if !std::mem::replace(&mut work.was_unreadable, true) => {
+            } if !work.was_unreadable => {
+                work.was_unreadable = true;
                 return self.ask_the_reviewer(job, &reason, now);
             }
             Verdict::Failed {
@@ -63,18 +64,16 @@ impl Core {
                 retryable,
             } => {
                 // Unless it was rejected, the work stands, and whatever runs next is its review.
-                latest.passed.take_if(|_| kind == FailureKind::AcceptanceFailed);
-                return self.failed(
-                    job,
-                    Failure {
-                        kind,
-                        reason,
-                        retryable,
-                        at: now.at,
-                    },
-                    outcome,
-                    now,
-                );
+                if kind == FailureKind::AcceptanceFailed {
+                    latest.passed = None;
+                }
+                let failure = Failure {
+                    kind,
+                    reason,
+                    retryable,
+                    at: now.at,
+                };
+                return self.failed(job, failure, outcome, now);
             }
             Verdict::Success => work.claim.clone().filter(|claim| *claim != Claim::Unchecked),
             Verdict::Blocked(_) | Verdict::Aborted => return self.abort(job, now),

@@ -27,8 +27,9 @@ pub(super) struct Schedule {
     groups: Vec<Progress>,
     by_phase: BTreeMap<PhaseKind, BTreeSet<usize>>,
     backing_off: BTreeSet<(Moment, usize)>,
-    /// The group of each watch that has not ended, and how the others did.
+    /// The group of each watch that has not ended.
     open_watches: BTreeMap<String, usize>,
+    /// How each of the other watches ended.
     ended_watches: BTreeMap<String, WatchState>,
     ready_queues: ReadyQueues,
     /// Queued jobs with a prerequisite that did not succeed. Each is looked at again as it is taken, since that may
@@ -39,7 +40,9 @@ pub(super) struct Schedule {
 /// What the schedule knows of one job.
 struct Entry {
     kind: PhaseKind,
+    /// When its backoff ends, while it is in one.
     until: Option<Moment>,
+    /// Whether its prerequisites must succeed, and not only end.
     needs_success: bool,
     lane: LaneKey,
     rank: Rank,
@@ -49,7 +52,9 @@ struct Entry {
 
 /// How far one group of prerequisites is.
 struct Progress {
+    /// How many of its members have yet to end. A watch counts as one.
     open: usize,
+    /// The members that have failed or were cancelled.
     failed: BTreeSet<usize>,
 }
 
@@ -172,9 +177,12 @@ impl Schedule {
         }
         self.by_phase.entry(from).or_default().remove(&job);
         self.by_phase.entry(to).or_default().insert(job);
-        entry.until.take().map(|until| self.backing_off.remove(&(until, job)));
+        if let Some(until) = entry.until.take() {
+            self.backing_off.remove(&(until, job));
+        }
         if let TryPhase::BackingOff { until } = record.try_phase() {
-            self.backing_off.insert((*entry.until.insert(*until), job));
+            entry.until = Some(*until);
+            self.backing_off.insert((*until, job));
         }
         if from == PhaseKind::Queued {
             self.ready_queues.leave(&entry.lane, entry.rank);
@@ -240,33 +248,34 @@ impl Schedule {
         }
     }
 
+    /// A prerequisite that keeps the job from ever starting, if it has one.
     fn failed_prerequisite(&self, job: usize) -> Option<FailedPrerequisite> {
-        let by_watch = |group: usize| {
-            let (watch, state) = self
-                .ended_watches
-                .get_key_value(self.graph.groups[group].watch.as_ref()?)?;
-            (*state != WatchState::Succeeded).then(|| FailedPrerequisite::Watch(watch.clone(), *state))
-        };
-        let mut needs = self.graph.needs[job].iter().filter(|_| self.entries[job].needs_success);
-        needs.find_map(|group| {
-            self.groups[*group]
-                .failed
-                .first()
-                .copied()
-                .map(FailedPrerequisite::Job)
-                .or_else(|| by_watch(*group))
-        })
+        if !self.entries[job].needs_success {
+            return None;
+        }
+        self.graph.needs[job]
+            .iter()
+            .find_map(|group| self.failure_in_group(*group))
     }
 
+    fn failure_in_group(&self, group: usize) -> Option<FailedPrerequisite> {
+        if let Some(job) = self.groups[group].failed.first() {
+            return Some(FailedPrerequisite::Job(*job));
+        }
+        let watch = self.graph.groups[group].watch.as_ref()?;
+        let (watch, state) = self.ended_watches.get_key_value(watch)?;
+        (*state != WatchState::Succeeded).then(|| FailedPrerequisite::Watch(watch.clone(), *state))
+    }
+
+    /// Takes the next queued job that can never start, with the prerequisite that is the cause.
     pub(super) fn take_job_behind_a_failure(&mut self) -> Option<(usize, FailedPrerequisite)> {
         while let Some(job) = self.blocked_for_good.pop() {
-            match self
-                .failed_prerequisite(job)
-                .filter(|_| self.entries[job].kind == PhaseKind::Queued)
+            if self.entries[job].kind == PhaseKind::Queued
+                && let Some(prerequisite) = self.failed_prerequisite(job)
             {
-                Some(by) => return Some((job, by)),
-                None => self.consider(job),
+                return Some((job, prerequisite));
             }
+            self.consider(job);
         }
         None
     }
@@ -296,12 +305,16 @@ impl Schedule {
         let mut seen = BTreeSet::new();
         let mut open = vec![job];
         while let Some(job) = open.pop() {
-            let groups = self.graph.feeds[job].iter().filter(|group| seen.insert(**group));
-            open.extend(
-                groups
-                    .flat_map(|group| &self.graph.groups[*group].waiters)
-                    .filter(|it| followers.insert(**it)),
-            );
+            for group in &self.graph.feeds[job] {
+                if !seen.insert(*group) {
+                    continue;
+                }
+                for waiter in &self.graph.groups[*group].waiters {
+                    if followers.insert(*waiter) {
+                        open.push(*waiter);
+                    }
+                }
+            }
         }
         followers
     }
@@ -327,8 +340,15 @@ impl Schedule {
         self.by_phase.get(&kind).map_or(0, BTreeSet::len)
     }
 
+    /// The job at the front of each lane's ready queue.
     pub(super) fn heads(&self) -> impl Iterator<Item = (&LaneKey, usize)> {
         self.ready_queues.heads()
+    }
+
+    /// The job at the front of this lane's ready queue.
+    pub(super) fn head_of(&self, lane: &LaneKey) -> Option<usize> {
+        let (_, job) = self.heads().find(|(key, _)| *key == lane)?;
+        Some(job)
     }
 
     /// Whether a job is ready, or will be through time or a watch.
@@ -351,6 +371,7 @@ impl Schedule {
         self.backing_off.first().map(|(until, _)| *until)
     }
 
+    /// A job whose backoff has ended.
     pub(super) fn first_due(&self, now: Moment) -> Option<usize> {
         self.backing_off
             .first()

@@ -23,6 +23,7 @@ pub(in crate::batch) struct Core {
     /// All that is stored. The rest can be worked out from it, or ends with this owner.
     pub(super) ledger: Ledger,
     pub(super) setup: Arc<BatchSetup>,
+    /// What the core needs of each job's definition, by the job's position.
     pub(super) facts: Vec<JobFacts>,
     pub(super) schedule: Schedule,
     pub(super) hold: Option<Hold>,
@@ -36,17 +37,22 @@ pub(in crate::batch) struct Core {
     /// The last control that was applied, so that one whose commit is still on its way is not applied twice.
     pub(super) last_control: i64,
 
+    /// The source of the backoffs' jitter. It is handed in, so that a simulation can be repeated.
     pub(super) random: fastrand::Rng,
+    /// What has been asked of the actor since the current input came.
     pub(super) effects: Effects,
 }
 
 /// Why nothing more starts under this owner.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Hold {
+    /// The batch has paused itself, with this message for the user.
     Pause(PauseReason, String),
     /// The user holds the batch, as `Paused` or `Stopped`.
     User(BatchState),
+    /// The manager has asked for the batch to be rebuilt from the store.
     Restart,
+    /// The supervisor is stopping.
     Interrupt,
 }
 
@@ -62,11 +68,13 @@ pub(super) enum Ownership {
 impl Core {
     /// Builds the core from a batch's records. For a large plan this takes a while, so call it off the actors' thread.
     pub(in crate::batch) fn new(
-        (batch, jobs): (BatchRecord, Vec<JobRecord>),
+        batch: BatchRecord,
+        jobs: Vec<JobRecord>,
         mut facts: Vec<JobFacts>,
         setup: Arc<BatchSetup>,
         random: fastrand::Rng,
     ) -> Self {
+        // Neighbours mostly have the same models, so they share one copy.
         for job in 1..facts.len() {
             if facts[job].models == facts[job - 1].models {
                 facts[job].models = Arc::clone(&facts[job - 1].models);
@@ -139,30 +147,37 @@ impl Core {
 
     /// The lanes in which a job could start now.
     pub(in crate::batch) fn lanes(&self) -> Vec<LaneKey> {
-        // In a queue, a job that is being checked does not count towards `concurrency`. It does hold a folder, so no
-        // job starts while twice that many are working or being checked.
-        let holds_a_slot =
-            |job: &usize| self.setup.queue.is_none() || self.job(*job).work().is_some_and(|it| it.pi_runs);
-        // Delivery to the checkout is brief, and the next job should begin with its result.
-        let delivering = if self.setup.queue.is_none() {
-            self.schedule.count(PhaseKind::Landing)
-        } else {
-            0
-        };
-        let has_room = self.batch().ceiling.is_none_or(|ceiling| {
-            self.schedule.count(PhaseKind::Working) / 2 < ceiling
-                && self.schedule.jobs(PhaseKind::Working).filter(holds_a_slot).count() + delivering < ceiling
-        });
-        let may_start = has_room && self.hold.is_none() && self.status() == BatchState::Running && !self.has_let_go();
-
-        let heads = self
-            .schedule
+        let may_start = self.has_a_free_slot()
+            && self.hold.is_none()
+            && self.status() == BatchState::Running
+            && !self.has_let_go()
+            && !self.lander.is_the_base_in_doubt();
+        if !may_start {
+            return Vec::new();
+        }
+        self.schedule
             .heads()
-            .filter(|_| may_start && !self.lander.is_the_base_in_doubt());
-        heads
             .filter(|(_, job)| self.usable_model(*job).is_some() && self.pilot_admits(*job))
             .map(|(lane, _)| lane.clone())
             .collect()
+    }
+
+    /// Whether the batch's `concurrency` allows one more attempt.
+    fn has_a_free_slot(&self) -> bool {
+        let Some(ceiling) = self.batch().ceiling else {
+            return true;
+        };
+        let working = self.schedule.count(PhaseKind::Working);
+        if self.setup.queue.is_none() {
+            // Delivery to the checkout is brief, and the next job should begin with its result.
+            let delivering = self.schedule.count(PhaseKind::Landing);
+            return working + delivering < ceiling;
+        }
+
+        // In a queue, a job that is being checked does not count towards `concurrency`. It does hold a folder, so no
+        // job starts while twice that many are working or being checked.
+        let runs_pi = |job: &usize| self.job(*job).work().is_some_and(|work| work.pi_runs);
+        working / 2 < ceiling && self.schedule.jobs(PhaseKind::Working).filter(runs_pi).count() < ceiling
     }
 
     /// How many queued jobs will need a pi, unless the batch halts first.
@@ -177,8 +192,10 @@ impl Core {
 
     /// The model that the lane's next job would run on, if its calls are metered.
     pub(in crate::batch) fn model_in_lane(&self, lane: &LaneKey) -> Option<String> {
-        let (_, job) = self.schedule.heads().find(|(its, _)| *its == lane && lane.is_some())?;
-        self.usable_model(job).cloned()
+        match lane {
+            Some(_) => self.usable_model(self.schedule.head_of(lane)?).cloned(),
+            None => None,
+        }
     }
 
     /// When the core next needs an `Input::Tick`. The budget's heartbeat also notices the end of a wait for quota,

@@ -38,6 +38,7 @@ impl Core {
         }
     }
 
+    /// Queues the job for the attempt that `next` describes. `why` is the message of the event.
     pub(super) fn requeue(&mut self, job: usize, next: Next, why: &str, now: Now) {
         self.ledger.try_mut(job).next = next;
         self.transition(job, TryPhase::Queued);
@@ -79,25 +80,25 @@ impl Core {
         }
         if self.job(job).proof().is_some() {
             let record = self.ledger.job_mut(job);
-            let unanswered = record
-                .unanswered
-                .take()
-                .map(|text| format!("it had asked, and no one answered: {text}"));
-            record.warnings.extend(unanswered.map(Into::into));
+            if let Some(question) = record.unanswered.take() {
+                let warning = format!("it had asked, and no one answered: {question}");
+                record.warnings.push(warning.into());
+            }
         }
         self.hand_worktree_on(job);
         let status = self.job(job).status();
         let message = status.reason.or(status.summary).unwrap_or_default();
-        let fact = match self.owner(job) == job {
-            true => Fact::JobFinished {
+        let fact = if self.owner(job) == job {
+            Fact::JobFinished {
                 failure_kind: status.failure_kind,
                 proof: status.proof,
                 estimate: self.batch().status.estimate,
-            },
-            false => Fact::TryFinished {
+            }
+        } else {
+            Fact::TryFinished {
                 verdict: status.status,
                 failure_kind: status.failure_kind,
-            },
+            }
         };
         self.ledger.event(fact, Some(job), &message, now.at);
     }
@@ -132,6 +133,7 @@ impl Core {
         }
     }
 
+    /// Ends the job as cancelled, at once. `stop` is for a job that may have something under way.
     pub(super) fn abort(&mut self, job: usize, now: Now) {
         self.end(job, JobPhase::Cancelled(now.at), now);
     }
@@ -175,6 +177,7 @@ impl Core {
         ids
     }
 
+    /// Moves the job ahead of the others in its ready queue.
     pub(super) fn put_first(&mut self, job: usize) {
         self.ledger.job_mut(job).first = true;
         self.schedule.put_first(job);

@@ -47,14 +47,17 @@ impl Core {
     /// and only one folder may write to a branch. Returns whether this is such a job.
     fn take_over_failed_try(&mut self, job: usize) -> bool {
         let record = self.job(job);
-        let Some(id) = record.try_to_go_on_from().filter(|_| !record.has_won).cloned() else {
+        if record.has_won {
+            return false;
+        }
+        let Some(id) = record.try_to_go_on_from().cloned() else {
             return false;
         };
-        if let Some(one) = self.ledger.position(&id)
-            && let Some(worktree) = self.ledger.try_mut(one).worktree.take()
+        if let Some(a_try) = self.ledger.position(&id)
+            && let Some(worktree) = self.ledger.try_mut(a_try).worktree.take()
         {
             self.ledger.batch_mut().spare_worktrees.retain(|holder| *holder != id);
-            let is_saved = self.job(one).latest().is_saved;
+            let is_saved = self.job(a_try).latest().is_saved;
             let latest = self.ledger.try_mut(job);
             latest.worktree = Some(worktree);
             latest.is_saved = is_saved;
@@ -94,8 +97,9 @@ impl Core {
             .any(|warning| warning.kind == WarningKind::FolderKept);
         let belongs_in_the_checkout = record.is_delivered && !is_kept;
         if PhaseKind::of(record) == PhaseKind::Succeeded {
-            let freed = self.ledger.try_mut(job).worktree.take();
-            self.ledger.batch_mut().free_worktrees.extend(freed);
+            if let Some(worktree) = self.ledger.try_mut(job).worktree.take() {
+                self.ledger.batch_mut().free_worktrees.push(worktree);
+            }
         } else if latest.is_saved && latest.worktree.is_some() && !self.batch().spare_worktrees.contains(&record.id) {
             let id = record.id.clone();
             self.ledger.batch_mut().spare_worktrees.push(id);

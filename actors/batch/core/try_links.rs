@@ -10,9 +10,9 @@ pub(super) struct TryLinks {
 }
 
 impl TryLinks {
-    pub(super) fn link(&mut self, one: usize, job: usize) {
-        self.job_by_try.insert(one, job);
-        self.tries_by_job.entry(job).or_default().push(one);
+    pub(super) fn link(&mut self, a_try: usize, job: usize) {
+        self.job_by_try.insert(a_try, job);
+        self.tries_by_job.entry(job).or_default().push(a_try);
     }
 
     /// The job that a try belongs to. A job belongs to itself.

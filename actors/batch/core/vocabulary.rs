@@ -25,7 +25,9 @@ pub(in crate::batch) enum Input {
     Tick,
     /// The throttle lets one job of this lane start.
     MayStart(LaneKey),
+    /// The throttle has news of a model, or of why starts are held.
     Throttle(Notice),
+    /// The worker of this job says how its attempt goes.
     Worker(JobId, Update),
     /// All controls that are stored at this moment, with their ids.
     Controls(Vec<(i64, Control)>),
@@ -35,9 +37,11 @@ pub(in crate::batch) enum Input {
     LandingIntent(Vec<(CandidateId, String)>),
     /// The lander runs this command on the work of these jobs.
     LandingCheck(Vec<JobId>, String),
+    /// The lander has tested whether the job's checks read its work.
     Canary(JobId, CanaryResult),
     /// The job's work is about to land, and is only claimed.
     Doubt(JobId, crate::model::Claim),
+    /// The names of what fails on the tip already.
     KnownFailures(Vec<String>),
     /// What the goal's command reports on the tip.
     Findings(crate::landing::Tally),
@@ -45,25 +49,33 @@ pub(in crate::batch) enum Input {
     Score(JobId, crate::model::Score),
     /// The score of the tip that a rejection or a sync has made, unless it could not be measured.
     ScoreOfTheTip(Option<f64>),
+    /// The lander has found these tests to be flaky.
     Flaky(Vec<String>),
     /// The tip itself fails its checks, as this message says.
     RedBase(String),
+    /// The lander is done with a job's work or an operation.
     LandingEnded(CandidateId, LandingResult),
-    LanderBroke(String),
     /// The lander cannot go on, for this reason.
+    LanderBroke(String),
+    /// The lander has run out of disk space, as this message says.
     DiskFull(String),
     /// A delivery has put a file back to how it was before some job changed it.
     WorkMayBeUndone,
+    /// The answer to `Effect::FindUndoneWork`: what was put back of each job's work.
     UndoneWork(BTreeMap<JobId, PutBack>),
     /// The manager or a probe has spent this.
     SpentOnTheBatch(Usage),
     /// `serve.dailyBudget` is spent, as this message says.
     DailyBudgetSpent(String),
+    /// The probe has ended.
     Probed(Box<Outcome>),
     /// What the manager's gate made of the review's proposals, or why there were none.
     Rulings(Result<Vec<Ruling>, String>),
+    /// One of the plan's watches has found something that needs attention.
     WatchWoke(Box<Wake>),
+    /// The watch with this id has ended, or was closed.
     WatchEnded(String, WatchState),
+    /// The supervisor is stopping.
     Interrupt,
 }
 
@@ -80,8 +92,11 @@ pub(in crate::batch) struct Effects {
 /// One thing that the core asks the actor to do.
 #[derive(Clone, Debug, PartialEq)]
 pub(in crate::batch) enum Effect {
+    /// Run the job's newest attempt.
     Start(usize),
+    /// Pass this order to the job's worker.
     Order(usize, Order),
+    /// Give the job's saved work to the lander.
     Land(usize),
     /// Give the lander the first of the batch's operations.
     Operate,
@@ -99,6 +114,7 @@ pub(in crate::batch) enum Effect {
         model: String,
     },
     StopProbe,
+    /// Have the manager review these failed jobs, and answer with `Input::Rulings`.
     Review(Vec<usize>),
     StopReview,
     /// Read the stored controls, since only one of them could keep the batch going. Answer with `Input::Controls`.

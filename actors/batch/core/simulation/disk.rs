@@ -148,6 +148,6 @@ impl Disk {
             instructions: self.instructions_for_all.clone(),
             ..BatchSetup::clone(setup)
         };
-        Core::new((self.batch.clone(), jobs), facts, Arc::new(setup), random)
+        Core::new(self.batch.clone(), jobs, facts, Arc::new(setup), random)
     }
 }
