@@ -1,29 +1,29 @@
-//! The batch's shell: it feeds the core, commits, and then acts.
+//! The batch's shell: it holds the channels and timers, and feeds the core. `commit.rs` takes each step from there.
 
 use std::{
     collections::{HashMap, HashSet},
     sync::Arc,
 };
 
-use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler, Recipient, WrapFuture};
+use actix::{Actor, ActorFutureExt, AsyncContext, Context, Handler, Recipient, WrapFuture};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::{
     core::{Core, Effect, Effects, Input, LaneKey},
+    daily_budget::UnderService,
     dispatch::Dispatcher,
     load::Loaded,
     messages::{Ask, Closed, Interrupt},
     notify::Notifier,
-    wrap_up,
 };
 use crate::{
     adapters::{blocking, clock::Alarm, companion::Companion, git, socket::LiveRequest},
-    landing::{Lander, Withdraw},
+    landing::Lander,
     manager::{Manager, Proposer},
-    model::{Control, Error, ErrorCode, Event, Result},
-    remote::{self, Hosts},
-    report::{self, Telemetry},
+    model::{Control, Result},
+    remote::Hosts,
+    report::Telemetry,
     throttle::{Notice, Permit},
     watcher::Watcher,
     worker::{Order, SharedServices, StartAttempt},
@@ -34,9 +34,11 @@ pub(super) type Receipt = oneshot::Sender<Result<()>>;
 
 /// What the supervisor hands a batch.
 pub(crate) struct Wiring {
+    /// What the embedding program offers in place of the manager's model.
     pub proposer: Option<Arc<dyn Proposer>>,
     pub shared_services: SharedServices,
-    pub service: Option<super::UnderService>,
+    /// What the batch has from `serve`, if that runs it.
+    pub service: Option<UnderService>,
     /// Where the batch sends its attempts to be run. It does not know where that is.
     pub starter: Recipient<StartAttempt>,
     /// The channel that is told once the batch's first step is committed.
@@ -54,17 +56,19 @@ pub(crate) struct Batch {
     pub(super) shared_services: SharedServices,
     pub(super) attempts: Attempts,
     pub(super) companions: Companions,
-    uncommitted: Uncommitted,
+    pub(super) uncommitted: Uncommitted,
     /// Whether a commit is on its way. There is one at a time, and whatever happens meanwhile goes into the next.
-    is_committing: bool,
+    pub(super) is_committing: bool,
     /// Whether a commit has failed to reach the batch's files, so that they are written afresh at the end.
-    files_are_behind: bool,
-    notifier: Option<Notifier>,
+    pub(super) files_are_behind: bool,
+    pub(super) notifier: Option<Notifier>,
     pub(super) telemetry: Option<Telemetry>,
+    /// The timer for the core's next deadline.
     alarm: Alarm,
     /// Cuts short a git that hangs as the batch is wrapped up.
     interrupted: CancellationToken,
-    closed: Option<oneshot::Sender<Result<Closed>>>,
+    /// The channel that is told how the actor ended. Once it has been taken, nothing more is committed.
+    pub(super) closed: Option<oneshot::Sender<Result<Closed>>>,
 }
 
 /// The batch's channels to its attempts, and the permits to start them.
@@ -76,7 +80,9 @@ pub(super) struct Attempts {
     pub asking: HashMap<LaneKey, Permit>,
     /// The permits of the starts that are not yet committed, by job.
     pub permits: HashMap<usize, Permit>,
+    /// The channel for orders to each attempt that is under way, by job.
     pub workers: HashMap<usize, mpsc::UnboundedSender<Order>>,
+    /// The channel for orders to the probe, while one is under way.
     pub probe: Option<mpsc::UnboundedSender<Order>>,
 }
 
@@ -89,14 +95,14 @@ pub(super) struct Companions {
     /// Whether the review that is under way was stopped, perhaps before the manager had it.
     pub is_review_stopped: bool,
     /// The wakes that have become events.
-    pub told_wakes: HashSet<String>,
+    pub recorded_wakes: HashSet<String>,
 }
 
 /// What waits for the next commit.
 #[derive(Default)]
-struct Uncommitted {
-    effects: Vec<Effect>,
-    receipts: Vec<Receipt>,
+pub(super) struct Uncommitted {
+    pub effects: Vec<Effect>,
+    pub receipts: Vec<Receipt>,
 }
 
 impl Actor for Batch {
@@ -104,16 +110,14 @@ impl Actor for Batch {
 }
 
 impl Batch {
-    pub(crate) fn new(
-        Loaded {
+    /// Makes the actor, starts its companions, and opens the core with the controls that have waited for an owner.
+    pub(crate) fn new(loaded: Loaded, wiring: Wiring, ctx: &mut Context<Self>) -> Self {
+        let Loaded {
             core,
             mut dispatcher,
             target,
             hosts,
-        }: Loaded,
-        wiring: Wiring,
-        ctx: &mut Context<Self>,
-    ) -> Self {
+        } = loaded;
         let Wiring {
             proposer,
             shared_services,
@@ -124,7 +128,6 @@ impl Batch {
             closed,
         } = wiring;
         dispatcher.daily_budget = service.as_ref().map(|service| service.daily_budget.clone());
-        let (asking, permits, workers) = Default::default();
         let mut batch = Self {
             telemetry: Telemetry::start(&core.batch().status),
             notifier: Notifier::start(
@@ -140,9 +143,9 @@ impl Batch {
             attempts: Attempts {
                 starter,
                 hosts,
-                asking,
-                permits,
-                workers,
+                asking: HashMap::new(),
+                permits: HashMap::new(),
+                workers: HashMap::new(),
                 probe: None,
             },
             companions: Companions::default(),
@@ -153,21 +156,23 @@ impl Batch {
             interrupted: CancellationToken::new(),
             closed: Some(closed),
         };
+
         if let Some(target) = target {
             batch.start_lander(target, ctx);
         }
         if batch.dispatcher.setup.managed {
             batch.start_manager(proposer, ctx);
         }
-        batch.uncommitted.receipts.extend(opened);
+
+        if let Some(receipt) = opened {
+            batch.uncommitted.receipts.push(receipt);
+        }
         batch.with_controls(ctx, move |batch, controls, ctx| {
-            batch.tell(
-                Input::Opened {
-                    controls,
-                    after_a_crash,
-                },
-                ctx,
-            )
+            let input = Input::Opened {
+                controls,
+                after_a_crash,
+            };
+            batch.tell(input, ctx);
         });
         batch
     }
@@ -180,9 +185,13 @@ impl Batch {
     /// Gives the core an input as `tell` does. The receipt hears of the commit, or of the core's refusal.
     pub(super) fn ask(&mut self, input: Input, receipt: Option<Receipt>, ctx: &mut Context<Self>) {
         let Effects { actions, refusal } = self.decide(input);
-        match refusal {
-            Some(refusal) => drop(receipt.map(|receipt| receipt.send(Err(refusal)))),
-            None => self.uncommitted.receipts.extend(receipt),
+        if let Some(receipt) = receipt {
+            match refusal {
+                Some(refusal) => {
+                    let _ = receipt.send(Err(refusal));
+                }
+                None => self.uncommitted.receipts.push(receipt),
+            }
         }
         self.follow_up(actions, ctx);
     }
@@ -246,104 +255,8 @@ impl Batch {
         }));
     }
 
-    /// Commits the core's changes, unless a commit is on its way, and then carries out what has waited for them.
-    fn commit(&mut self, ctx: &mut Context<Self>) {
-        if self.is_committing || self.closed.is_none() {
-            return;
-        }
-        let waiting = std::mem::take(&mut self.uncommitted);
-        let Some(commit) = self.core.take_commit() else {
-            return self.committed(waiting, ctx);
-        };
-        for telemetry in self.telemetry.iter_mut() {
-            telemetry.follow(&commit);
-        }
-        self.is_committing = true;
-        let store = self.dispatcher.store.clone();
-        let writes_files = !self.files_are_behind;
-        let (done, durable) = oneshot::channel();
-        let notifications = self
-            .notifier
-            .as_ref()
-            .map(|notifier| notifier.notifications_of(&commit))
-            .unwrap_or_default();
-        let has_notifications = !notifications.is_empty();
-        self.dispatcher.store.commit(commit, notifications, move |commit| {
-            let project = |commit| {
-                if writes_files {
-                    report::update_files(&store, commit)
-                } else {
-                    Ok(())
-                }
-            };
-            let projected = commit.as_ref().map_or(Ok(()), project);
-            let _ = done.send(commit.map(|commit| (commit.events, projected)));
-        });
-        ctx.spawn(durable.into_actor(self).map(move |durable, batch, ctx| {
-            batch.is_committing = false;
-            match durable.unwrap_or_else(|_| Err(ErrorCode::Store.because("a commit was lost"))) {
-                Ok((events, projected)) => {
-                    if has_notifications && let Some(notifier) = &batch.notifier {
-                        notifier.deliver_stored();
-                    }
-                    batch.announce(events, projected);
-                    batch.committed(waiting, ctx);
-                    batch.commit(ctx);
-                }
-                Err(error) => {
-                    batch.uncommitted.receipts.extend(waiting.receipts);
-                    batch.fail(error, ctx);
-                }
-            }
-        }));
-    }
-
-    /// Logs the committed events. If the batch's files could not be written, it goes on without them, since the store
-    /// has the truth.
-    fn announce(&mut self, events: Vec<Event>, projected: Result<()>) {
-        if let Err(error) = projected {
-            tracing::warn!("the batch's files fall behind until it halts: {error}");
-            self.files_are_behind = true;
-        }
-        for event in events {
-            tracing::debug!(batch = %event.batch_id, job = event.job_id.as_ref().map(|id| id.as_str()), kind = %event.kind, "{}", event.message);
-        }
-    }
-
-    /// Answers the receipts and carries out the effects that have waited for a commit.
-    fn committed(&mut self, Uncommitted { effects, receipts }: Uncommitted, ctx: &mut Context<Self>) {
-        for receipt in receipts {
-            drop(receipt.send(Ok(())));
-        }
-        for effect in effects {
-            match effect {
-                Effect::Start(job) => self.dispatch(job, ctx),
-                Effect::Order(job, order) => drop(self.attempts.workers.get(&job).map(|worker| worker.send(order))),
-                Effect::Land(job) => self.land(job),
-                Effect::Operate => self.operate(),
-                Effect::Withdraw(job) => {
-                    let id = job.map(|job| self.core.job(job).id.clone());
-                    for lander in self.companions.lander.iter() {
-                        lander.address.do_send(Withdraw(id.clone()));
-                    }
-                }
-                Effect::Probe { job, model } => self.probe(job, model, ctx),
-                Effect::StopProbe => drop(self.attempts.probe.as_ref().map(|probe| probe.send(Order::Interrupt))),
-                Effect::Amended => self.take_amendment(),
-                Effect::BudgetChanged => self.take_setup(),
-                Effect::FindUndoneWork => self.find_undone_work(ctx),
-                Effect::Review(jobs) => self.send_review(&jobs, ctx),
-                Effect::StopReview => self.stop_review(),
-                Effect::ReadControls => {
-                    self.with_controls(ctx, |batch, controls, ctx| batch.tell(Input::Controls(controls), ctx));
-                }
-                Effect::Restart => self.close(Ok(Closed::ForRestart), ctx),
-                Effect::LetGo => self.wrap_up(ctx),
-            }
-        }
-    }
-
-    fn git_context(&self) -> git::GitContext {
+    /// The context for the batch's own git commands, which an interrupt cuts short.
+    pub(super) fn git_context(&self) -> git::GitContext {
         let Dispatcher {
             batch,
             settings,
@@ -358,91 +271,6 @@ impl Batch {
                 &self.shared_services.force_stop,
             )
             .until(&self.interrupted)
-    }
-
-    fn find_undone_work(&self, ctx: &mut Context<Self>) {
-        let checkout = self.dispatcher.checkout.clone();
-        let git = self.git_context();
-        ctx.spawn(
-            git::call(move || checkout.put_back(&git))
-                .into_actor(self)
-                .map(|found, batch, ctx| {
-                    let found = found.inspect_err(|error| {
-                        tracing::warn!("whether a job's work was put back cannot be told: {error}")
-                    });
-                    batch.tell(Input::UndoneWork(found.unwrap_or_default()), ctx);
-                }),
-        );
-    }
-
-    /// Does the last work of an owner that lets go: it stops the watcher, tidies, delivers notifications, and closes.
-    fn wrap_up(&mut self, ctx: &mut Context<Self>) {
-        self.core = self.core.without_its_jobs();
-        let dispatcher = self.dispatcher.clone();
-        let notifier = self.notifier.take();
-        let ending = wrap_up::Ending {
-            has_ended: self.core.status().has_ended(),
-            has_a_lander: self.companions.lander.is_some(),
-            files_are_behind: self.files_are_behind,
-        };
-        let Dispatcher { batch, setup, .. } = dispatcher.clone();
-        let git_context = self.git_context();
-        let watches = self.stop_watching();
-        let last_spans = self
-            .telemetry
-            .take()
-            .map(|telemetry| telemetry.finish(self.core.batch().status.clone()));
-        let wrapping_up = async move {
-            let tidying = git_context.clone();
-            let (closed, ()) = tokio::join!(watches, dispatcher.idle_pis.end());
-            git::call(move || wrap_up::tidy(&dispatcher, &tidying, ending)).await;
-            if ending.has_ended && ending.has_a_lander {
-                let removed = remote::remove_refs(&setup, &batch, &git_context).await;
-                removed.unwrap_or_else(|error| tracing::warn!("its refs are left for `pi-actors clean`: {error}"));
-            }
-            if let Some(notifier) = notifier {
-                notifier.finish().await;
-            }
-            if let Some(last_spans) = last_spans {
-                last_spans.await;
-            }
-            closed.map(|()| Closed::LetGo)
-        };
-        ctx.spawn(
-            wrapping_up
-                .into_actor(self)
-                .map(|closed, batch, ctx| batch.close(closed, ctx)),
-        );
-    }
-
-    /// Ends the batch because the store cannot be used. The workers stop first, and then a person is told.
-    pub(super) fn fail(&mut self, error: Error, ctx: &mut Context<Self>) {
-        let Some(closed) = self.closed.take() else { return };
-        for receipt in self.uncommitted.receipts.drain(..) {
-            let _ = receipt.send(Err(error.clone()));
-        }
-        self.attempts.workers.clear();
-        self.attempts.probe = None;
-        self.companions = Companions::default();
-        let event = Event::for_store_failure(&self.core.batch().status, &error, self.shared_services.clock.both().at);
-        let notifier = self.notifier.take();
-        let status = self.core.batch().status.clone();
-        let telling = async move {
-            if let Some(notifier) = notifier {
-                notifier.finish_with(status, event).await;
-            }
-            let _ = closed.send(Err(error));
-        };
-        ctx.wait(telling.into_actor(self).map(|(), _, ctx| ctx.stop()));
-    }
-
-    /// Tells the supervisor how the actor has ended, and stops it. That drops the workers' order channels, which stops
-    /// them too.
-    fn close(&mut self, result: Result<Closed>, ctx: &mut Context<Self>) {
-        if let Some(closed) = self.closed.take() {
-            let _ = closed.send(result);
-        }
-        ctx.stop();
     }
 }
 
@@ -477,7 +305,7 @@ impl Handler<Interrupt> for Batch {
 
     fn handle(&mut self, _: Interrupt, ctx: &mut Context<Self>) {
         self.interrupted.cancel();
-        for hosts in self.attempts.hosts.iter() {
+        if let Some(hosts) = &self.attempts.hosts {
             hosts.stopping(&self.shared_services.force_stop);
         }
         self.tell(Input::Interrupt, ctx);

@@ -2,7 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::{core::Prerequisites, dispatch::Dispatcher, inputs};
+use super::{
+    core::Prerequisites,
+    dispatch::Dispatcher,
+    inputs::{self, InputsRequest},
+};
 use crate::{
     adapters::artifacts::AttemptDir,
     model::{
@@ -40,10 +44,15 @@ impl Dispatcher {
             inputs::for_a_host(&self.store, &self.batch, &job, &whole_job.prerequisites)?
         } else {
             let state = tree.seen_state(&executor.machine());
-            let batch = (&self.store, &self.batch);
-            let attempt = (&job, record.attempts);
-            self.input_files
-                .gather(batch, attempt, &whole_job.prerequisites, &state)?
+            let request = InputsRequest {
+                store: &self.store,
+                batch: &self.batch,
+                job: &job,
+                attempt: record.attempts,
+                prerequisites: &whole_job.prerequisites,
+                seen_state: &state,
+            };
+            self.input_files.gather(request)?
         };
         let mut flaky = Vec::new();
         if !job.acceptance.commands.is_empty() {
@@ -89,10 +98,10 @@ impl Dispatcher {
             && record.latest().role() == Role::Work
             && !self.setup.runs_on_hosts()
         {
-            let mut its_attempts = self.store.attempts(&self.batch, shown_try)?.into_iter();
-            forerunner = its_attempts
-                .rfind(|it| it.role != Role::Review)
-                .map(|it| AttemptDir(it.attempt_dir));
+            let mut attempts_of_the_try = self.store.attempts(&self.batch, shown_try)?.into_iter();
+            forerunner = attempts_of_the_try
+                .rfind(|attempt| attempt.role != Role::Review)
+                .map(|attempt| AttemptDir(attempt.attempt_dir));
         }
         let lineage = lineage(&earlier, record);
         let changed: BTreeSet<_> = earlier.into_iter().flat_map(|attempt| attempt.changed_paths).collect();
@@ -161,9 +170,11 @@ impl Dispatcher {
 
 /// Gathers what the attempt's verdict needs to know beyond the job's contract.
 fn judging(job: &JobSpec, record: &JobRecord, flaky: Vec<String>) -> Judging {
+    /// The longest value of a row that could be a path.
     const LONGEST_PATH: usize = 1024;
-    // The manager may not hand a repair the test that failed.
+
     let latest = record.latest();
+    // The manager may not hand a repair the test that failed.
     let is_repair = job.repairs.is_some();
     // A goal's failed tests have failed before the job began. Such a job's row names no file.
     let mends_tests = !job.findings.is_empty() && job.vars.is_empty();
@@ -181,7 +192,7 @@ fn judging(job: &JobSpec, record: &JobRecord, flaky: Vec<String>) -> Judging {
         flaky: flaky.into_iter().collect(),
         is_repair,
         values: values
-            .filter_map(|value| value.as_str().filter(|it| it.len() <= LONGEST_PATH))
+            .filter_map(|value| value.as_str().filter(|text| text.len() <= LONGEST_PATH))
             .map(Into::into)
             .collect(),
         tests_before_fixes: latest
@@ -200,7 +211,7 @@ fn lineage(attempts: &[Attempt], record: &JobRecord) -> Vec<u32> {
     let earlier = attempts
         .iter()
         .rev()
-        .filter(|it| (latest.attempts_before + 1..record.attempts).contains(&it.number));
+        .filter(|attempt| (latest.attempts_before + 1..record.attempts).contains(&attempt.number));
     match latest.role() {
         Role::Review => earlier.take_while(is_a_review).map(|attempt| attempt.number).collect(),
         _ => earlier

@@ -11,7 +11,7 @@ use crate::{
         Candidate, CandidateId, Change, CommitMessage, JobWork, Lander, LanderUpdate, ListRequest, Reconfigure, Target,
     },
     manager::{self, FailedJob, Manager, ManagerRequest, ManagerUpdate, Proposer, Review, by_cause},
-    model::{JobRecord, Operation, OperationKind, Result},
+    model::{Incident, Operation, OperationKind, Result},
     plan::FindingJobs,
 };
 
@@ -60,94 +60,94 @@ impl Batch {
 
     /// Gives the job's saved work to the lander.
     pub(super) fn land(&self, job: usize) {
+        self.send_to_the_lander(self.candidate_of_job(job));
+    }
+
+    /// Describes the job's saved work for the lander, unless it has none to land.
+    fn candidate_of_job(&self, job: usize) -> Option<Candidate> {
         let record = self.core.job(job);
+        let facts = self.core.facts(job);
         let batch = &self.dispatcher.batch;
         let setup = &self.dispatcher.setup;
-        let candidate = || {
-            let facts = self.core.facts(job);
-            let attempt = self
-                .dispatcher
-                .store
-                .dir()
-                .batch(batch)
-                .attempt(&record.id, record.attempts);
-            let checkout = setup.checkout_for(&facts.cwd)?;
-            let attempt = record
-                .latest()
-                .reviewed_attempt
-                .map_or(attempt.clone(), |number| attempt.sibling(number));
-            let template = self.dispatcher.setup.settings.queue.commit_template.as_deref();
-            let dispatcher = self.dispatcher.clone();
-            let id = record.id.clone();
-            let has_landed_before = record.commit.is_some();
-            let work = JobWork {
-                settings: Arc::new(move || dispatcher.own_settings(&id)),
-                force_stop: self.shared_services.force_stop.clone(),
-                lander_tree: crate::tree::TreePlace::of(setup, batch, 0, &facts.cwd)?,
-                is_checked_alone: facts.is_checked_alone,
-                has_changed_its_environment: record.latest().has_changed_its_environment,
-                may_remove_tests: facts.may_remove_tests || !record.latest().accepted_tests.is_empty(),
-                findings: if has_landed_before {
-                    Vec::new()
-                } else {
-                    facts.findings.clone()
-                },
-                score: facts.score.clone(),
-                is_only_measured: self.core.is_to_be_measured_first(job),
-                has_landed_before,
-                commit: record.landing()?.commit.clone(),
-                commands: facts.commands.clone(),
-                id: record.id.of_job(),
-                folder: facts.cwd.strip_prefix(checkout).ok()?.to_owned(),
-                attempt,
-                checkout: checkout.to_owned(),
-                branch: record.latest().branch.clone()?,
-                worktree: setup.worktree(batch, record.latest().worktree?)?,
-                message: CommitMessage::new(record, batch, template, &facts.commit_values),
-            };
-            let intents = record.landing()?.intents.clone();
-            let id = CandidateId::Job(record.id.clone());
-            Some(Candidate::new(id, intents, Change::Work(Box::new(work))))
+        let checkout = setup.checkout_for(&facts.cwd)?;
+
+        // After a review, the work is that of the attempt which was reviewed.
+        let mut attempt = self
+            .dispatcher
+            .store
+            .dir()
+            .batch(batch)
+            .attempt(&record.id, record.attempts);
+        if let Some(number) = record.latest().reviewed_attempt {
+            attempt = attempt.sibling(number);
+        }
+        let template = self.dispatcher.setup.settings.queue.commit_template.as_deref();
+        let dispatcher = self.dispatcher.clone();
+        let id = record.id.clone();
+        let has_landed_before = record.commit.is_some();
+        let work = JobWork {
+            settings: Arc::new(move || dispatcher.own_settings(&id)),
+            force_stop: self.shared_services.force_stop.clone(),
+            lander_tree: crate::tree::TreePlace::of(setup, batch, 0, &facts.cwd)?,
+            is_checked_alone: facts.is_checked_alone,
+            has_changed_its_environment: record.latest().has_changed_its_environment,
+            may_remove_tests: facts.may_remove_tests || !record.latest().accepted_tests.is_empty(),
+            findings: if has_landed_before {
+                Vec::new()
+            } else {
+                facts.findings.clone()
+            },
+            score: facts.score.clone(),
+            is_only_measured: self.core.is_to_be_measured_first(job),
+            has_landed_before,
+            commit: record.landing()?.commit.clone(),
+            commands: facts.commands.clone(),
+            id: record.id.of_job(),
+            folder: facts.cwd.strip_prefix(checkout).ok()?.to_owned(),
+            attempt,
+            checkout: checkout.to_owned(),
+            branch: record.latest().branch.clone()?,
+            worktree: setup.worktree(batch, record.latest().worktree?)?,
+            message: CommitMessage::new(record, batch, template, &facts.commit_values),
         };
-        self.send_to_the_lander(candidate());
+        let intents = record.landing()?.intents.clone();
+        let id = CandidateId::Job(record.id.clone());
+        Some(Candidate::new(id, intents, Change::Work(Box::new(work))))
     }
 
     /// Gives the first of the batch's operations to the lander.
     pub(super) fn operate(&self) {
-        let candidate = || {
-            let Operation { kind, intents, why } = self.core.batch().operations.first()?.clone();
-            let change = match kind {
-                OperationKind::Sync => Change::Sync,
-                OperationKind::LastCheck => Change::LastCheck,
-                OperationKind::ListFindings => Change::ListFindings(ListRequest {
-                    round: self.core.next_round(),
-                    maker: Arc::new(FindingJobs::of(
-                        &self.dispatcher.setup,
-                        &self.dispatcher.settings.project,
-                    )?),
-                    given_up: self.core.findings_given_up(),
-                }),
-                OperationKind::Autofix => Change::Autofix {
-                    command: self.dispatcher.setup.findings.as_ref()?.autofix.clone()?,
-                    trailers: format!("Batch: {}\n", self.dispatcher.batch),
-                },
-                OperationKind::Reject(job) => Change::Revert {
-                    commits: self.core.job(self.core.position(&job)?).commits_to_reject(),
-                    why,
-                    trailers: format!("Rejected-job: {job}\nBatch: {}\n", self.dispatcher.batch),
-                },
-            };
-            let mut candidate = Candidate::new(CandidateId::Operation, intents, change);
-            candidate.score_command = self
-                .core
-                .batch()
-                .status
-                .score
-                .as_ref()
-                .map(|score| score.command.clone());
-            Some(candidate)
+        self.send_to_the_lander(self.candidate_of_first_operation());
+    }
+
+    fn candidate_of_first_operation(&self) -> Option<Candidate> {
+        let Operation { kind, intents, why } = self.core.batch().operations.first()?.clone();
+        let change = match kind {
+            OperationKind::Sync => Change::Sync,
+            OperationKind::LastCheck => Change::LastCheck,
+            OperationKind::ListFindings => Change::ListFindings(ListRequest {
+                round: self.core.next_round(),
+                maker: Arc::new(FindingJobs::of(
+                    &self.dispatcher.setup,
+                    &self.dispatcher.settings.project,
+                )?),
+                given_up: self.core.findings_given_up(),
+            }),
+            OperationKind::Autofix => Change::Autofix {
+                command: self.dispatcher.setup.findings.as_ref()?.autofix.clone()?,
+                trailers: format!("Batch: {}\n", self.dispatcher.batch),
+            },
+            OperationKind::Reject(job) => Change::Revert {
+                commits: self.core.job(self.core.position(&job)?).commits_to_reject(),
+                why,
+                trailers: format!("Rejected-job: {job}\nBatch: {}\n", self.dispatcher.batch),
+            },
         };
-        self.send_to_the_lander(candidate());
+        let mut candidate = Candidate::new(CandidateId::Operation, intents, change);
+        if let Some(score) = &self.core.batch().status.score {
+            candidate.score_command = Some(score.command.clone());
+        }
+        Some(candidate)
     }
 
     fn send_to_the_lander(&self, candidate: Option<Candidate>) {
@@ -163,43 +163,32 @@ impl Batch {
         let batch = self.core.batch();
         let budgets = setup.settings.recovery;
         let spent = batch.status.recovery;
-        let incident = batch
-            .incident
-            .as_ref()
-            .and_then(|it| Some((&it.fingerprint, it.reviews.as_ref()?)));
+        let mut allowed_paths = None;
+        if setup.queue.is_some() {
+            allowed_paths = setup.settings.queue.allowed_paths.clone();
+        }
         let review = Review {
             batch_id: batch.status.batch_id.clone(),
             number: spent.reviews,
             groups: Vec::new(),
-            batch_incident: incident.filter(|(_, reviews)| reviews.sent > 0).map(|(what, reviews)| {
-                match &reviews.rejection {
-                    Some(why) => format!("{what} (last proposal rejected: {why})"),
-                    None => what.clone(),
-                }
-            }),
-            allowed_paths: setup
-                .settings
-                .queue
-                .allowed_paths
-                .clone()
-                .filter(|_| setup.queue.is_some()),
+            batch_incident: batch.incident.as_ref().and_then(describe_incident),
+            allowed_paths,
             repairs_left: budgets.max_repairs.saturating_sub(spent.repairs),
             restarts_left: budgets.max_restarts.saturating_sub(spent.restarts),
         };
-        let with_budget = |job: &usize| {
-            (
-                self.core.job(*job).clone(),
-                self.core.recovery_left_after(*job, self.core.job(*job).failure_kind()),
-            )
-        };
-        let jobs: Vec<_> = jobs.iter().map(with_budget).collect();
-        let gather = move || {
-            let look_up = |(record, left): &(JobRecord, _)| {
+        let mut records = Vec::new();
+        for &job in jobs {
+            let record = self.core.job(job).clone();
+            let recovery_left = self.core.recovery_left_after(job, record.failure_kind());
+            records.push((record, recovery_left));
+        }
+        let gather = move || -> Result<Review> {
+            let mut failed = Vec::new();
+            for (record, recovery_left) in records {
                 let spec = store.spec(&review.batch_id, &record.id)?;
-                let mut attempts = store.all_attempts(&review.batch_id, record)?;
-                Ok(FailedJob::new(record, &spec, attempts.pop(), *left))
-            };
-            let failed = jobs.iter().map(look_up).collect::<Result<_>>()?;
+                let last_attempt = store.all_attempts(&review.batch_id, &record)?.pop();
+                failed.push(FailedJob::new(&record, &spec, last_attempt, recovery_left));
+            }
             Ok(Review {
                 groups: by_cause(failed),
                 ..review
@@ -231,6 +220,18 @@ impl Batch {
             manager.address.do_send(request);
         }
     }
+}
+
+/// Words the batch's own incident for the manager, if it is open and has been sent for review.
+fn describe_incident(incident: &Incident) -> Option<String> {
+    let reviews = incident.reviews.as_ref()?;
+    if reviews.sent == 0 {
+        return None;
+    }
+    Some(match &reviews.rejection {
+        Some(why) => format!("{} (last proposal rejected: {why})", incident.fingerprint),
+        None => incident.fingerprint.clone(),
+    })
 }
 
 impl Handler<LanderUpdate> for Batch {

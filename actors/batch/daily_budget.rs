@@ -33,8 +33,10 @@ pub(crate) struct DailyBudget {
     ledger: Arc<Mutex<DayLedger>>,
 }
 
+/// What was spent in the last 24 hours, and how much may be.
 #[derive(Debug, Default)]
 struct DayLedger {
+    /// The most dollars that may be spent in 24 hours.
     cap: Option<f64>,
     /// The cost of each minute since 1970 that has one.
     costs: BTreeMap<i64, f64>,
@@ -89,7 +91,10 @@ impl DailyBudget {
     /// Why no model may be called, if the budget is spent.
     pub(crate) fn why_spent(&self, now: Timestamp) -> Option<String> {
         let ledger = self.ledger();
-        let cap = ledger.cap.filter(|_| ledger.has_less_than(0.0, now))?;
+        let cap = ledger.cap?;
+        if !ledger.has_less_than(0.0, now) {
+            return None;
+        }
         Some(format!(
             "serve.dailyBudget (${cap}) is spent, after ${:.2} in 24 hours; `serve` goes on when there is room, or when \
              you raise it",
@@ -101,7 +106,9 @@ impl DailyBudget {
     pub(crate) fn has_room(&self, now: Timestamp) -> bool {
         let mut ledger = self.ledger();
         let has_room = !ledger.has_less_than(SHARE_TO_GO_ON, now);
-        ledger.has_told &= !has_room;
+        if has_room {
+            ledger.has_told = false;
+        }
         has_room
     }
 
@@ -121,6 +128,7 @@ impl DailyBudget {
     }
 }
 
+/// The number of whole minutes since 1970.
 fn minute(at: Timestamp) -> i64 {
     at.as_second().div_euclid(60)
 }

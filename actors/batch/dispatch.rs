@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::inputs::InputFiles;
+use super::{daily_budget::DailyBudget, inputs::InputFiles};
 use crate::{
     adapters::store::Store,
     checkout::SavedCheckout,
@@ -28,7 +28,7 @@ pub(super) struct Dispatcher {
     pub idle_pis: IdlePis,
     pub check_inputs_cache: CheckInputsCache,
     /// The budget of the `serve` that runs the batch.
-    pub daily_budget: Option<super::DailyBudget>,
+    pub daily_budget: Option<DailyBudget>,
 }
 
 impl Dispatcher {

@@ -23,9 +23,8 @@ pub(super) fn earlier_batch_of_the_goal(store: &Store, setup: &BatchSetup) -> Re
         return Ok(None);
     };
     let earlier_goal = store.setup(&newest.batch_id)?.findings;
-    Ok(earlier_goal
-        .is_some_and(|it| it.command == goal.command)
-        .then_some(newest.batch_id))
+    let is_the_same_goal = earlier_goal.is_some_and(|earlier| earlier.command == goal.command);
+    Ok(is_the_same_goal.then_some(newest.batch_id))
 }
 
 /// Gives a new batch its count and its first operations, if it has a goal. Blocks.
@@ -65,14 +64,14 @@ impl Admission {
         };
         let setup = expanded.setup.clone();
         let variables = expanded.worker_variables.clone();
-        let claimed = git::call(move || {
+        let claiming = git::call(move || {
             let survey = MachineSurvey::of_batch(&self.settings, &setup)?;
             self.check_sandbox(&setup, &survey, [self.settings.project.clone()].into())?;
             self.settings = survey.confining_git(&self.settings);
             self.claim(&"dry-run".into(), &setup, &variables, &survey)
         });
-        if let Some((_branch_lock, suite)) = claimed.await? {
-            expanded.jobs = landing::preview(&suite, maker, stop).await?;
+        if let Some(branch) = claiming.await? {
+            expanded.jobs = landing::preview(&branch.suite, maker, stop).await?;
         }
         Ok(expanded)
     }

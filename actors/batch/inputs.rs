@@ -20,9 +20,31 @@ use crate::{
 /// file, or two stages joined by a pattern would cost their product.
 const MOST_LISTED: usize = 8;
 
-/// What jobs must have in common to share a file: the schedule's generation, the groups that they wait for, their
-/// prerequisites in earlier batches, where they see the state folder, and whether they are found rows.
-type SameInputs = (u64, Vec<usize>, Vec<(BatchId, JobId)>, PathBuf, bool);
+/// What jobs must have in common to share a file.
+#[derive(PartialEq, Eq, Hash)]
+struct SameInputs {
+    /// The schedule's generation, within which a group's jobs have ended the same way.
+    generation: u64,
+    /// The groups of prerequisites that the jobs wait for.
+    groups: Vec<usize>,
+    /// Their prerequisites in earlier batches.
+    earlier: Vec<(BatchId, JobId)>,
+    /// Where they see the state folder.
+    seen_state: PathBuf,
+    is_a_found_row: bool,
+}
+
+/// The attempt whose inputs are wanted, and where to read them.
+pub(super) struct InputsRequest<'a> {
+    pub store: &'a Store,
+    pub batch: &'a BatchId,
+    pub job: &'a JobSpec,
+    /// The attempt's number, which names a shared file that it is the first to need.
+    pub attempt: u32,
+    pub prerequisites: &'a Prerequisites,
+    /// The state folder's path as the job sees it.
+    pub seen_state: &'a Path,
+}
 
 /// The path of a shared file, once it is written. The first job that needs it writes it, and the others wait for that.
 type SharedFile = Arc<Mutex<Option<PathBuf>>>;
@@ -33,52 +55,60 @@ pub(super) struct InputFiles(Arc<Mutex<HashMap<SameInputs, SharedFile>>>);
 
 impl InputFiles {
     /// Gives an attempt its inputs: as a list if they are few, or else as a shared file.
-    pub(super) fn gather(
-        &self,
-        (store, batch): (&Store, &BatchId),
-        (job, attempt): (&JobSpec, u32),
-        prerequisites: &Prerequisites,
-        seen_state: &Path,
-    ) -> Result<Inputs> {
+    pub(super) fn gather(&self, request: InputsRequest<'_>) -> Result<Inputs> {
+        let InputsRequest {
+            store,
+            batch,
+            job,
+            attempt,
+            prerequisites,
+            seen_state,
+        } = request;
         // All the rows that one job has found share a file, since its report may be large.
         if job.earlier.len() + prerequisites.count() <= MOST_LISTED && job.found_by.is_none() {
             return read(store, batch, job, prerequisites)
                 .collect::<Result<_>>()
                 .map(Inputs::Listed);
         }
-        let shared = prerequisites.generation.map_or_else(SharedFile::default, |generation| {
-            let key = (
+
+        let shared = match prerequisites.generation {
+            Some(generation) => self.file_for(SameInputs {
                 generation,
-                prerequisites.groups().to_vec(),
-                job.earlier.clone(),
-                seen_state.to_owned(),
-                job.found_by.is_some(),
-            );
-            Arc::clone(
-                self.0
-                    .lock()
-                    .unwrap_or_else(PoisonError::into_inner)
-                    .entry(key)
-                    .or_default(),
-            )
-        });
+                groups: prerequisites.groups().to_vec(),
+                earlier: job.earlier.clone(),
+                seen_state: seen_state.to_owned(),
+                is_a_found_row: job.found_by.is_some(),
+            }),
+            None => SharedFile::default(),
+        };
         let mut shared = shared.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(file) = &*shared {
             return Ok(Inputs::Shared(file.clone()));
         }
+
         let file = store.dir().batch(batch).shared_inputs(&job.id, attempt);
-        let mut fault = None;
-        let inputs = read(store, batch, job, prerequisites);
-        let seen = |folder: &Path| {
-            folder
-                .strip_prefix(&store.dir().0)
-                .map_or(folder.to_owned(), |it| seen_state.join(it))
+        let as_the_job_sees_it = |folder: &Path| match folder.strip_prefix(&store.dir().0) {
+            Ok(inside) => seen_state.join(inside),
+            Err(_) => folder.to_owned(),
         };
-        let inputs = inputs.map(|input| input.map(|input| input.with_folder(seen)));
-        let inputs = inputs.map(|input| input.map_err(|error| io::Error::other(fault.insert(error).clone())));
-        files::replace(&file, |out| write_inputs(out, inputs)).map_err(|error| fault.unwrap_or(error))?;
+        // The writer passes on only IO errors, so the store's own is kept here.
+        let mut store_error = None;
+        let inputs = read(store, batch, job, prerequisites).map(|input| match input {
+            Ok(input) => Ok(input.with_folder(as_the_job_sees_it)),
+            Err(error) => {
+                store_error = Some(error.clone());
+                Err(io::Error::other(error))
+            }
+        });
+        files::replace(&file, |out| write_inputs(out, inputs)).map_err(|error| store_error.unwrap_or(error))?;
         fs::set_permissions(&file, Permissions::from_mode(0o444)).cannot("write", &file)?;
-        Ok(Inputs::Shared(shared.insert(file).clone()))
+        *shared = Some(file.clone());
+        Ok(Inputs::Shared(file))
+    }
+
+    fn file_for(&self, key: SameInputs) -> SharedFile {
+        let mut files = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        Arc::clone(files.entry(key).or_default())
     }
 }
 
@@ -90,16 +120,14 @@ pub(super) fn for_a_host(
     job: &JobSpec,
     prerequisites: &Prerequisites,
 ) -> Result<Inputs> {
-    let inputs = read(store, batch, job, prerequisites);
-    inputs
-        .map(|input| {
-            Ok(Input {
-                attempt_dir: None,
-                ..input?
-            })
-        })
-        .collect::<Result<_>>()
-        .map(Inputs::Listed)
+    let mut inputs = Vec::new();
+    for input in read(store, batch, job, prerequisites) {
+        inputs.push(Input {
+            attempt_dir: None,
+            ..input?
+        });
+    }
+    Ok(Inputs::Listed(inputs))
 }
 
 /// Reads the job's prerequisites from the store one by one, those of earlier batches first.
@@ -116,7 +144,11 @@ fn read<'a>(
         .map(move |position| (batch, store.job_at(batch, position)));
     earlier
         .chain(own)
-        .filter_map(move |(batch, other)| Some(other.transpose()?.and_then(|other| input(store, batch, &other))))
+        .filter_map(move |(batch, stored)| match stored {
+            Ok(Some(prerequisite)) => Some(input(store, batch, &prerequisite)),
+            Ok(None) => None,
+            Err(error) => Some(Err(error)),
+        })
         .map(move |input| Ok(without_sibling_rows(input?, job)))
 }
 
@@ -132,6 +164,7 @@ fn without_sibling_rows(mut input: Input, job: &JobSpec) -> Input {
     input
 }
 
+/// Reads how one prerequisite ended, in the form that its dependents are shown.
 fn input(store: &Store, batch: &BatchId, job: &JobRecord) -> Result<Input> {
     let status = store.result(batch, &job.id)?.complete(job.status());
     let attempts = store.all_attempts(batch, job)?;
@@ -149,9 +182,13 @@ fn input(store: &Store, batch: &BatchId, job: &JobRecord) -> Result<Input> {
         summary: status.summary,
         data: status.data,
         attempt_dir: attempts.last().map(|attempt| attempt.attempt_dir.clone()),
-        report: attempts.into_iter().rev().find_map(|it| it.report).map(|mut report| {
-            report.data = None;
-            report
-        }),
+        report: attempts
+            .into_iter()
+            .rev()
+            .find_map(|attempt| attempt.report)
+            .map(|mut report| {
+                report.data = None;
+                report
+            }),
     })
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use futures_util::future::{join, try_join_all};
 
-use super::admit::{Admission, Wanted};
+use super::admit::Admission;
 use crate::{
     adapters::{
         blocking,
@@ -12,18 +12,27 @@ use crate::{
         prompts::Prompts,
     },
     confinement::MachineSurvey,
-    model::{BatchSetup, Config, Contract, Error, JobSpec, PinnedModel, Result},
-    plan::{ExpandedPlan, WorkerVariables, further_models, models_of},
+    model::{BatchSetup, Config, Contract, Error, ErrorCode, JobSpec, PinnedModel, Result},
+    plan::{ExpandedPlan, FindingJobs, WorkerVariables, further_models, models_of},
     remote,
     settings::for_job,
     worker::Executor,
 };
 
+/// The distinct names by which a batch's jobs ask for a model. The empty name stands for pi's default.
+pub(super) type WantedModels = BTreeMap<String, PreflightSettings>;
+
+/// What the preflight of one model runs under.
+pub(super) struct PreflightSettings {
+    config: Config,
+    variables: BTreeMap<String, String>,
+}
+
 impl Admission {
     /// Adds the models that a job needs to `wanted`, with those of the rows that it is to find.
     pub(super) fn want(
         &self,
-        wanted: &mut Wanted,
+        wanted: &mut WantedModels,
         job: &JobSpec,
         setup: &BatchSetup,
         worker_variables: &WorkerVariables,
@@ -34,55 +43,67 @@ impl Admission {
                 .clone()
                 .unwrap_or_default()
                 .over(&setup.settings.acceptance_defaults);
-            self.want(
-                wanted,
-                &JobSpec {
-                    id: "".into(),
-                    acceptance,
-                    worker: None,
-                    limits: None,
-                    ..job.clone()
-                },
-                setup,
-                worker_variables,
-            )?;
+            let sample_row = JobSpec {
+                id: "".into(),
+                acceptance,
+                worker: None,
+                limits: None,
+                ..job.clone()
+            };
+            self.want(wanted, &sample_row, setup, worker_variables)?;
         }
-        let plain = job.worker.is_none() && job.limits.is_none();
-        let batch_key = setup.settings.worker.model.as_deref().unwrap_or_default();
-        let is_wanted = |(_, model): (_, &str)| wanted.contains_key(model);
-        if plain
-            && wanted
-                .get(batch_key)
-                .is_some_and(|(config, _)| *config == setup.settings)
-            && further_models(&setup.settings, &job.acceptance, &setup.settings)
-                .into_iter()
-                .all(is_wanted)
-        {
+
+        let has_batch_settings = job.worker.is_none() && job.limits.is_none();
+        if has_batch_settings && are_batch_models_wanted(wanted, &job.acceptance, &setup.settings) {
             return Ok(());
         }
         let mut config = for_job(&setup.settings, job, &setup.flags)?;
         config.limits.startup.0 = config.limits.startup.0.max(setup.settings.limits.startup.0);
         let variables = worker_variables.values(Some(job), &config.worker.env, &self.settings)?;
         let key = config.worker.model.clone().unwrap_or_default();
-        for (_, model) in further_models(&config, &job.acceptance, &setup.settings)
-            .into_iter()
-            .filter(|(_, it)| *it != key)
-        {
+        for (_, model) in further_models(&config, &job.acceptance, &setup.settings) {
+            if model == key {
+                continue;
+            }
             let mut config = config.clone();
-            config.worker.model = Some(model.to_owned()).filter(|model| !model.is_empty());
-            wanted.entry(model.to_owned()).or_insert((config, variables.clone()));
+            config.worker.model = (!model.is_empty()).then(|| model.to_owned());
+            let variables = variables.clone();
+            wanted
+                .entry(model.to_owned())
+                .or_insert(PreflightSettings { config, variables });
         }
+
         // The batch's own settings make the fairest preflight. A limit on cost anywhere needs a price.
-        if plain || !wanted.contains_key(&key) || config.limits.cost.is_some() && wanted[&key].0.limits.cost.is_none() {
-            wanted.insert(key, (config, variables));
+        let takes_precedence = match wanted.get(&key) {
+            Some(earlier) => {
+                has_batch_settings || (config.limits.cost.is_some() && earlier.config.limits.cost.is_none())
+            }
+            None => true,
+        };
+        if takes_precedence {
+            wanted.insert(key, PreflightSettings { config, variables });
         }
         Ok(())
+    }
+
+    /// Adds the models of a goal's jobs to `wanted`. Those jobs are yet to be made, so a sample stands for them.
+    pub(super) fn want_for_the_goal(
+        &self,
+        wanted: &mut WantedModels,
+        setup: &BatchSetup,
+        variables: &WorkerVariables,
+    ) -> Result<()> {
+        let Some(maker) = FindingJobs::of(setup, &self.settings.project) else {
+            return Ok(());
+        };
+        let sample = maker.sample().map_err(|cause| ErrorCode::Plan.because(cause))?;
+        self.want(wanted, &sample, setup, variables)
     }
 
     /// Runs the preflight for each model, and pins what it finds. Returns warnings.
     pub(super) async fn pin(
         &self,
-        wanted: Wanted,
+        wanted: WantedModels,
         setup: &mut BatchSetup,
         worker_variables: &WorkerVariables,
         survey: &Arc<MachineSurvey>,
@@ -90,65 +111,74 @@ impl Admission {
         self.store.dir().create()?;
         let checking = self.stop.run_until_cancelled(remote::check(&self.settings, setup));
         let mut warnings = checking.await.ok_or_else(Error::stopped)??;
-        let known = &setup.models;
-        let preflights = wanted.into_iter().map(|(key, (config, variables))| async move {
-            // A model that is pinned already stays, whatever pi's default has become.
-            let asked = known.get(&key).map(ToString::to_string).or(config.worker.model.clone());
-            let found = self.run_preflight(&config, survey, variables, asked).await;
-            let none = Contract::default();
-            let named_by = further_models(&config, &none, &config)
-                .into_iter()
-                .find(|(_, model)| *model == key);
-            let found = found.map_err(|error| {
-                named_by.map_or(error.clone(), |(key, _)| error.code.because(format!("{key}: {error}")))
-            })?;
-            let model = PinnedModel {
-                thinking: known.get(&key).unwrap_or(&found).thinking,
-                ..found
-            };
-            config.refuse_a_cost_that_cannot_be_counted(&model)?;
-            let warnings = [(!key.is_empty() && !key.contains(&model.id))
-                .then(|| format!("the model `{key}` was taken to mean {model}"))];
-            Ok::<_, Error>((key, model, warnings))
+        let needs_a_manager_model = setup.managed && self.proposer.is_none();
+        let manager_has_own_preflight = needs_a_manager_model
+            && (setup.settings.manager.model.is_some() || !setup.settings.worker_extensions.include.is_empty());
+        let manager_config = setup.settings.for_manager();
+
+        let already_pinned = &setup.models;
+        let preflights = wanted.into_iter().map(|(key, settings)| async move {
+            let model = self.pin_one(&key, settings, already_pinned.get(&key), survey).await?;
+            Ok::<_, Error>((key, model))
         });
-        let config = &setup.settings;
-        let needs_a_model = setup.managed && self.proposer.is_none();
-        let has_own_preflight =
-            needs_a_model && (config.manager.model.is_some() || !config.worker_extensions.include.is_empty());
-        let bare = config.for_manager();
-        let manager = async {
-            let variables = worker_variables.values(None, &bare.worker.env, &self.settings);
-            if has_own_preflight {
+        let manager_preflight = async {
+            if manager_has_own_preflight {
                 Some(
-                    async {
-                        self.run_preflight(&bare, survey, variables?, bare.worker.model.clone())
-                            .await
-                    }
-                    .await,
+                    self.run_manager_preflight(&manager_config, worker_variables, survey)
+                        .await,
                 )
             } else {
                 None
             }
         };
-        let (pinned, manager) = join(try_join_all(preflights), manager).await;
-        for (key, model, found) in pinned? {
+        let (pinned, found_for_manager) = join(try_join_all(preflights), manager_preflight).await;
+
+        for (key, model) in pinned? {
+            if !key.is_empty() && !key.contains(&model.id) {
+                warnings.push(format!("the model `{key}` was taken to mean {model}"));
+            }
             setup.models.insert(key, model);
-            warnings.extend(found.into_iter().flatten());
         }
-        let mut workers = setup.models.values();
-        let workers = setup
-            .models
-            .get(bare.worker.model.as_deref().unwrap_or_default())
-            .or(workers.next().filter(|_| workers.next().is_none()));
-        setup.manager_model = match manager {
-            Some(Err(error)) if setup.settings.worker_extensions.include.is_empty() => return Err(error.code.because(format!("manager.model: {error}"))),
-            // Without the extension that provides it, pi may fall back on another model. That would be a guess.
-            Some(Ok(model)) if bare.worker.model.is_some() || workers.is_some_and(|workers| workers.to_string() == model.to_string()) => Some(Ok(model)),
-            Some(_) => Some(Err("the manager runs without extensions, and pi does not have its model without them; set manager.model to one that needs no provider extension".into())),
-            None => needs_a_model.then(|| workers.cloned().ok_or_else(|| "the jobs have several models, and none is the manager's; set manager.model".into())),
+
+        setup.manager_model = if needs_a_manager_model {
+            Some(choose_manager_model(setup, &manager_config, found_for_manager)?)
+        } else {
+            None
         };
-        warnings.extend(setup.manager_model.iter().filter_map(|model| model.clone().err()));
+        if let Some(Err(why)) = &setup.manager_model {
+            warnings.push(why.clone());
+        }
         Ok(warnings)
+    }
+
+    /// Finds the model that `key` names. A model that is pinned already stays, whatever pi's default has become.
+    async fn pin_one(
+        &self,
+        key: &str,
+        settings: PreflightSettings,
+        already_pinned: Option<&PinnedModel>,
+        survey: &Arc<MachineSurvey>,
+    ) -> Result<PinnedModel> {
+        let PreflightSettings { config, variables } = settings;
+        let asked = already_pinned.map(ToString::to_string).or(config.worker.model.clone());
+        let found = self.run_preflight(&config, survey, variables, asked).await;
+        let mut model = found.map_err(|error| name_the_setting(error, &config, key))?;
+        if let Some(pinned) = already_pinned {
+            model.thinking = pinned.thinking;
+        }
+        config.refuse_a_cost_that_cannot_be_counted(&model)?;
+        Ok(model)
+    }
+
+    async fn run_manager_preflight(
+        &self,
+        config: &Config,
+        worker_variables: &WorkerVariables,
+        survey: &Arc<MachineSurvey>,
+    ) -> Result<PinnedModel> {
+        let variables = worker_variables.values(None, &config.worker.env, &self.settings)?;
+        self.run_preflight(config, survey, variables, config.worker.model.clone())
+            .await
     }
 
     /// Runs the preflight for one model, unless a recent one can stand for it, and returns the model that pi would use.
@@ -171,10 +201,10 @@ impl Admission {
         let force_stop = self.force_stop.clone();
         // The cache's key uses an unconfined launcher, since the confined one has variables that lead to this
         // preflight's own folders.
-        let plain = executor.launcher(&project, &owner, &limits, &force_stop);
+        let unconfined = executor.launcher(&project, &owner, &limits, &force_stop);
         let (launcher, confinement) =
             blocking(move || executor.preflight_launcher(&project, &owner, &limits, &force_stop)).await?;
-        let recent = || RecentPreflight::of(&self.store.dir().0, &plain, &invocation);
+        let recent = || RecentPreflight::of(&self.store.dir().0, &unconfined, &invocation);
         if let Some(model) = recent().and_then(|recent| recent.recall()) {
             blocking(move || confinement.tidy()).await;
             return Ok(model);
@@ -185,7 +215,9 @@ impl Admission {
             .await
             .unwrap_or_else(|| Err(Error::stopped()));
         // The cache's key is made again, since a first pi creates some of its files.
-        if let Some((recent, model)) = recent().zip(found.as_ref().ok()) {
+        if let Some(recent) = recent()
+            && let Ok(model) = &found
+        {
             recent.remember(model);
         }
         // Jobs need not wait for this pi to be gone, but a refusal does, since the process may exit next.
@@ -200,9 +232,66 @@ impl Admission {
     }
 }
 
+/// Whether `wanted` has all the models of a job with this contract and no settings of its own.
+fn are_batch_models_wanted(wanted: &WantedModels, contract: &Contract, batch_config: &Config) -> bool {
+    let key = batch_config.worker.model.as_deref().unwrap_or_default();
+    let has_the_first = wanted.get(key).is_some_and(|settings| settings.config == *batch_config);
+    has_the_first
+        && further_models(batch_config, contract, batch_config)
+            .into_iter()
+            .all(|(_, model)| wanted.contains_key(model))
+}
+
+/// Begins a preflight's error with the setting that names the model, unless that is `worker.model` alone.
+fn name_the_setting(error: Error, config: &Config, key: &str) -> Error {
+    for (setting, model) in further_models(config, &Contract::default(), config) {
+        if model == key {
+            return error.code.because(format!("{setting}: {error}"));
+        }
+    }
+    error
+}
+
+/// Chooses the manager's model. `found` is the result of the manager's own preflight, if it had one.
+///
+/// The outer error refuses the batch. The inner one says why the batch runs with no model for its manager.
+fn choose_manager_model(
+    setup: &BatchSetup,
+    manager_config: &Config,
+    found: Option<Result<PinnedModel>>,
+) -> Result<Result<PinnedModel, String>> {
+    const NEEDS_AN_EXTENSION: &str = "the manager runs without extensions, and pi does not have its model without \
+        them; set manager.model to one that needs no provider extension";
+    const SEVERAL_MODELS: &str = "the jobs have several models, and none is the manager's; set manager.model";
+
+    let asked = manager_config.worker.model.as_deref();
+    let mut workers_model = setup.models.get(asked.unwrap_or_default());
+    if workers_model.is_none() && setup.models.len() == 1 {
+        workers_model = setup.models.values().next();
+    }
+
+    let choice = match found {
+        None => workers_model.cloned().ok_or_else(|| SEVERAL_MODELS.to_owned()),
+        Some(Err(error)) if setup.settings.worker_extensions.include.is_empty() => {
+            return Err(error.code.because(format!("manager.model: {error}")));
+        }
+        Some(Err(_)) => Err(NEEDS_AN_EXTENSION.to_owned()),
+        Some(Ok(model)) => {
+            // Without the extension that provides it, pi may fall back on another model. That would be a guess.
+            let is_the_workers = workers_model.is_some_and(|workers| workers.to_string() == model.to_string());
+            if asked.is_some() || is_the_workers {
+                Ok(model)
+            } else {
+                Err(NEEDS_AN_EXTENSION.to_owned())
+            }
+        }
+    };
+    Ok(choice)
+}
+
 /// A warning, if some job's work would be reviewed by the model that does it.
 pub(super) fn own_reviewer(ExpandedPlan { jobs, setup, .. }: &ExpandedPlan) -> Option<String> {
-    let own = |config: &Config, contract: &Contract| {
+    let reviewer_among_workers = |config: &Config, contract: &Contract| {
         let models = models_of(config, contract, setup);
         models
             .reviewer
@@ -210,11 +299,14 @@ pub(super) fn own_reviewer(ExpandedPlan { jobs, setup, .. }: &ExpandedPlan) -> O
     };
     let of_rows = || {
         let contract = setup.rows.as_ref()?.acceptance.clone().unwrap_or_default();
-        own(&setup.settings, &contract.over(&setup.settings.acceptance_defaults))
+        reviewer_among_workers(&setup.settings, &contract.over(&setup.settings.acceptance_defaults))
     };
     let mut reviewed = jobs.iter().filter(|job| job.acceptance.review.is_some());
     let model = reviewed
-        .find_map(|job| own(&for_job(&setup.settings, job, &setup.flags).ok()?, &job.acceptance))
+        .find_map(|job| {
+            let config = for_job(&setup.settings, job, &setup.flags).ok()?;
+            reviewer_among_workers(&config, &job.acceptance)
+        })
         .or_else(of_rows)?;
     Some(format!(
         "the reviewer is the worker's own model, {model}, and shares its blind spots; set review.model or manager.model"

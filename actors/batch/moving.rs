@@ -35,20 +35,17 @@ impl Moves {
             .as_ref()
             .and_then(|old| without_end(old, settings.project.strip_prefix(root).ok()?));
         let mut moves = vec![(old_state.to_owned(), state.clone())];
-        moves.extend(old_project.map(|old| (old, settings.project.clone())));
-        moves.extend(
-            setup
-                .queue
-                .as_ref()
-                .map(|queue| queue.root.clone())
-                .or(old_root)
-                .map(|old| (old, root.to_owned())),
-        );
-        moves.extend(
-            setup
-                .worktree_dir()
-                .map(|old| (old.clone(), folder_for_its_jobs(settings, old))),
-        );
+        if let Some(old) = old_project {
+            moves.push((old, settings.project.clone()));
+        }
+        if let Some(queue) = &setup.queue {
+            moves.push((queue.root.clone(), root.to_owned()));
+        } else if let Some(old) = old_root {
+            moves.push((old, root.to_owned()));
+        }
+        if let Some(old) = setup.worktree_dir() {
+            moves.push((old.clone(), folder_for_its_jobs(settings, old)));
+        }
         moves.retain(|(old, _)| old.is_absolute() && old.parent().is_some());
         Self(moves)
     }
@@ -56,37 +53,48 @@ impl Moves {
     /// Rewrites each path in one of the folders that a JSON text has, even inside a command or a prompt. Doing it twice
     /// changes nothing more.
     pub(crate) fn rewriter(&self) -> impl Fn(&str) -> String + Send + use<> {
-        let opened = |path: &PathBuf| {
-            serde_json::json!(path.to_string_lossy())
-                .to_string()
-                .trim_matches('"')
-                .to_owned()
-        };
-        let moved = self.0.iter().map(|(old, new)| (opened(old), opened(new)));
-        let mut pairs: Vec<_> = moved
-            .chain(self.0.iter().map(|(_, new)| (opened(new), opened(new))))
-            .collect();
+        let mut pairs = Vec::new();
+        for (old, new) in &self.0 {
+            pairs.push((as_in_json(old), as_in_json(new)));
+        }
+        // A new place may lie inside an old one. It stands for itself, so that it is not moved a second time.
+        for (_, new) in &self.0 {
+            pairs.push((as_in_json(new), as_in_json(new)));
+        }
         pairs.sort_by_key(|(old, _)| std::cmp::Reverse(old.len()));
         let any = pairs
             .iter()
             .map(|(old, _)| regex::escape(old))
             .collect::<Vec<_>>()
             .join("|");
-        let pattern = Regex::new(&format!(r"({any})([^\w.-])"))
-            .ok()
-            .filter(|_| !pairs.is_empty());
+        let pattern = if pairs.is_empty() {
+            None
+        } else {
+            Regex::new(&format!(r"({any})([^\w.-])")).ok()
+        };
+
         move |json| {
-            let new = |found: &Captures<'_>| {
-                let is_whole = can_precede_a_path(&json[..found.get_match().start()]);
-                let moved = pairs.iter().find(|(old, _)| is_whole && *old == found[1]);
-                moved.map_or(&found[1], |(_, new)| new).to_owned() + &found[2]
+            let Some(pattern) = &pattern else {
+                return json.to_owned();
             };
-            pattern.as_ref().map_or_else(
-                || json.to_owned(),
-                |pattern| pattern.replace_all(json, new).into_owned(),
-            )
+            let replacement = |found: &Captures<'_>| {
+                let folder = &found[1];
+                let next_character = &found[2];
+                let starts_a_path = can_precede_a_path(&json[..found.get_match().start()]);
+                match pairs.iter().find(|(old, _)| old == folder) {
+                    Some((_, new)) if starts_a_path => format!("{new}{next_character}"),
+                    _ => format!("{folder}{next_character}"),
+                }
+            };
+            pattern.replace_all(json, replacement).into_owned()
         }
     }
+}
+
+/// The path as it is written inside a JSON string.
+fn as_in_json(path: &Path) -> String {
+    let quoted = serde_json::json!(path.to_string_lossy()).to_string();
+    quoted.trim_matches('"').to_owned()
 }
 
 /// Whether a path that follows this JSON text starts there, and is not the end of a longer one.
@@ -95,20 +103,20 @@ fn can_precede_a_path(json: &str) -> bool {
     json.ends_with("\\n") || json.ends_with("\\t") || json.ends_with("://") || !json.ends_with(is_in_a_path)
 }
 
+/// Where the batch's records say that its project is.
 fn old_project(setup: &BatchSetup) -> Option<PathBuf> {
-    let of_the_queue = setup
-        .queue
-        .as_ref()
-        .map(|queue| queue.root.join(&queue.project).components().collect());
-    of_the_queue.or(setup.project.clone())
+    match &setup.queue {
+        Some(queue) => Some(queue.root.join(&queue.project).components().collect()),
+        None => setup.project.clone(),
+    }
 }
 
 /// The path without its last components, if those are `end`.
 fn without_end(path: &Path, end: &Path) -> Option<PathBuf> {
-    path.ancestors()
-        .nth(end.components().count())
-        .filter(|_| path.ends_with(end))
-        .map(Path::to_owned)
+    if !path.ends_with(end) {
+        return None;
+    }
+    path.ancestors().nth(end.components().count()).map(Path::to_owned)
 }
 
 /// Chooses the folder for the jobs' trees of a batch that has moved. It is never `original`, where the original project
@@ -133,15 +141,9 @@ pub(crate) fn has_moved(store: &Store, settings: &Settings, id: &BatchId) -> Res
 pub(crate) fn follow_the_project(store: &Store, settings: &Settings, id: &BatchId) -> Result<()> {
     let setup = store.setup(id)?;
     let root = root_of(&settings.project);
-    let elsewhere = setup
-        .queue
-        .as_ref()
-        .zip(root)
-        .filter(|(queue, root)| queue.root != *root);
     if !has_moved(store, settings, id)? {
         // A copy that shares the original's state folder is refused.
-        return match elsewhere {
-            Some((queue, root)) if is_a_copy(queue, root, settings)? => Err(ErrorCode::Usage.because(format!(
+        return match (&setup.queue, root) { (Some(queue), Some(root)) if queue.root != root && is_a_copy(queue, root, settings)? => Err(ErrorCode::Usage.because(format!(
                 "batch {id} belongs to {}, whose state folder this copy shares; go on there, or give the copy its own stateDir",
                 queue.root.display()
             ))),
@@ -164,7 +166,7 @@ pub(crate) fn follow_the_project(store: &Store, settings: &Settings, id: &BatchI
     let original =
         original.filter(|original| original.exists() && Some(&**original) != moved.checkout_for(&settings.project));
     if moved.worktree_dir() != setup.worktree_dir() {
-        take_work_along(store, settings, (&batch, &jobs), (&setup, &moved), original.is_some())?;
+        take_work_along(store, settings, &batch, &jobs, &setup, &moved, original.is_some())?;
     }
     SavedCheckout::of(settings, id).rewrite_paths(moves.rewriter())?;
     store.rewrite_paths(id, moves.rewriter())?;
@@ -177,8 +179,10 @@ pub(crate) fn follow_the_project(store: &Store, settings: &Settings, id: &BatchI
 fn take_work_along(
     store: &Store,
     settings: &Settings,
-    (batch, jobs): (&BatchRecord, &[JobRecord]),
-    (old, new): (&BatchSetup, &BatchSetup),
+    batch: &BatchRecord,
+    jobs: &[JobRecord],
+    old: &BatchSetup,
+    new: &BatchSetup,
     is_a_copy: bool,
 ) -> Result<()> {
     let id = &batch.status.batch_id;
@@ -187,29 +191,29 @@ fn take_work_along(
         SavedCheckout::of(settings, id).create_repository(&plain.root, &git)?;
     }
     let mut in_the_old_folders = new.clone();
-    if let Some((queue, old)) = in_the_old_folders.queue.as_mut().zip(old.worktree_dir()) {
-        queue.worktree_dir.clone_from(old);
-    }
-    if let Some((plain, old)) = in_the_old_folders.plain.as_mut().zip(old.worktree_dir()) {
-        plain.worktree_dir.clone_from(old);
+    if let Some(old_folder) = old.worktree_dir() {
+        if let Some(queue) = &mut in_the_old_folders.queue {
+            queue.worktree_dir.clone_from(old_folder);
+        }
+        if let Some(plain) = &mut in_the_old_folders.plain {
+            plain.worktree_dir.clone_from(old_folder);
+        }
     }
     let here = BatchFolders::of(settings, new, &git, (batch, jobs))?;
-    let Some((here, there)) = here.zip(BatchFolders::of(settings, &in_the_old_folders, &git, (batch, jobs))?) else {
+    let there = BatchFolders::of(settings, &in_the_old_folders, &git, (batch, jobs))?;
+    let (Some(here), Some(there)) = (here, there) else {
         return Ok(());
     };
     let mut is_saved = HashMap::new();
     for job in jobs.iter().filter(|job| !job.latest().is_saved) {
-        let Some((own, theirs)) = here.workspace(job.latest()).zip(there.workspace(job.latest())) else {
+        let (Some(new_tree), Some(old_tree)) = (here.workspace(job.latest()), there.workspace(job.latest())) else {
             continue;
         };
-        let has_its_work = Note::of(&theirs.folder.path, &theirs.branch)?.is_some();
-        let saved = has_its_work
-            && own
-                .folder
-                .copy_from(&theirs.folder.path)
-                .and_then(|()| landing::save(&own))
-                .is_ok();
-        own.folder.remove()?;
+        let holds_the_work = Note::of(&old_tree.folder.path, &old_tree.branch)?.is_some();
+        let saved = holds_the_work
+            && new_tree.folder.copy_from(&old_tree.folder.path).is_ok()
+            && landing::save(&new_tree).is_ok();
+        new_tree.folder.remove()?;
         is_saved.insert(job.id.clone(), saved);
     }
     store.amend(id, |_, jobs| {
@@ -224,11 +228,11 @@ fn take_work_along(
             }
         }
     })?;
-    if is_a_copy {
-        Ok(())
-    } else {
-        there.remove_folders(false).and_then(|()| there.remove_shared_folders())
+    if !is_a_copy {
+        there.remove_folders(false)?;
+        there.remove_shared_folders()?;
     }
+    Ok(())
 }
 
 /// Whether `root` is another repository than the queue's, and has the queue's branch too.

@@ -10,7 +10,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::UnderService;
+use super::daily_budget::UnderService;
 use crate::{
     adapters::store::{Commit, Notification, Store},
     model::{BatchStatus, Event, EventType, PauseReason},
@@ -36,6 +36,7 @@ pub(super) struct Notifier {
     /// Tells the couriers that something was stored. Dropping it tells them to finish.
     stored: watch::Sender<()>,
     couriers: Vec<JoinHandle<()>>,
+    /// Tells the couriers to give up on all but the last notification.
     finish_early: CancellationToken,
     force_stop: CancellationToken,
 }
@@ -90,8 +91,11 @@ impl Notifier {
     /// Whether a person is to be told of this event.
     fn is_news(&self, batch: &BatchStatus, event: &Event) -> bool {
         // `serve` tries a provider again and again, and says only once that it still fails.
-        let known_pause = self.service.as_ref().and_then(|service| service.retried_pause);
-        let known_pause = known_pause.filter(|_| batch.usage.tokens == self.tokens_at_the_start);
+        let has_provider_answered = batch.usage.tokens != self.tokens_at_the_start;
+        let known_pause = match &self.service {
+            Some(service) if !has_provider_answered => service.retried_pause,
+            _ => None,
+        };
         match (event.kind, &self.service) {
             (EventType::BatchPaused, Some(service)) if batch.reason == Some(PauseReason::DailyBudget) => {
                 service.daily_budget.take_turn_to_tell()
@@ -137,7 +141,11 @@ impl Notifier {
 async fn deliver(mut courier: Courier, settings: Arc<Settings>, mut stored: watch::Receiver<()>, last_retries: u32) {
     loop {
         courier.deliver(&settings, Round::Usual).await;
-        let retry: Option<Instant> = courier.next_retry().filter(|_| !courier.finish_early.is_cancelled());
+        let retry: Option<Instant> = if courier.finish_early.is_cancelled() {
+            None
+        } else {
+            courier.next_retry()
+        };
         tokio::select! {
             biased;
             changed = stored.changed() => if changed.is_err() { break },

@@ -31,20 +31,28 @@ impl Admission {
                 .collect();
             checkouts.into_iter().collect()
         });
-        executor
-            .sandbox
-            .as_ref()
-            .map_or(Ok(()), |rules| rules.check(in_place, executor.scratch(&owner, None)))
+        match &executor.sandbox {
+            Some(rules) => rules.check(in_place, executor.scratch(&owner, None)),
+            None => Ok(()),
+        }
     }
 
+    /// Refuses a batch whose jobs would work in the user's home folder, or in copies of it.
     fn refuse_the_home_folder(&self, setup: &BatchSetup, folders: &BTreeSet<PathBuf>) -> Result<()> {
-        let of_a_plain_batch = setup
-            .plain
-            .iter()
-            .flat_map(|plain| plain.other_roots.iter().chain([&plain.root]));
-        let roots = setup.queue.iter().map(|queue| &queue.root).chain(of_a_plain_batch);
-        for folder in roots.chain(folders.iter().filter(|_| setup.is_in_place())) {
-            self.settings.refuse_the_home_folder(folder)?;
+        let mut roots: Vec<&PathBuf> = Vec::new();
+        if let Some(queue) = &setup.queue {
+            roots.push(&queue.root);
+        }
+        if let Some(plain) = &setup.plain {
+            roots.extend(plain.other_roots.iter());
+            roots.push(&plain.root);
+        }
+        if setup.is_in_place() {
+            roots.extend(folders);
+        }
+
+        for root in roots {
+            self.settings.refuse_the_home_folder(root)?;
         }
         Ok(())
     }

@@ -19,8 +19,11 @@ impl Batch {
         let folder = dispatcher.store.dir().batch(&dispatcher.batch).probe();
         let (worker, orders) = mpsc::unbounded_channel();
         self.attempts.probe = Some(worker);
-        let earlier = folder.0.clone();
-        let prepared = blocking(move || files::remove(&earlier).and_then(|()| dispatcher.probe(&id, &model)));
+        let last_probes_folder = folder.0.clone();
+        let prepared = blocking(move || {
+            files::remove(&last_probes_folder)?;
+            dispatcher.probe(&id, &model)
+        });
         ctx.spawn(prepared.into_actor(self).map(|prepared, batch, ctx| match prepared {
             Ok((spec, executor)) => {
                 let permit = Permit::unasked(&batch.shared_services.throttle);
@@ -41,6 +44,7 @@ impl Batch {
         }));
     }
 
+    /// Passes on to the core what the probe has spent, and how it has ended.
     pub(super) fn hear_the_probe(&mut self, update: Update, ctx: &mut Context<Self>) {
         match update {
             Update::Spent { usage, .. } => self.tell(Input::SpentOnTheBatch(usage), ctx),

@@ -29,7 +29,10 @@ pub(super) fn refuse_missing(settings: &Settings, plan: &ExpandedPlan) -> Result
     let config = &plan.setup.settings;
     let is_elsewhere =
         setup.runs_on_hosts() || !config.worker.wrapper.is_empty() || config.worker.env.contains_key("PATH");
-    let Some(path) = settings.environment.get(OsStr::new("PATH")).filter(|_| !is_elsewhere) else {
+    if is_elsewhere {
+        return Ok(());
+    }
+    let Some(path) = settings.environment.get(OsStr::new("PATH")) else {
         return Ok(());
     };
     let search = Search {
@@ -41,12 +44,20 @@ pub(super) fn refuse_missing(settings: &Settings, plan: &ExpandedPlan) -> Result
         .jobs
         .iter()
         .filter(|job| job.worker.is_none() && job.acceptance.audit_only != Some(true));
-    let own = jobs.flat_map(|job| job.acceptance.commands.iter().map(|command| (command, &job.cwd)));
-    let of_the_queue = config.queue.checks.iter().filter(|_| setup.queue.is_some());
-    let mut found = HashSet::new();
-    for (command, cwd) in own.chain(of_the_queue.map(|command| (command, &settings.project))) {
+    let mut commands: Vec<_> = jobs
+        .flat_map(|job| job.acceptance.commands.iter().map(|command| (command, &job.cwd)))
+        .collect();
+    if setup.queue.is_some() {
+        commands.extend(config.queue.checks.iter().map(|command| (command, &settings.project)));
+    }
+
+    let mut looked_for = HashSet::new();
+    for (command, cwd) in commands {
         for program in programs(command) {
-            if found.insert((program.clone(), program.contains('/').then_some(cwd))) && search.lacks(&program, cwd) {
+            // A program that is named by a path is another one in each folder.
+            let folder = program.contains('/').then_some(cwd);
+            let is_new = looked_for.insert((program.clone(), folder));
+            if is_new && search.lacks(&program, cwd) {
                 return Err(ErrorCode::Preflight.because(format!(
                     "the check `{}` needs `{program}`, which is not there and which no job could supply; install it, \
                      activate its environment, or mend the command",
@@ -82,6 +93,7 @@ fn programs(command: &str) -> Vec<String> {
 
 /// Where programs are looked for.
 struct Search {
+    /// The folders of `PATH`.
     folders: Vec<PathBuf>,
     checkout: PathBuf,
     /// Whether something may put packages in a job's tree that stay there.
@@ -89,6 +101,7 @@ struct Search {
 }
 
 impl Search {
+    /// Whether the program is in none of its places, and no job could put it in one.
     fn lacks(&self, program: &str, cwd: &Path) -> bool {
         let places: Vec<_> = if program.contains('/') {
             vec![cwd.join(program)]

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     adapters::blocking,
-    model::{Error, ErrorCode, FailureKind, JobId},
+    model::{ErrorCode, FailureKind, JobId},
     throttle::{Lane, Permit, PermitRequest},
     worker::{Outcome, Progress, StartAttempt, Update},
 };
@@ -38,30 +38,26 @@ impl Batch {
             self.attempts.asking.insert(key.clone(), permit);
             ctx.spawn(answer.into_actor(self).map(move |answer, batch, ctx| {
                 // A request that was withdrawn can still be answered.
-                if answer.is_ok()
-                    && batch
-                        .attempts
-                        .asking
-                        .get(&key)
-                        .is_some_and(|permit| permit.ticket() == ticket)
-                {
+                let open_request = batch.attempts.asking.get(&key);
+                let is_still_wanted = open_request.is_some_and(|permit| permit.ticket() == ticket);
+                if answer.is_ok() && is_still_wanted {
                     batch.start(key, ctx);
                 }
             }));
         }
     }
 
+    /// Tells the core that a job of this lane may start, and keeps the permit for the job that it chooses.
     fn start(&mut self, lane: LaneKey, ctx: &mut Context<Self>) {
         let permit = self.attempts.asking.remove(&lane);
         let effects = self.decide(Input::MayStart(lane)).actions;
-        let started = effects.iter().find_map(|effect| {
-            if let Effect::Start(job) = effect {
-                Some(*job)
-            } else {
-                None
-            }
+        let started = effects.iter().find_map(|effect| match effect {
+            Effect::Start(job) => Some(*job),
+            _ => None,
         });
-        self.attempts.permits.extend(started.zip(permit));
+        if let (Some(job), Some(permit)) = (started, permit) {
+            self.attempts.permits.insert(job, permit);
+        }
         self.follow_up(effects, ctx);
     }
 
@@ -95,23 +91,17 @@ impl Batch {
                     .batch(&spec.batch)
                     .attempt(&spec.job, spec.number);
                 let progress = ctx.address().recipient();
-                batch.send_off(
-                    StartAttempt {
-                        spec,
-                        executor,
-                        folder,
-                        permit,
-                        orders,
-                        progress,
-                    },
-                    ctx,
-                );
+                let start = StartAttempt {
+                    spec,
+                    executor,
+                    folder,
+                    permit,
+                    orders,
+                    progress,
+                };
+                batch.send_off(start, ctx);
             }
-            Err(
-                error @ Error {
-                    code: ErrorCode::Store, ..
-                },
-            ) => batch.fail(error, ctx),
+            Err(error) if error.code == ErrorCode::Store => batch.fail(error, ctx),
             Err(error) => {
                 let outcome = Outcome::failed(FailureKind::LaunchError, error.message, true);
                 batch.hear(id, Update::Finished(Box::new(outcome)), ctx);
@@ -129,7 +119,9 @@ impl Batch {
             actix::spawn(hosts.attempt(start, self.shared_services.clone()))
                 .into_actor(self)
                 .map(|ended, _, _| {
-                    if let Some(panic) = ended.err().and_then(|crash| crash.try_into_panic().ok()) {
+                    if let Err(crash) = ended
+                        && let Ok(panic) = crash.try_into_panic()
+                    {
                         std::panic::resume_unwind(panic);
                     }
                 }),
@@ -141,8 +133,10 @@ impl Batch {
         if let (Some(telemetry), Update::Finished(outcome)) = (&mut self.telemetry, &mut update) {
             telemetry.keep(&job, std::mem::take(&mut outcome.steps));
         }
-        if matches!(update, Update::Finished(_) | Update::LeftBehind) {
-            self.core.position(&job).map(|job| self.attempts.workers.remove(&job));
+        if matches!(update, Update::Finished(_) | Update::LeftBehind)
+            && let Some(position) = self.core.position(&job)
+        {
+            self.attempts.workers.remove(&position);
         }
         self.tell(Input::Worker(job, update), ctx);
     }

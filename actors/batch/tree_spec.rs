@@ -1,7 +1,5 @@
 //! Says which tree an attempt works in, and what its work must meet to land.
 
-use std::path::Path;
-
 use serde_json::json;
 
 use super::dispatch::Dispatcher;
@@ -54,6 +52,7 @@ impl Dispatcher {
         }))
     }
 
+    /// What the job's work must meet to land, with the paths in its checkout of the plan, the settings and the prompts.
     pub(super) fn landing_rules(&self, job: &JobSpec, config: &Config) -> LandingRules {
         let own_checkout = self.settings.checkout_for(&job.cwd);
         let checkout = self.setup.checkout_for(&job.cwd).unwrap_or(&own_checkout);
@@ -61,8 +60,11 @@ impl Dispatcher {
         let prompts = config.prompts_dir.as_ref().map(|folder| self.settings.path(folder));
         let mut kept = Vec::new();
         for path in plans.chain(&self.settings.files).chain(&prompts) {
-            let inside = files::real(path).strip_prefix(checkout).map(Path::to_owned);
-            kept.extend(inside.ok().filter(|inside| !inside.as_os_str().is_empty()));
+            if let Ok(inside) = files::real(path).strip_prefix(checkout)
+                && !inside.as_os_str().is_empty()
+            {
+                kept.push(inside.to_owned());
+            }
         }
         let queue = self.setup.queue.as_ref().map(|_| config.queue.clone());
         LandingRules {
@@ -91,15 +93,16 @@ impl Dispatcher {
 
     /// Where a job with no areas of its own may write: wherever its queue may. The paths start from the job's folder.
     pub(super) fn paths_of_the_queue(&self, job: &JobSpec, config: &Config) -> Option<Vec<String>> {
-        let (queue, paths) = self.setup.queue.as_ref().zip(config.queue.allowed_paths.as_ref())?;
+        let queue = self.setup.queue.as_ref()?;
+        let paths = config.queue.allowed_paths.as_ref()?;
         if job.cwd == self.settings.project {
             return Some(paths.clone());
         }
-        let up = "../".repeat(
-            job.cwd
-                .strip_prefix(&queue.root)
-                .map_or(0, |folder| folder.iter().count()),
-        );
+        let depth = job
+            .cwd
+            .strip_prefix(&queue.root)
+            .map_or(0, |folder| folder.iter().count());
+        let up = "../".repeat(depth);
         Some(
             paths
                 .iter()

@@ -11,6 +11,7 @@ use crate::{
 };
 
 impl Batch {
+    /// The stored watches of this batch.
     fn registry(&self) -> Registry {
         let scope = Scope::Batch(self.dispatcher.batch.clone());
         Registry::new(
@@ -32,12 +33,9 @@ impl Batch {
         let registry = self.registry();
         let specs = self.dispatcher.setup.watches.clone();
         let watcher = Watcher::new(registry.clone(), WatchSelection::Scope, Some(ctx.address().recipient()));
-        let watcher = self
-            .companions
-            .watcher
-            .insert(Companion::start(watcher, ctx))
-            .address
-            .clone();
+        let companion = Companion::start(watcher, ctx);
+        let watcher = companion.address.clone();
+        self.companions.watcher = Some(companion);
         // The batch waits until its watches are stored, or it might end and leave them open.
         ctx.wait(
             blocking(move || registry.keep(&specs))
@@ -59,14 +57,19 @@ impl Batch {
         let watcher = self.companions.watcher.as_ref().map(|watcher| watcher.address.clone());
         let registry = self.registry();
         let closes = self.core.status().has_ended() && !self.dispatcher.setup.watches.is_empty();
-        let told = self.companions.told_wakes.clone();
+        let recorded = self.companions.recorded_wakes.clone();
         async move {
             if let Some(watcher) = watcher {
                 let _ = watcher.send(Finish).await;
             }
             blocking(move || {
-                told.iter().try_for_each(|wake| registry.confirm(wake))?;
-                if closes { registry.keep(&[]).map(drop) } else { Ok(()) }
+                for wake in &recorded {
+                    registry.confirm(wake)?;
+                }
+                if closes {
+                    registry.keep(&[])?;
+                }
+                Ok(())
             })
             .await
         }
@@ -76,7 +79,7 @@ impl Batch {
     /// among the batch's events.
     fn record_wakes(&mut self, watch: &WatchRecord, ctx: &mut Context<Self>) {
         for wake in watch.wakes(Route::Subscriber) {
-            if self.companions.told_wakes.insert(wake.wake_id.clone()) {
+            if self.companions.recorded_wakes.insert(wake.wake_id.clone()) {
                 let registry = self.registry();
                 let id = wake.wake_id.clone();
                 let (stored, is_stored) = oneshot::channel();
