@@ -115,7 +115,7 @@ impl Lander {
             .iter()
             .filter_map(|id| self.waiting.remove(id))
             .collect();
-        let footing = match planned.position {
+        let round_base = match planned.position {
             Position::BesideTheTrain => RoundBase::BesideTheTrain,
             Position::OnTheTrain { behind: None } => RoundBase::HeadOfTheTrain,
             Position::OnTheTrain { behind: Some(ahead) } => RoundBase::Behind(self.rounds[&ahead].end_commit.clone()),
@@ -136,14 +136,14 @@ impl Lander {
         let shared = Rc::clone(&self.shared);
         let round = async move {
             let ended = match target {
-                Target::Checkout(checkout) => {
-                    let delivered = checkout.run_round(&mut candidates, &batch, &stop).await;
-                    delivered.map(|()| RoundEnd::Found(Finding::Landed))
-                }
+                Target::Checkout(checkout) => match checkout.run_round(&mut candidates, &batch, &stop).await {
+                    Ok(()) => Ok(RoundEnd::Found(Finding::Landed)),
+                    Err(error) => Err(error),
+                },
                 Target::Branch(suite) => {
                     let suite = suite.in_tree(tree).until(&stop);
                     let mut round = Round::new(suite, batch, knowledge, shared, stop, candidates);
-                    let ended = round.run(footing, &end_commit_sender).await;
+                    let ended = round.run(round_base, &end_commit_sender).await;
                     candidates = round.candidates;
                     ended
                 }

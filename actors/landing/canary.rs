@@ -11,6 +11,7 @@ use crate::{
     model::{CanaryResult, Error, Result, text::some_of},
 };
 
+/// The most files that one canary spoils.
 const MOST_SPOILED: usize = 50;
 /// The files that a canary never spoils. With one of these spoiled a tool fails at its start, whichever copy of the
 /// code it would have gone on to read.

@@ -31,6 +31,7 @@ pub(super) struct BuiltChain {
 }
 
 impl Chain {
+    /// Makes an empty chain on this commit.
     pub(super) fn on(base: String) -> Self {
         Self {
             base,

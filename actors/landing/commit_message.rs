@@ -26,31 +26,24 @@ pub(crate) struct CommitMessage {
 
 /// Collects the job's values for the variables that `queue.commitTemplate` names.
 pub(crate) fn commit_values(job: &JobSpec, template: Option<&str>) -> Vec<(String, String)> {
-    let value = |piece| {
-        let Piece::Key(key) = piece else { return None };
-        let value = job.vars.get(key)?;
-        let entries = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-        Some((
-            key.to_owned(),
-            one_line(
-                &entries.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(", "),
-                1000,
-            ),
-        ))
-    };
-    template
-        .and_then(pieces)
-        .unwrap_or_default()
-        .into_iter()
-        .filter_map(value)
-        .collect()
+    let mut values = Vec::new();
+    for piece in template.and_then(pieces).unwrap_or_default() {
+        if let Piece::Key(key) = piece
+            && let Some(value) = job.vars.get(key)
+        {
+            let entries = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+            let texts: Vec<_> = entries.iter().filter_map(Value::as_str).collect();
+            values.push((key.to_owned(), one_line(&texts.join(", "), 1000)));
+        }
+    }
+    values
 }
 
 impl CommitMessage {
     pub(crate) fn new(job: &JobRecord, batch: &BatchId, template: Option<&str>, values: &[(String, String)]) -> Self {
         let id = job.id.of_job();
         // The model's words are defused, so that the commit closes no issue and mentions nobody.
-        let said: Vec<_> = sentences(job.summary.as_deref().unwrap_or_default())
+        let summary_sentences: Vec<_> = sentences(job.summary.as_deref().unwrap_or_default())
             .iter()
             .map(|sentence| defuse_mentions(sentence))
             .collect();
@@ -63,7 +56,7 @@ impl CommitMessage {
                 .map(|(_, value)| value.clone())
                 .or(match key {
                     "name" => Some(one_line(&job.name, 200)),
-                    "summary" => Some(said.join(". ")),
+                    "summary" => Some(summary_sentences.join(". ")),
                     _ => None,
                 }),
         };
@@ -73,7 +66,7 @@ impl CommitMessage {
         let words = filled
             .map(|text| text.trim().to_owned())
             .filter(|text| !text.is_empty())
-            .or_else(|| default_words(&said));
+            .or_else(|| default_words(&summary_sentences));
         Self {
             words,
             trailers: format!(
@@ -85,10 +78,10 @@ impl CommitMessage {
 
     /// Gives the whole message. If there are no words, the subject is made from the files that `changed` lists.
     pub(super) fn text(&self, changed: impl FnOnce() -> Result<Vec<ChangedFile>>) -> Result<String> {
-        let words = self
-            .words
-            .clone()
-            .map_or_else(|| changed().map(|files| subject_from_files(&files)), Ok)?;
+        let words = match &self.words {
+            Some(words) => words.clone(),
+            None => subject_from_files(&changed()?),
+        };
         Ok(format!("{words}\n\n{}", self.trailers))
     }
 }
@@ -107,7 +100,7 @@ fn sentences(summary: &str) -> Vec<String> {
         rules.map(|rule| Regex::new(rule).expect("a valid regex"))
     });
     let [end, joint, claim, empty] = &*RULES;
-    let kept = |sentence: &str| {
+    let before_any_claim = |sentence: &str| {
         let joints = joint.find_iter(sentence).map(|found| (found.start(), found.end()));
         let mut from = 0;
         let mut kept = 0;
@@ -126,27 +119,37 @@ fn sentences(summary: &str) -> Vec<String> {
         plain.trim_start_matches(['#', '-', '*', ' ']).to_owned()
     };
     end.split(summary)
-        .map(kept)
+        .map(before_any_claim)
         .filter(|sentence| !empty.is_match(sentence))
         .collect()
 }
 
 /// Makes a subject and a body of the sentences, for when no template applies.
-fn default_words(said: &[String]) -> Option<String> {
-    let first = said.first()?;
+fn default_words(summary_sentences: &[String]) -> Option<String> {
+    let first = summary_sentences.first()?;
     let room = &first[..first.floor_char_boundary(LONGEST_SUBJECT)];
     let joint = [", ", "; ", ": ", " (", " and ", " by ", " so ", " to ", " with "]
         .iter()
-        .filter_map(|it| room.rfind(it))
+        .filter_map(|joint| room.rfind(joint))
         .max();
     let end = if room.len() == first.len() {
         room.len()
     } else {
         joint.filter(|at| *at > 15).or(room.rfind(' ')).unwrap_or(room.len())
     };
-    let rest = &said[usize::from(end == first.len())..];
-    let body = (!rest.is_empty()).then(|| format!("\n\n{}", textwrap::fill(&(rest.join(". ") + "."), LONGEST_SUBJECT)));
-    Some(first[..end].to_owned() + &body.unwrap_or_default())
+    let mut words = first[..end].to_owned();
+
+    // A first sentence that was cut for the subject stands whole in the body.
+    let body = if end == first.len() {
+        &summary_sentences[1..]
+    } else {
+        summary_sentences
+    };
+    if !body.is_empty() {
+        words.push_str("\n\n");
+        words.push_str(&textwrap::fill(&(body.join(". ") + "."), LONGEST_SUBJECT));
+    }
+    Some(words)
 }
 
 /// Makes a subject that names the changed files.

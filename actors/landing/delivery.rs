@@ -30,11 +30,14 @@ impl CheckoutTarget {
         batch: &Recipient<LanderUpdate>,
         stop: &CancellationToken,
     ) -> Result<()> {
-        let works = Vec::from_iter(
-            candidates
-                .iter()
-                .filter_map(|it| Some((it.id.job()?.clone(), it.work()?.clone()))),
-        );
+        let mut works = Vec::new();
+        for candidate in candidates.iter() {
+            if let Some(job) = candidate.id.job()
+                && let Some(work) = candidate.work()
+            {
+                works.push((job.clone(), work.clone()));
+            }
+        }
         let checks = JoinedChecks {
             target: self,
             batch,
@@ -43,14 +46,11 @@ impl CheckoutTarget {
         // Most work is good, so all of it is tried together first.
         let pass_together = works.len() > 1 && checks.pass_together(&works).await?;
         if pass_together {
-            store_intents(
-                works
-                    .iter()
-                    .map(|(job, work)| (CandidateId::Job(job.clone()), work.commit.clone()))
-                    .collect(),
-                batch,
-            )
-            .await?;
+            let intents = works
+                .iter()
+                .map(|(job, work)| (CandidateId::Job(job.clone()), work.commit.clone()))
+                .collect();
+            store_intents(intents, batch).await?;
         }
         while let Some(id) = candidates.first().map(|candidate| candidate.id.clone())
             && let Some(job) = id.job().cloned()

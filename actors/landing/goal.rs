@@ -1,98 +1,28 @@
 //! The lander's share of a goal: it lists the findings on the tip, counts them, and runs the autofix.
 
-use super::CandidateId;
-use crate::model::Check;
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    collections::{BTreeSet, HashMap},
     path::Path,
-    sync::Arc,
 };
 
 use tokio_util::sync::CancellationToken;
 
 use super::{
     chain::Chain,
-    messages::{Change, JobWork, LanderUpdate, LandingResult},
-    own_checks::Failed,
+    messages::{CandidateId, Change, JobWork, LanderUpdate, LandingResult, ListRequest, Listed, Tally},
     round::Round,
-    suite::{Suite, SuiteRequest},
+    start::read_the_start,
+    suite::Suite,
 };
 use crate::{
-    acceptance::CommandRun,
     adapters::git,
-    findings::{Fault, Faults, KnownFailures, place},
-    model::{JobSpec, Result, text::one_line},
+    findings::{Faults, KnownFailures, place},
+    model::{Check, ErrorCode, JobSpec, Result, redact::redact, text::one_line},
     plan::{FindingJobs, Listing},
 };
 
 /// The size in bytes of the largest source file that a goal's job is shown.
 const LARGEST_SOURCE: u64 = 4 << 20;
-
-/// Asks for the findings on the tip.
-#[derive(Clone)]
-pub(crate) struct ListRequest {
-    /// The round to make jobs for, unless the rounds are over.
-    pub round: Option<u32>,
-    pub maker: Arc<FindingJobs>,
-    /// The digests of the findings that get no further job.
-    pub given_up: HashMap<u64, usize>,
-}
-
-/// The answer to a [`ListRequest`].
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Listed {
-    pub jobs: Vec<JobSpec>,
-    /// The findings that none of those jobs has.
-    pub left: Vec<Fault>,
-}
-
-/// The goal's findings on the tip, in short.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Tally {
-    pub by_rule: BTreeMap<String, usize>,
-    pub digests: HashSet<u64>,
-}
-
-impl Tally {
-    /// Counts the command's findings on the tip. Gives `None` if the command has not been read there.
-    pub(crate) fn of(known: &KnownFailures, command: &str) -> Option<Self> {
-        let mut tally = Self::default();
-        for fault in known.steady_faults(command)?.iter() {
-            *tally.by_rule.entry(fault.rule()).or_default() += 1;
-            tally.digests.insert(fault.digest());
-        }
-        Some(tally)
-    }
-}
-
-/// The failure of a run of the goal's command in which one of these jobs has removed none of its findings.
-pub(super) fn failure_to_mend(run: &CommandRun, known: &KnownFailures, jobs: &[Vec<u64>]) -> Option<Failed> {
-    let before = known.steady_faults(&run.command).unwrap_or_default();
-    let gone: HashSet<_> = before.beyond(&run.reading.faults).iter().map(Fault::digest).collect();
-    let idle = jobs
-        .iter()
-        .find(|own| !own.iter().any(|digest| gone.contains(digest)))?;
-    let still_there = before.iter().find(|fault| idle.contains(&fault.digest()));
-    let detail = format!(
-        "`{}` still reports all of this job's findings",
-        one_line(&run.command, 200)
-    );
-    Some(failure_of_the_goal(run, still_there.map_or("", Fault::file), detail))
-}
-
-/// A run that has no new fault, and yet fails the goal. Its one fault stands for that verdict. If the job's own failing
-/// tests stood there, one that passed by chance would have them all taken for flaky.
-pub(super) fn failure_of_the_goal(run: &CommandRun, file: &str, detail: String) -> Failed {
-    let mut run = run.clone();
-    run.reading.faults = Faults::of(vec![Fault::Finding {
-        file: file.to_owned(),
-        rule: String::new(),
-        message: detail.clone(),
-    }]);
-    run.check.passed = false;
-    run.check.detail = detail;
-    Failed::wholly(run, None)
-}
 
 impl Round {
     /// Tells the batch how many findings the goal's command reports on the tip, if that is known.
@@ -102,6 +32,7 @@ impl Round {
         }
     }
 
+    /// Counts the goal's findings on the tip, if there is a goal and its command has been read there.
     fn tally(&self) -> Option<Tally> {
         Tally::of(
             &self.knowledge.known_failures.borrow(),
@@ -115,7 +46,6 @@ impl Round {
         !work.findings.is_empty() && self.tally().is_some_and(has_none)
     }
 
-    /// Reads the findings on the tip, and makes the next round's jobs of those that are not given up.
     /// Finds a job of the chain that has deleted a file with findings, which would take those out of the count unmended.
     pub(super) async fn job_that_deletes_findings(&self, chain: &Chain) -> Result<Option<(CandidateId, Check)>> {
         let command = self.suite.goal_command.as_deref();
@@ -153,6 +83,7 @@ impl Round {
         .await
     }
 
+    /// Reads the findings on the tip, and makes the next round's jobs of those that are not given up.
     pub(super) async fn list_findings(&mut self, request: ListRequest) -> Result<LandingResult> {
         let tip = self.tip().await?;
         self.read_the_tip(&tip, &Chain::on(tip.clone())).await?;
@@ -178,8 +109,9 @@ impl Round {
                 open.push(fault);
             }
         }
-        let Some(round) = request.round.filter(|_| !open.is_empty()) else {
-            return Ok(LandingResult::Listed(Box::new(Listed { jobs: Vec::new(), left })));
+        let round = match request.round {
+            Some(round) if !open.is_empty() => round,
+            _ => return Ok(LandingResult::Listed(Box::new(Listed { jobs: Vec::new(), left }))),
         };
         let listing = self.suite.list(&tip, Faults::of(open), &known, &self.stop).await?;
         let made = git::call(move || Ok(request.maker.jobs(round, listing))).await?;
@@ -201,10 +133,7 @@ impl Round {
         Ok(Change::Tree {
             tree: git::call(move || folder.stage_changes_to_tracked_files()).await?,
             made_on: tip,
-            message: format!(
-                "Apply `{}`\n\n{trailers}",
-                one_line(&crate::model::redact::redact(command), 60)
-            ),
+            message: format!("Apply `{}`\n\n{trailers}", one_line(&redact(command), 60)),
             made_by: ran.detail,
         })
     }
@@ -259,7 +188,7 @@ impl Suite {
 /// The jobs that a goal's first round would have. It runs the goal's command, and moves no branch.
 pub(crate) async fn preview(suite: &Suite, maker: FindingJobs, stop: &CancellationToken) -> Result<Vec<JobSpec>> {
     let listed = async {
-        let (commit, known) = super::start::read_the_start(suite, stop).await?;
+        let (commit, known) = read_the_start(suite, stop).await?;
         let command = suite.goal_command.as_deref().unwrap_or_default();
         suite
             .list(&commit, known.steady_faults(command).unwrap_or_default(), &known, stop)
@@ -268,24 +197,8 @@ pub(crate) async fn preview(suite: &Suite, maker: FindingJobs, stop: &Cancellati
     let listing = listed.await;
     let suite = suite.clone();
     git::call(move || {
-        suite.remove_its_trees();
-        maker
-            .jobs(1, listing?)
-            .map_err(|why| crate::model::ErrorCode::Plan.because(why))
+        suite.remove_trees();
+        maker.jobs(1, listing?).map_err(|why| ErrorCode::Plan.because(why))
     })
     .await
-}
-
-impl SuiteRequest {
-    /// Adds what a goal asks of this change. Of a change that is no job's work it asks nothing.
-    pub(super) fn add_the_goal_of(&mut self, change: &Change) {
-        match change {
-            Change::Work(work) if !work.findings.is_empty() => {
-                self.must_mend.push(work.findings.clone());
-                self.may_run_fewer_tests |= work.may_remove_tests;
-            }
-            Change::Revert { .. } | Change::Sync => self.may_add_findings = true,
-            _ => {}
-        }
-    }
 }

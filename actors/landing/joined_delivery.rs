@@ -8,7 +8,8 @@ use tokio_util::sync::CancellationToken;
 use super::{
     CheckoutTarget, JobWork, LanderUpdate,
     blame::retry,
-    own_checks::{Failed, OwnChecks, OwnResult},
+    own_checks::{OwnChecks, OwnResult},
+    suite_run::Failed,
 };
 use crate::{
     adapters::git::{self, BranchWork},
@@ -18,6 +19,7 @@ use crate::{
 
 /// Whether one job's work is delivered, going by its commands on the joined files.
 pub(super) enum JoinedVerdict {
+    /// The work is delivered. A claim says that its commands have failed, and why that does not count.
     Deliver(Option<Claim>),
     Refuse(Box<Failed>),
 }
@@ -57,6 +59,7 @@ impl JoinedChecks<'_> {
         })
     }
 
+    /// Runs the jobs' commands, and again for as long as a failure may be flaky. Returns the last failure.
     async fn run_until_sure(&self, works: &[(JobId, JobWork)], content: Content) -> Result<Option<Failed>> {
         let run = async || Ok(((), self.run(works, content).await?));
         let mut flaky = BTreeSet::new();
@@ -69,8 +72,10 @@ impl JoinedChecks<'_> {
     async fn run(&self, works: &[(JobId, JobWork)], content: Content) -> Result<Option<Failed>> {
         let (jobs, works): (Vec<_>, Vec<_>) = works.iter().cloned().unzip();
         let target = self.target.until(self.stop);
-        let its_works = works.clone();
-        let Some((tree, view, unjudged)) = git::call(move || fill(&target, its_works, content)).await? else {
+        let works_to_join = works.clone();
+        let Some(FilledTree { tree, view, unjudged }) =
+            git::call(move || fill(&target, works_to_join, content)).await?
+        else {
             return Ok(None);
         };
         let doing = |command: &str| {
@@ -94,13 +99,16 @@ impl JoinedChecks<'_> {
     }
 }
 
-/// Fills the lander's tree. Returns it with the jobs whose commands have not run on those files, if there are any.
-/// Blocks.
-fn fill(
-    target: &CheckoutTarget,
-    works: Vec<JobWork>,
-    content: Content,
-) -> Result<Option<(TreeFolder, View, Vec<JobWork>)>> {
+/// The lander's tree, ready for jobs' commands.
+struct FilledTree {
+    tree: TreeFolder,
+    view: View,
+    /// The jobs whose commands have not run on these files.
+    unjudged: Vec<JobWork>,
+}
+
+/// Fills the lander's tree. Gives `None` if no command needs to run. Blocks.
+fn fill(target: &CheckoutTarget, works: Vec<JobWork>, content: Content) -> Result<Option<FilledTree>> {
     let saved = &target.saved;
     let git = &target.git;
     let Some(first) = works.iter().find(|work| !work.commands.is_empty()) else {
@@ -113,14 +121,13 @@ fn fill(
     let repository = saved.repository(git);
     let mut open: Vec<(JobWork, BranchWork)> = Vec::new();
     for work in &works {
-        if !saved.has_delivered(&work.commit, git)? {
-            open.extend(
-                repository
-                    .recorded_work(&work.branch)?
-                    .map(|branch| (work.clone(), branch)),
-            );
+        if !saved.has_delivered(&work.commit, git)?
+            && let Some(branch) = repository.recorded_work(&work.branch)?
+        {
+            open.push((work.clone(), branch));
         }
     }
+
     let mut machine = (first.settings)()?.executor.machine();
     machine.saved = Some(saved.clone());
     let tree = TreeFolder::new(repository.clone(), first.lander_tree.clone(), machine);
@@ -128,20 +135,21 @@ fn fill(
     let mut unjudged = Vec::new();
     for (work, branch) in open {
         let has_moved = !repository.difference(&branch.base, &joined)?.0.is_empty();
-        let (with_it, conflicts) = match content {
+        let (merged_tree, conflicts) = match content {
             Content::Joined => repository.merge_with_base(&branch.base, &joined, &branch.head)?,
             Content::Alone => (format!("{}^{{tree}}", branch.head), Vec::new()),
         };
         // The delivery finds the conflict for itself.
         if conflicts.is_empty() {
-            joined = repository.commit(&with_it, &[], "The checkout with work that is to be delivered\n")?;
-            unjudged
-                .extend((has_moved || work.has_changed_its_environment || content == Content::Alone).then_some(work));
+            joined = repository.commit(&merged_tree, &[], "The checkout with work that is to be delivered\n")?;
+            if has_moved || work.has_changed_its_environment || content == Content::Alone {
+                unjudged.push(work);
+            }
         }
     }
     if unjudged.iter().all(|work| work.commands.is_empty()) {
         return Ok(None);
     }
     tree.work.hold(&joined)?;
-    Ok(Some((tree, view, unjudged)))
+    Ok(Some(FilledTree { tree, view, unjudged }))
 }

@@ -7,6 +7,7 @@ use crate::{
     model::{BatchRecord, BatchSetup, ErrorCode, JobRecord, Result, text::some_of},
 };
 
+/// The advice with which each refusal ends.
 const REMEDY: &str = "fetch it, or `import` what `export` makes where the batch ran";
 
 /// Fails if the queue's branch is gone or lacks a landed commit, or if a batch that has moved lacks a job's saved work.
@@ -65,11 +66,12 @@ pub(crate) fn refuse_lost_work(
         .filter(|job| batch.has_moved && !job.has_ended() && job.latest().is_saved);
     let gone = open
         .filter_map(|job| job.latest().branch.as_ref())
-        .filter(|it| !heads.contains(&format!("refs/heads/{it}")));
-    match some_of(gone) {
-        gone if gone.is_empty() => Ok(()),
-        gone => refusal(format!(
-            "saved work of unfinished jobs is missing, on {gone}; {REMEDY}. To do without it, `git branch NAME {branch}`"
-        )),
+        .filter(|name| !heads.contains(&format!("refs/heads/{name}")));
+    let gone = some_of(gone);
+    if gone.is_empty() {
+        return Ok(());
     }
+    refusal(format!(
+        "saved work of unfinished jobs is missing, on {gone}; {REMEDY}. To do without it, `git branch NAME {branch}`"
+    ))
 }

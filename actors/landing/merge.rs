@@ -10,7 +10,9 @@ use crate::{
 
 /// What git made of a candidate at the chain's end.
 pub(super) enum Merge {
+    /// The branch has the change already, in this commit.
     AlreadyLanded(String),
+    /// This new commit has the change.
     Clean(String),
     Conflict(Vec<PathBuf>),
     Refused(String),

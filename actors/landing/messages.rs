@@ -1,22 +1,25 @@
 //! The landing actor's vocabulary.
 
-use std::{collections::BTreeSet, path::PathBuf};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    path::PathBuf,
+    sync::Arc,
+};
 
 use actix::Message;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-use super::{
-    blame::EarlierFailure,
-    commit_message::CommitMessage,
-    goal::{ListRequest, Listed, Tally},
-    own_checks::ReadOwnSettings,
-    planner::Grouping,
-};
+use super::{commit_message::CommitMessage, planner::Grouping, suite_run::EarlierFailure};
 use crate::{
     adapters::artifacts::AttemptDir,
-    model::{CanaryRecord, CanaryResult, Check, Claim, JobId, QueueConfig, Score, ScoreClause},
+    findings::{Fault, KnownFailures},
+    model::{
+        CanaryRecord, CanaryResult, Check, Claim, JobId, JobSpec, Limits, QueueConfig, Result, Score, ScoreClause,
+    },
+    plan::FindingJobs,
     tree::TreePlace,
+    worker::Executor,
 };
 
 /// What the lander knows a candidate by.
@@ -89,13 +92,16 @@ pub(crate) struct JobWork {
     pub id: JobId,
     pub commit: String,
     pub branch: String,
-    /// The job's tree, and the checkout that it stands for.
+    /// The job's tree.
     pub worktree: PathBuf,
+    /// The checkout that the job's tree stands for.
     pub checkout: PathBuf,
     pub message: CommitMessage,
-    /// The job's own commands. They run in `folder`, which starts from the root, and have passed in `attempt`.
+    /// The job's own commands.
     pub commands: Vec<String>,
+    /// The folder that the job's commands run in, from the root.
     pub folder: PathBuf,
+    /// The folder of the attempt in which the job's commands have passed.
     pub attempt: AttemptDir,
     pub settings: ReadOwnSettings,
     pub force_stop: CancellationToken,
@@ -138,12 +144,64 @@ impl Candidate {
             _ => Grouping::Exclusive,
         }
     }
+    /// The job's work, unless the candidate is an operation.
     pub(super) fn work(&self) -> Option<&JobWork> {
         if let Change::Work(work) = &self.change {
             Some(work)
         } else {
             None
         }
+    }
+}
+
+/// What a job's own commands need in order to run as they did in its attempt.
+pub(crate) struct OwnSettings {
+    pub executor: Executor,
+    pub limits: Limits,
+    /// The job's held-out files, which are copied in before its commands run.
+    pub held_out: Option<String>,
+    /// Whether the job has settings that its siblings lack, so that a run for one of them does not stand for it.
+    pub is_particular: bool,
+}
+
+/// A function that reads a job's `OwnSettings` from the store, since they are seldom needed. It blocks.
+pub(crate) type ReadOwnSettings = Arc<dyn Fn() -> Result<OwnSettings> + Send + Sync>;
+
+/// Asks for the findings on the tip.
+#[derive(Clone)]
+pub(crate) struct ListRequest {
+    /// The round to make jobs for, unless the rounds are over.
+    pub round: Option<u32>,
+    /// Turns findings into jobs.
+    pub maker: Arc<FindingJobs>,
+    /// How many findings with each digest get no further job.
+    pub given_up: HashMap<u64, usize>,
+}
+
+/// The answer to a [`ListRequest`].
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Listed {
+    pub jobs: Vec<JobSpec>,
+    /// The findings that none of those jobs has.
+    pub left: Vec<Fault>,
+}
+
+/// The goal's findings on the tip, in short.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Tally {
+    pub by_rule: BTreeMap<String, usize>,
+    pub digests: HashSet<u64>,
+}
+
+impl Tally {
+    /// Counts the command's findings on the tip. Gives `None` if the command has not been read there.
+    pub(crate) fn of(known: &KnownFailures, command: &str) -> Option<Self> {
+        let mut tally = Self::default();
+        for fault in known.steady_faults(command)?.iter() {
+            *tally.by_rule.entry(fault.rule()).or_default() += 1;
+            tally.digests.insert(fault.digest());
+        }
+        Some(tally)
     }
 }
 
@@ -163,9 +221,10 @@ pub(crate) struct Withdraw(pub Option<JobId>);
 #[rtype(result = "()")]
 pub(crate) enum LanderUpdate {
     /// The branch is about to take these commits. It moves only once this is stored.
-    Intent(Vec<(CandidateId, String)>, oneshot::Sender<crate::model::Result<()>>),
+    Intent(Vec<(CandidateId, String)>, oneshot::Sender<Result<()>>),
     /// This command is now running on the work of these jobs.
     Checking(Vec<JobId>, String),
+    /// What is known of whether the checks read this job's work.
     Canary(JobId, CanaryResult),
     /// The job's work is about to land, and its checks have not shown all that they should have.
     Doubt(JobId, Claim),
@@ -177,6 +236,7 @@ pub(crate) enum LanderUpdate {
     Score(JobId, Score),
     /// The score of the tip that an operation has made, unless it could not be measured.
     ScoreOfTheTip(Option<f64>),
+    /// The names of the tests and findings that have come and gone on the same files.
     Flaky(BTreeSet<String>),
     /// The tip itself fails its checks. Every candidate is given back.
     RedBase(String),
@@ -192,7 +252,9 @@ pub(crate) enum LanderUpdate {
 /// How a candidate has left the lander.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum LandingResult {
+    /// The work has landed as this commit.
     Landed(String),
+    /// The change conflicts in these files.
     Conflict(Vec<PathBuf>),
     ChecksFailed(Vec<Check>),
     /// git cannot make such a commit, for this reason.
@@ -201,6 +263,8 @@ pub(crate) enum LandingResult {
     NotNeeded,
     /// The work, which was only to be measured, would have landed.
     Measured,
+    /// The goal's findings have been listed.
     Listed(Box<Listed>),
+    /// The candidate is given back unlanded, with no verdict on it.
     Withdrawn,
 }

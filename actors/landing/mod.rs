@@ -8,12 +8,15 @@ mod actor;
 mod blame;
 mod canary;
 mod chain;
+mod check_hosts;
 mod commit_message;
 mod delivery;
 mod goal;
+mod goal_failures;
 mod joined_delivery;
 mod knowledge;
 mod last_check;
+mod learning;
 mod lost_work;
 mod merge;
 mod messages;
@@ -25,20 +28,21 @@ mod round;
 mod score;
 mod start;
 mod suite;
+mod suite_run;
 mod tidy;
 
 pub(crate) use actor::{Lander, Target};
+pub(crate) use check_hosts::CheckHosts;
+#[cfg(feature = "temporal")]
+pub(crate) use check_hosts::{CheckOrder, PassedChecks};
 pub(crate) use commit_message::{CommitMessage, commit_values};
 pub(crate) use delivery::CheckoutTarget;
-pub(crate) use goal::{ListRequest, Listed, Tally, preview};
+pub(crate) use goal::preview;
 pub(crate) use lost_work::refuse_lost_work;
 pub(crate) use messages::{
-    Candidate, CandidateId, Change, JobWork, LanderUpdate, LandingResult, Reconfigure, Withdraw,
+    Candidate, CandidateId, Change, JobWork, LanderUpdate, LandingResult, ListRequest, Listed, OwnSettings,
+    Reconfigure, Tally, Withdraw,
 };
-pub(crate) use on_hosts::CheckHosts;
-#[cfg(feature = "temporal")]
-pub(crate) use on_hosts::{CheckOrder, PassedChecks};
-pub(crate) use own_checks::OwnSettings;
 pub(crate) use start::{Baseline, baseline, claim};
 #[cfg(feature = "temporal")]
 pub(crate) use suite::checks_at_once;

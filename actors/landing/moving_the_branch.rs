@@ -13,7 +13,8 @@ use super::{
     round::{Round, RoundEnd},
     score::ScoreFault,
     start::refuse_if_checked_out,
-    suite::{SuiteRequest, SuiteRun},
+    suite::SuiteRequest,
+    suite_run::SuiteRun,
 };
 use crate::{
     adapters::git,
@@ -123,8 +124,11 @@ impl Round {
                 .known_failures
                 .borrow()
                 .compare(&check.command, &check.reading);
-            let fewer = (comparison.has_fewer_tests && !may_have_fewer_tests).then_some("runs fewer tests than before");
-            if let Some(doubt) = comparison.doubt.or(fewer) {
+            let mut doubt = comparison.doubt;
+            if doubt.is_none() && comparison.has_fewer_tests && !may_have_fewer_tests {
+                doubt = Some("runs fewer tests than before");
+            }
+            if let Some(doubt) = doubt {
                 claims.push(Claim::Incomplete(format!(
                     "`{}` {doubt}",
                     one_line(&check.command, 100)
@@ -135,7 +139,7 @@ impl Round {
             for claim in &claims {
                 self.batch.do_send(LanderUpdate::Doubt(job.clone(), claim.clone()));
             }
-            if run.sight == CheckInputs::Unknown {
+            if run.inputs == CheckInputs::Unknown {
                 self.batch.do_send(LanderUpdate::Canary(job, CanaryResult::Unconfined));
             }
         }
@@ -188,7 +192,11 @@ impl Round {
         git::call(move || refuse_if_checked_out(suite.repository(), &suite.setup)).await?;
         let mut intents = Vec::new();
         for link in &chain.links {
-            if let Some(candidate) = self.candidates.iter_mut().find(|it| it.id == link.candidate) {
+            if let Some(candidate) = self
+                .candidates
+                .iter_mut()
+                .find(|candidate| candidate.id == link.candidate)
+            {
                 candidate.intents.push(link.commit.clone());
             }
             intents.push((link.candidate.clone(), link.commit.clone()));
@@ -201,8 +209,9 @@ impl Round {
             let repository = suite.repository();
             let branch = &suite.setup.branch;
             match repository.move_branch(branch, &to, Some(&from)) {
+                Ok(()) => Ok(true),
                 Err(_) if repository.tip(branch)? != from => Ok(false),
-                moved => moved.map(|()| true),
+                Err(error) => Err(error),
             }
         })
         .await

@@ -4,44 +4,16 @@
 //! known failures as this machine does. After any other result the checks run here, and only such a run can blame a job
 //! or change what is known of the branch.
 
-use futures_util::future::LocalBoxFuture;
-use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
-use super::suite::{Suite, SuiteRequest, SuiteRun};
-use crate::{
-    acceptance::CommandRun,
-    findings::KnownFailures,
-    model::{QueueConfig, QueueSetup, Result},
-    worker::CheckInputs,
+#[cfg(feature = "temporal")]
+use super::check_hosts::PassedChecks;
+use super::{
+    check_hosts::CheckOrder,
+    suite::{Suite, SuiteRequest},
+    suite_run::SuiteRun,
 };
-
-/// The machines that can run a queue's checks.
-pub(crate) trait CheckHosts: Send + Sync {
-    /// Offers the checks to the hosts. Gives `None` unless one of them has taken the offer and seen the checks pass.
-    fn run<'a>(&'a self, order: CheckOrder, stop: &'a CancellationToken) -> LocalBoxFuture<'a, Option<PassedChecks>>;
-}
-
-/// All that a host needs in order to run a queue's checks on one commit.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct CheckOrder {
-    pub commit: String,
-    /// The queue, with the paths of the supervisor's machine.
-    pub setup: QueueSetup,
-    /// The commit that the checked work builds on.
-    base: Option<String>,
-    config: QueueConfig,
-    /// What the checks may fail.
-    known: KnownFailures,
-}
-
-/// A run on a host in which no check has a new failure.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct PassedChecks {
-    checks: Vec<CommandRun>,
-    inputs: CheckInputs,
-    had_build_output: bool,
-}
+use crate::{acceptance::CommandRun, model::Result};
 
 impl Suite {
     /// Runs the checks as [`Suite::run`] does, but offers the queue's own to the hosts first.
@@ -94,7 +66,7 @@ impl Suite {
         let run = SuiteRun {
             checks: passed.checks,
             failure: None,
-            sight: passed.inputs,
+            inputs: passed.inputs,
             had_build_output: passed.had_build_output,
         };
 
@@ -130,11 +102,11 @@ impl CheckOrder {
             Some(SuiteRun {
                 checks,
                 failure: None,
-                sight,
+                inputs,
                 had_build_output,
             }) => Some(PassedChecks {
                 checks,
-                inputs: sight,
+                inputs,
                 had_build_output,
             }),
             _ => None,

@@ -1,68 +1,30 @@
 //! Runs a job's own commands in one of the lander's trees, on work that differs from what the job was judged on.
 
-use std::{collections::HashSet, path::Path, sync::Arc, time::Duration};
+use std::{
+    collections::HashSet,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use tokio_util::sync::CancellationToken;
 
-use super::JobWork;
-use crate::{
-    acceptance::CommandRun,
-    adapters::{blocking, git, process::sweep},
-    findings::Faults,
-    model::{Check, JobId, Limits, Result, text::some_of},
-    tree::{TreeFolder, View},
-    worker::{Executor, Runner, Workplace, without_their_text},
+use super::{
+    messages::{JobWork, OwnSettings},
+    suite_run::Failed,
 };
-
-/// What a job's own commands need in order to run as they did in its attempt.
-pub(crate) struct OwnSettings {
-    pub executor: Executor,
-    pub limits: Limits,
-    pub held_out: Option<String>,
-    /// Whether the job has settings that its siblings lack, so that a run for one of them does not stand for it.
-    pub is_particular: bool,
-}
-
-/// A function that reads a job's `OwnSettings` from the store, since they are seldom needed. It blocks.
-pub(crate) type ReadOwnSettings = Arc<dyn Fn() -> Result<OwnSettings> + Send + Sync>;
-
-/// A command that has failed in a way that was not known.
-#[derive(Clone, Debug)]
-pub(super) struct Failed {
-    pub run: CommandRun,
-    pub new_faults: Faults,
-    /// The job whose own command it is. A command of the queue's has none.
-    pub owner: Option<JobId>,
-}
-
-impl Failed {
-    /// Makes a failure in which every fault of the run counts as new.
-    pub(super) fn wholly(run: CommandRun, owner: Option<JobId>) -> Self {
-        Self {
-            new_faults: run.reading.faults.clone(),
-            run,
-            owner,
-        }
-    }
-
-    /// Gives the failed check as the job is to read it. If some of its failures were known, it says which are new.
-    pub(super) fn check(&self) -> Check {
-        let mut check = self.run.check.clone();
-        if self.new_faults != self.run.reading.faults {
-            check.detail += &format!(
-                "; the branch has the other failures too, and these are new: {}",
-                some_of(self.new_faults.iter())
-            );
-        }
-        check
-    }
-}
+use crate::{
+    adapters::{blocking, git, process::sweep},
+    model::Result,
+    tree::{TreeFolder, View},
+    worker::{Runner, Workplace, without_their_text},
+};
 
 /// A filled tree in which jobs' own commands run.
 pub(super) struct OwnChecks<'a> {
     pub tree: &'a TreeFolder,
     pub view: View,
     pub stop: &'a CancellationToken,
+    /// Called with each command as it starts.
     pub doing: &'a dyn Fn(&str),
 }
 
@@ -76,11 +38,7 @@ pub(super) enum OwnResult {
 impl OwnChecks<'_> {
     /// Runs the jobs' commands, and stops at the first failure. A command runs once for all the jobs that have it, and
     /// not at all if it is among those that have `passed` in that folder.
-    pub(super) async fn run(
-        &self,
-        works: &[JobWork],
-        mut passed: HashSet<(String, std::path::PathBuf)>,
-    ) -> Result<OwnResult> {
+    pub(super) async fn run(&self, works: &[JobWork], mut passed: HashSet<(String, PathBuf)>) -> Result<OwnResult> {
         // Held-out files would be in the way of the others' commands, so the jobs that have some are never grouped.
         for work in works.iter().filter(|work| !work.commands.is_empty()) {
             let read = Arc::clone(&work.settings);
@@ -102,6 +60,7 @@ impl OwnChecks<'_> {
         Ok(OwnResult::Passed)
     }
 
+    /// Runs these commands of one job under that job's settings, and stops at the first failure.
     async fn run_for(&self, work: &JobWork, commands: &[String], settings: OwnSettings) -> Result<OwnResult> {
         let OwnSettings {
             executor,
@@ -112,21 +71,22 @@ impl OwnChecks<'_> {
         let folder = self.tree.work.clone();
         let view = self.view.clone();
         let job = work.clone();
-        let laid = held_out.clone();
+        let has_held_out_files = held_out.is_some();
         let (executor, workplace) = git::call(move || {
-            laid.iter()
-                .try_for_each(|held_out| folder.copy_in_held_out_files(Path::new(held_out)))?;
-            let its_folder = folder.path.join(&job.folder);
-            let _ = std::fs::create_dir_all(its_folder);
+            if let Some(held_out) = &held_out {
+                folder.copy_in_held_out_files(Path::new(held_out))?;
+            }
+            let _ = std::fs::create_dir_all(folder.path.join(&job.folder));
             let workplace =
                 Workplace::for_a_jobs_commands(&executor, view, &folder.path, &job.commands, (&job.id, &job.attempt))?;
             Ok((executor, workplace))
         })
         .await?;
-        let (root, limit): (_, Duration) = (&self.tree.work.path, limits.command.0);
+
+        let root = &self.tree.work.path;
         let runner = Runner {
             launcher: executor.launcher(&root.join(&work.folder), root, &limits, &work.force_stop),
-            limit,
+            limit: limits.command.0,
             stop: self.stop,
             doing: Box::new(self.doing),
         };
@@ -135,7 +95,7 @@ impl OwnChecks<'_> {
             match workplace.check("commands", command, &runner).await {
                 Some(run) if run.check.passed => continue,
                 Some(run) => {
-                    let run = if held_out.is_some() {
+                    let run = if has_held_out_files {
                         without_their_text(run)
                     } else {
                         run

@@ -7,12 +7,12 @@ use tokio::sync::{Mutex, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    blame::{Blame, EarlierFailure},
     chain::{BuiltChain, Chain},
     knowledge::Knowledge,
     messages::{Candidate, CandidateId, Change, JobWork, LanderUpdate, LandingResult},
     planner::Finding,
-    suite::{Suite, SuiteRequest, SuiteRun},
+    suite::{Suite, SuiteRequest},
+    suite_run::SuiteRun,
 };
 use crate::{
     adapters::git::{self, WorkFolder, Workspace},
@@ -33,9 +33,11 @@ pub(super) struct SharedByRounds {
 
 /// What a round builds on. The planner explains the train.
 pub(super) enum RoundBase {
+    /// The round builds on the tip, and is the next to land.
     HeadOfTheTrain,
     /// The channel has the commit that the round ahead would land, and closes when that round has ended.
     Behind(watch::Receiver<Option<String>>),
+    /// The round builds on the tip, and lands only if the train is empty.
     BesideTheTrain,
 }
 
@@ -61,6 +63,7 @@ pub(super) enum RoundEnd {
 }
 
 impl RoundEnd {
+    /// Ends a round because the tip fails this check with no job's work on it.
     pub(super) fn red_base(check: &Check) -> Self {
         Self::RedBase(format!(
             "the branch fails its checks with no job's work on it, so no job is blamed: {}: {}. Mend the cause and \
@@ -96,22 +99,22 @@ impl Round {
     /// to build on.
     pub(super) async fn run(
         &mut self,
-        footing: RoundBase,
+        round_base: RoundBase,
         end_commit: &watch::Sender<Option<String>>,
     ) -> Result<RoundEnd> {
         if let Some(result) = self.run_operation().await? {
             self.settle(CandidateId::Operation, result).await?;
             return Ok(RoundEnd::Found(Finding::Nothing));
         }
-        self.is_on_the_train = !matches!(footing, RoundBase::BesideTheTrain);
-        let mut ahead = match footing {
+        self.is_on_the_train = !matches!(round_base, RoundBase::BesideTheTrain);
+        let mut ahead = match round_base {
             RoundBase::Behind(ahead) => Some(ahead),
             RoundBase::HeadOfTheTrain | RoundBase::BesideTheTrain => None,
         };
         let mut base = None;
         if let Some(ahead) = &mut ahead {
-            let told = self.unless_stopped(ahead.wait_for(Option::is_some)).await?;
-            base = told.ok().and_then(|commit| commit.clone());
+            let announced = self.unless_stopped(ahead.wait_for(Option::is_some)).await?;
+            base = announced.ok().and_then(|commit| commit.clone());
         }
         let chain = self.build_chain(base).await?;
         if let Some((candidate, check)) = self.job_that_deletes_findings(&chain).await? {
@@ -179,7 +182,7 @@ impl Round {
         if chain.links.is_empty() || self.suite.config.checks.is_empty() && request.own.is_empty() {
             return Ok(None);
         }
-        let show = self.telling(chain);
+        let show = self.progress_reporter(chain);
         // A round beside the train looks for a fault, and a host's failure would have to be run again here.
         let run = if self.is_on_the_train {
             self.suite
@@ -189,36 +192,6 @@ impl Round {
             self.suite.run(chain.end(), &request, &self.stop, &show).await?
         };
         run.map(Some).ok_or_else(Error::stopped)
-    }
-
-    /// Deals with a chain whose checks have failed. A chain of several candidates goes back to the planner to be
-    /// halved. One candidate is blamed only beside the train, so that the further runs which that takes hold no other
-    /// round up.
-    async fn on_failure(&mut self, chain: &Chain, failed: SuiteRun) -> Result<RoundEnd> {
-        if chain.links.len() > 1 || self.is_on_the_train {
-            let named = self.candidates_named_by(&failed, chain).await?;
-            let last = chain.links.last().map(|link| &link.candidate);
-            if let Some(last) = self.candidates.iter_mut().find(|it| Some(&it.id) == last) {
-                let commit = chain.end().to_owned();
-                last.earlier_failure = Some(Box::new(EarlierFailure { commit, run: failed }));
-            }
-            let candidates = chain.candidates();
-            return Ok(RoundEnd::Found(Finding::Failed { candidates, named }));
-        }
-        let candidate = chain.links[0].candidate.clone();
-        let result = match self.blame(chain, failed).await? {
-            Blame::NoOne(run) => return self.land_if_it_may(chain, Some(*run), None).await,
-            Blame::OwnTreeOnly(run, claim) => return self.land_if_it_may(chain, Some(*run), Some(claim)).await,
-            // The commit that fails may no longer be the tip, and the work that has landed since may have mended it.
-            Blame::TheTip(_) if self.tip().await? != chain.base => return Ok(RoundEnd::Found(Finding::Nothing)),
-            Blame::TheTip(failure) => return Ok(RoundEnd::red_base(&failure.check())),
-            Blame::TheWork(_) if self.work_of(&candidate).is_some_and(|work| self.is_not_needed(work)) => {
-                LandingResult::NotNeeded
-            }
-            Blame::TheWork(failure) => LandingResult::ChecksFailed(vec![failure.check()]),
-        };
-        self.settle(candidate, result).await?;
-        Ok(RoundEnd::Found(Finding::Blamed))
     }
 
     /// Waits for another round. A stop ends the wait, and wins if both come at once.
@@ -247,11 +220,13 @@ impl Round {
         let mut request = self.plain_request();
         request.base = Some(chain.base.clone());
         for link in &chain.links {
-            let Some(candidate) = self.candidates.iter().find(|it| it.id == link.candidate) else {
+            let Some(candidate) = self.candidates.iter().find(|candidate| candidate.id == link.candidate) else {
                 continue;
             };
-            if link.needs_its_own_commands {
-                request.own.extend(candidate.work().cloned());
+            if link.needs_its_own_commands
+                && let Some(work) = candidate.work()
+            {
+                request.own.push(work.clone());
             }
             request.add_the_goal_of(&candidate.change);
         }
@@ -259,11 +234,11 @@ impl Round {
     }
 
     pub(super) fn work_of(&self, id: &CandidateId) -> Option<&JobWork> {
-        self.candidates.iter().find(|it| it.id == *id)?.work()
+        self.candidates.iter().find(|candidate| candidate.id == *id)?.work()
     }
 
     /// Gives a function that shows each command as what the chain's jobs wait for.
-    pub(super) fn telling(&self, chain: &Chain) -> impl Fn(&str) + use<> {
+    pub(super) fn progress_reporter(&self, chain: &Chain) -> impl Fn(&str) + use<> {
         let batch = self.batch.clone();
         let jobs = chain.jobs();
         move |command| batch.do_send(LanderUpdate::Checking(jobs.clone(), command.to_owned()))

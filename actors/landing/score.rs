@@ -1,8 +1,8 @@
 //! Measures a job's score on the branch's tip and on its work joined with the tip.
 
-use std::{collections::HashMap, path::Path};
+use std::path::Path;
 
-use super::{chain::Chain, messages::LanderUpdate, round::Round};
+use super::{chain::Chain, knowledge::ScoreKey, messages::LanderUpdate, round::Round};
 use crate::{
     adapters::{git, lock::Lock},
     model::{
@@ -10,9 +10,6 @@ use crate::{
         text::{one_line, tail},
     },
 };
-
-/// The scores that have been seen never to vary, by their command, their folder and the commit that they were run on.
-pub(super) type SteadyScores = HashMap<(String, std::path::PathBuf, String), f64>;
 
 /// Why a job's score keeps its work from landing.
 pub(super) enum ScoreFault {
@@ -25,15 +22,13 @@ impl Round {
     /// Measures the commit that a rejection or a sync would land, if the batch has a score. The inner `None` is a run that
     /// gave no number.
     pub(super) async fn measure_after_an_operation(&self, chain: &Chain) -> Result<Option<Option<f64>>> {
-        let Some(command) = self.candidates.first().and_then(|it| it.score_command.as_ref()) else {
+        let Some(command) = self.candidates.first().and_then(|first| first.score_command.as_ref()) else {
             return Ok(None);
         };
-        Ok(Some(
-            self.measure(chain.end(), command, &self.suite.setup.project)
-                .await?
-                .ok(),
-        ))
+        let measured = self.measure(chain.end(), command, &self.suite.setup.project).await?;
+        Ok(Some(measured.ok()))
     }
+
     /// Measures the score on the chain's base and on its end, and returns why the work may not land. Gives `None` if
     /// the chain has no score, or if its score is good enough. A job with a score is alone in its chain.
     pub(super) async fn judge_the_score(&self, chain: &Chain) -> Result<Option<ScoreFault>> {
@@ -44,8 +39,13 @@ impl Round {
         let Some(ScoreClause { command, better }) = &work.score else {
             return Ok(None);
         };
-        self.telling(chain)(&format!("measuring {}", one_line(command, 200)));
-        let key = |commit: &str| (command.clone(), work.folder.clone(), commit.to_owned());
+        let show = self.progress_reporter(chain);
+        show(&format!("measuring {}", one_line(command, 200)));
+        let key = |commit: &str| ScoreKey {
+            command: command.clone(),
+            folder: work.folder.clone(),
+            commit: commit.to_owned(),
+        };
         let steady_tip = self.knowledge.steady_scores.borrow().get(&key(&chain.base)).copied();
 
         // Other batches of the repository may be measuring too.
@@ -101,7 +101,9 @@ impl Round {
     /// Runs the score's command once on the commit. The inner error is the failed check of a run that gave no score.
     async fn measure(&self, commit: &str, command: &str, folder: &Path) -> Result<Result<f64, Check>> {
         let ran = self.suite.run_alone(commit, command, folder, &self.stop).await?;
-        if let Some(score) = score_in(&ran.output).filter(|_| ran.passed) {
+        if ran.passed
+            && let Some(score) = score_in(&ran.output)
+        {
             return Ok(Ok(score));
         }
         let mut check = Check::new("score", false, ran.detail);

@@ -6,7 +6,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     blame::retry,
-    suite::{Suite, SuiteRequest, SuiteRun},
+    suite::{Suite, SuiteRequest},
+    suite_run::SuiteRun,
 };
 use crate::{
     adapters::{
@@ -55,9 +56,8 @@ pub(crate) fn claim(repository: &Repository, setup: &QueueSetup, state: &StateDi
     };
     match (lock, owner) {
         (Some(lock), owner) if !owner.as_ref().is_some_and(unfinished) => {
-            fs::write(&path, serde_json::json!((&state.0, batch)).to_string())
-                .cannot("write", &path)
-                .map(|()| lock)
+            fs::write(&path, serde_json::json!((&state.0, batch)).to_string()).cannot("write", &path)?;
+            Ok(lock)
         }
         (_, owner) => {
             let other = owner.map_or_else(String::new, |(_, other)| other.to_string());
@@ -98,26 +98,31 @@ pub(crate) struct Baseline {
 
 /// Checks the commit that the queue starts from, and makes the branch if it is new.
 pub(crate) async fn baseline(suite: &Suite, stop: &CancellationToken) -> Result<Baseline> {
-    let (suite, looked) = (suite.until(stop), suite.until(stop));
+    let suite = suite.until(stop);
     suite.sweep().await;
-    let (existing, commit, warnings) = git::call(move || find_the_start(&looked)).await?;
+    let suite_for_git = suite.clone();
+    let StartingPoint {
+        commit,
+        has_the_branch,
+        warnings,
+    } = git::call(move || find_the_start(&suite_for_git)).await?;
     let known = read_the_base(&suite, &commit, stop).await;
     git::call(move || {
         let known = known.and_then(|known| {
             suite.store_knowledge(&known)?;
-            if !existing {
+            if !has_the_branch {
                 suite.repository().create_branch(&suite.setup.branch, &commit)?;
             }
             Ok(known)
         });
         if known.is_err() {
-            suite.remove_its_trees();
+            suite.remove_trees();
         }
         known.map(|known| Baseline {
             commit,
             warnings,
             known,
-            is_an_old_branch: existing,
+            is_an_old_branch: has_the_branch,
         })
     })
     .await
@@ -126,15 +131,15 @@ pub(crate) async fn baseline(suite: &Suite, stop: &CancellationToken) -> Result<
 /// The commit that the queue would start from, and what its checks fail there. It makes no branch.
 pub(super) async fn read_the_start(suite: &Suite, stop: &CancellationToken) -> Result<(String, KnownFailures)> {
     suite.sweep().await;
-    let looked = suite.until(stop);
-    let (_, commit, _) = git::call(move || find_the_start(&looked)).await?;
+    let suite_for_git = suite.until(stop);
+    let commit = git::call(move || find_the_start(&suite_for_git)).await?.commit;
     let known = read_the_base(suite, &commit, stop).await?;
     Ok((commit, known))
 }
 
 impl Suite {
     /// Tidies up after checks that no batch follows. Blocks.
-    pub(super) fn remove_its_trees(&self) {
+    pub(super) fn remove_trees(&self) {
         let _ = self.tree.work.remove();
         let _ = remove_shared(&self.tree.place, self.repository(), &self.executor.state);
     }
@@ -170,14 +175,15 @@ async fn read_the_base(suite: &Suite, commit: &str, stop: &CancellationToken) ->
     }
     // A test that only happened to fail would be known, and any job could then break it.
     if first.checks.iter().any(|run| run.reading.faults.have_a_test()) {
-        for (one, other) in first.checks.iter_mut().zip(run().await?.0.checks) {
-            let gone = one.reading.faults.beyond(&other.reading.faults);
-            let come = other.reading.faults.beyond(&one.reading.faults);
+        let (second, _) = run().await?;
+        for (earlier, later) in first.checks.iter_mut().zip(second.checks) {
+            let gone = earlier.reading.faults.beyond(&later.reading.faults);
+            let new = later.reading.faults.beyond(&earlier.reading.faults);
             known
                 .flaky
-                .extend(gone.iter().chain(come.iter()).map(ToString::to_string));
-            if come.is_empty() {
-                one.reading = other.reading;
+                .extend(gone.iter().chain(new.iter()).map(ToString::to_string));
+            if new.is_empty() {
+                earlier.reading = later.reading;
             }
         }
     }
@@ -185,8 +191,16 @@ async fn read_the_base(suite: &Suite, commit: &str, stop: &CancellationToken) ->
     Ok(known)
 }
 
-/// Finds the commit that the queue starts from. Returns whether the branch exists, that commit, and warnings. Blocks.
-fn find_the_start(suite: &Suite) -> Result<(bool, String, Vec<String>)> {
+/// The commit that a queue starts from.
+struct StartingPoint {
+    commit: String,
+    /// Whether the repository has the queue's branch already.
+    has_the_branch: bool,
+    warnings: Vec<String>,
+}
+
+/// Finds the commit that the queue starts from. Blocks.
+fn find_the_start(suite: &Suite) -> Result<StartingPoint> {
     let repository = suite.repository();
     let Suite { setup, config, .. } = suite;
     refuse_if_checked_out(repository, setup)?;
@@ -211,13 +225,16 @@ fn find_the_start(suite: &Suite) -> Result<(bool, String, Vec<String>)> {
     }
     let mut uncommitted = repository.uncommitted()?;
     uncommitted.retain(|file| !setup.copied.iter().any(|copied| file.starts_with(copied)));
-    let warning = format!(
-        "uncommitted changes are not included in the jobs' trees: {}",
-        some_of(uncommitted.iter().map(|file| file.display()))
-    );
-    Ok((
-        existing.is_some(),
-        start,
-        (!uncommitted.is_empty()).then_some(warning).into_iter().collect(),
-    ))
+    let mut warnings = Vec::new();
+    if !uncommitted.is_empty() {
+        warnings.push(format!(
+            "uncommitted changes are not included in the jobs' trees: {}",
+            some_of(uncommitted.iter().map(|file| file.display()))
+        ));
+    }
+    Ok(StartingPoint {
+        commit: start,
+        has_the_branch: existing.is_some(),
+        warnings,
+    })
 }

@@ -9,8 +9,11 @@ use std::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    CheckHosts, JobWork,
-    own_checks::{Failed, OwnChecks, OwnResult},
+    check_hosts::CheckHosts,
+    goal_failures::{failure_of_the_goal, failure_to_mend},
+    messages::{Change, JobWork},
+    own_checks::{OwnChecks, OwnResult},
+    suite_run::{Failed, SuiteRun},
 };
 use crate::{
     acceptance::CommandRun,
@@ -23,7 +26,7 @@ use crate::{
     model::{BatchSetup, Check, Error, ErrorCode, Limits, QueueConfig, QueueSetup, Result, text::digest},
     settings::Settings,
     tree::{Filling, Keep, TreeFolder, TreePlace, View, full_disk},
-    worker::{CheckInputs, Executor, PrepareOutcome, Runner, Workplace, prepare_once},
+    worker::{Executor, PrepareOutcome, Runner, Workplace, prepare_once},
 };
 
 /// A queue's commands, with the tree that they run in and the means to start them.
@@ -40,6 +43,7 @@ pub(crate) struct Suite {
     /// The other machines that can run the queue's checks, if the batch has some.
     pub(super) hosts: Option<Arc<dyn CheckHosts>>,
     launcher: Launcher,
+    /// The time limit for each command.
     limit: Duration,
 }
 
@@ -50,8 +54,9 @@ pub(super) struct SuiteRequest {
     pub known: KnownFailures,
     /// Whether a command that has never been read may fail in any way that can be read.
     pub learns: bool,
-    /// The jobs whose own commands run after the queue's, and the commit that those are told the work began from.
+    /// The jobs whose own commands run after the queue's.
     pub own: Vec<JobWork>,
+    /// The commit that the commands are told the work began from.
     pub base: Option<String>,
     /// Whether the queue's checks are left out, so that only the jobs' own commands run.
     pub skips_the_suite: bool,
@@ -65,51 +70,29 @@ pub(super) struct SuiteRequest {
     pub may_add_findings: bool,
     /// Whether the goal's command may run fewer tests than before, since the user has allowed that.
     pub may_run_fewer_tests: bool,
-    /// A command to run for its output in place of the checks, and its folder from the root.
-    pub alone: Option<(String, PathBuf)>,
+    /// A command to run in place of the checks.
+    pub alone: Option<LoneCommand>,
 }
 
-/// What one run has shown.
+/// A command that is run for its output.
 #[derive(Clone)]
-pub(super) struct SuiteRun {
-    /// The queue's checks that have passed, or have failed only as was known.
-    pub checks: Vec<CommandRun>,
-    /// The failure that ended the run.
-    pub failure: Option<Failed>,
-    pub sight: CheckInputs,
-    /// Whether the tree had build output before the commands ran.
-    pub had_build_output: bool,
+pub(super) struct LoneCommand {
+    command: String,
+    /// The folder that the command runs in, from the root.
+    folder: PathBuf,
 }
 
-impl SuiteRun {
-    fn empty() -> Self {
-        Self {
-            checks: Vec::new(),
-            failure: None,
-            sight: CheckInputs::TheTree,
-            had_build_output: false,
+impl SuiteRequest {
+    /// Adds what a goal asks of this change. Of a change that is no job's work it asks nothing.
+    pub(super) fn add_the_goal_of(&mut self, change: &Change) {
+        match change {
+            Change::Work(work) if !work.findings.is_empty() => {
+                self.must_mend.push(work.findings.clone());
+                self.may_run_fewer_tests |= work.may_remove_tests;
+            }
+            Change::Revert { .. } | Change::Sync => self.may_add_findings = true,
+            _ => {}
         }
-    }
-
-    /// Makes the run of a tree whose `prepare` or `setup` has failed.
-    fn unprepared(run: CommandRun) -> Self {
-        Self {
-            failure: Some(Failed::wholly(run, None)),
-            ..Self::empty()
-        }
-    }
-
-    pub(super) fn with_its_failure(self) -> (Self, Option<Failed>) {
-        let failure = self.failure.clone();
-        (self, failure)
-    }
-
-    /// Takes this run's readings as those of the commit.
-    pub(super) fn teach(&self, known: &mut KnownFailures, commit: &str) {
-        for run in &self.checks {
-            known.learn(&run.command, &run.reading);
-        }
-        known.commit = commit.to_owned();
     }
 }
 
@@ -264,13 +247,8 @@ impl Suite {
         stop: &CancellationToken,
         doing: &dyn Fn(&str),
     ) -> Result<Option<SuiteRun>> {
-        let runner = || Runner {
-            launcher: self.launcher.clone(),
-            limit: self.limit,
-            stop,
-            doing: Box::new(doing),
-        };
-        let run = match prepare_once(&self.executor, &self.tree, &self.config.prepare, commit, runner()).await? {
+        let runner = self.runner(stop, doing);
+        let run = match prepare_once(&self.executor, &self.tree, &self.config.prepare, commit, runner).await? {
             PrepareOutcome::Failed(run) => Some(SuiteRun::unprepared(*run)),
             PrepareOutcome::Ready(prepared) => {
                 let keep = if request.is_unbuilt {
@@ -283,46 +261,77 @@ impl Suite {
                     has_build_output: !request.is_unbuilt,
                     ..Filling::keeping(keep)
                 };
-                let suite = self.clone();
-                let commit = commit.to_owned();
-                let its_request = request.clone();
-                let (workplace, had_build_output, _filling) = git::call(move || {
-                    let (workplace, had_build_output) = suite.fill(&commit, &filling, &its_request)?;
-                    Ok((workplace, had_build_output, filling))
-                })
-                .await?;
-                let mut ran = self.run_commands(&workplace, request, &runner()).await;
-                self.sweep().await;
-                let view = workplace.view.clone();
-                blocking(move || workplace.tidy()).await;
-                if let Some(run) = ran.as_mut().filter(|run| run.failure.is_none()) {
-                    let passed = run.checks.iter().filter(|it| it.check.passed);
-                    let passed = passed
-                        .map(|it| (it.command.clone(), self.setup.project.clone()))
-                        .collect();
-                    let own = OwnChecks {
-                        tree: &self.tree,
-                        view,
-                        stop,
-                        doing,
-                    };
-                    match own.run(&request.own, passed).await? {
-                        OwnResult::Passed => {}
-                        OwnResult::Failed(failure) => run.failure = Some(*failure),
-                        OwnResult::Stopped => ran = None,
-                    }
-                }
-                ran.map(|run| SuiteRun {
-                    had_build_output,
-                    ..run
-                })
+                self.fill_and_run(commit, filling, request, stop, doing).await?
             }
         };
-        let failure = run.as_ref().and_then(|run| run.failure.as_ref());
-        match failure.and_then(|failure| full_disk(&self.tree.work.path, &failure.run.check.output)) {
-            Some(message) => Err(ErrorCode::Io.because(message)),
-            None => Ok(run.filter(|_| !stop.is_cancelled())),
+
+        if let Some(run) = &run
+            && let Some(failure) = &run.failure
+            && let Some(message) = full_disk(&self.tree.work.path, &failure.run.check.output)
+        {
+            return Err(ErrorCode::Io.because(message));
         }
+        if stop.is_cancelled() {
+            return Ok(None);
+        }
+        Ok(run)
+    }
+
+    fn runner<'a>(&self, stop: &'a CancellationToken, doing: &'a dyn Fn(&str)) -> Runner<'a> {
+        Runner {
+            launcher: self.launcher.clone(),
+            limit: self.limit,
+            stop,
+            doing: Box::new(doing),
+        }
+    }
+
+    /// Fills the tree, and runs the queue's commands and then the jobs' own. Gives `None` if it was stopped.
+    async fn fill_and_run(
+        &self,
+        commit: &str,
+        filling: Filling,
+        request: &SuiteRequest,
+        stop: &CancellationToken,
+        doing: &dyn Fn(&str),
+    ) -> Result<Option<SuiteRun>> {
+        let suite = self.clone();
+        let commit = commit.to_owned();
+        let request_to_fill = request.clone();
+        let (workplace, had_build_output, _filling) = git::call(move || {
+            let (workplace, had_build_output) = suite.fill(&commit, &filling, &request_to_fill)?;
+            Ok((workplace, had_build_output, filling))
+        })
+        .await?;
+
+        let ran = self.run_commands(&workplace, request, &self.runner(stop, doing)).await;
+        self.sweep().await;
+        let view = workplace.view.clone();
+        blocking(move || workplace.tidy()).await;
+        let Some(mut run) = ran else { return Ok(None) };
+        run.had_build_output = had_build_output;
+        if run.failure.is_some() {
+            return Ok(Some(run));
+        }
+
+        let passed = run
+            .checks
+            .iter()
+            .filter(|run| run.check.passed)
+            .map(|run| (run.command.clone(), self.setup.project.clone()))
+            .collect();
+        let own = OwnChecks {
+            tree: &self.tree,
+            view,
+            stop,
+            doing,
+        };
+        match own.run(&request.own, passed).await? {
+            OwnResult::Passed => {}
+            OwnResult::Failed(failure) => run.failure = Some(*failure),
+            OwnResult::Stopped => return Ok(None),
+        }
+        Ok(Some(run))
     }
 
     /// Runs one command on the commit, and returns its check, which has all its output. If the tree cannot be
@@ -335,7 +344,10 @@ impl Suite {
         stop: &CancellationToken,
     ) -> Result<Check> {
         let request = SuiteRequest {
-            alone: Some((command.to_owned(), folder.to_owned())),
+            alone: Some(LoneCommand {
+                command: command.to_owned(),
+                folder: folder.to_owned(),
+            }),
             ..SuiteRequest::default()
         };
         let mut run = self
@@ -380,7 +392,7 @@ impl Suite {
             return Some(SuiteRun::unprepared(*failed));
         }
         let mut suite = SuiteRun::empty();
-        if let Some((command, folder)) = &request.alone {
+        if let Some(LoneCommand { command, folder }) = &request.alone {
             let mut launcher = runner.launcher.clone();
             launcher.cwd = self.tree.work.path.join(folder);
             let runner = Runner {
@@ -391,13 +403,16 @@ impl Suite {
             suite.checks.push(workplace.report(command, &runner).await?);
             return Some(suite);
         }
-        for command in self.config.checks.iter().filter(|_| !request.skips_the_suite) {
+        if request.skips_the_suite {
+            return Some(suite);
+        }
+        for command in &self.config.checks {
             let mut run = workplace.check("queue.checks", command, runner).await?;
             if request.spoiled.is_empty() {
-                let sight = workplace
+                let inputs = workplace
                     .fail_checks_that_read_the_checkout(&self.executor, std::slice::from_mut(&mut run), &[], runner)
                     .await?;
-                suite.sight = suite.sight.max(sight);
+                suite.inputs = suite.inputs.max(inputs);
             }
             suite.failure = self.failure_in(&run, request);
             if suite.failure.is_some() {
@@ -425,10 +440,10 @@ impl Suite {
         }
         if is_the_goal && comparison.has_fewer_tests && !request.must_mend.is_empty() && !request.may_run_fewer_tests {
             let detail = "the goal's command runs fewer tests than before, and a test that is gone is not mended";
-            return Some(super::goal::failure_of_the_goal(run, "", detail.into()));
+            return Some(failure_of_the_goal(run, "", detail.into()));
         }
         if is_the_goal {
-            return super::goal::failure_to_mend(run, &request.known, &request.must_mend);
+            return failure_to_mend(run, &request.known, &request.must_mend);
         }
         None
     }
@@ -436,11 +451,11 @@ impl Suite {
     /// Ends the processes that are left of this tree's commands and of its calls to git.
     pub(super) async fn sweep(&self) {
         let path = &self.tree.work.path;
-        let commands = self.executor.sweep.then(|| ProcessTag::of(path));
-        sweep(
-            commands.into_iter().chain([GitContext::tag(path)]).collect(),
-            &self.launcher.grace,
-        )
-        .await;
+        let mut tags = Vec::new();
+        if self.executor.sweep {
+            tags.push(ProcessTag::of(path));
+        }
+        tags.push(GitContext::tag(path));
+        sweep(tags, &self.launcher.grace).await;
     }
 }

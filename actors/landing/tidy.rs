@@ -77,10 +77,10 @@ impl<'a> BatchFolders<'a> {
     }
 
     /// The try's folder and its branch, if it has a folder.
-    pub(crate) fn workspace(&self, one: &Try) -> Option<Workspace> {
+    pub(crate) fn workspace(&self, job_try: &Try) -> Option<Workspace> {
         Some(Workspace {
-            folder: self.folder(one.worktree?),
-            branch: one.branch.clone()?,
+            folder: self.folder(job_try.worktree?),
+            branch: job_try.branch.clone()?,
         })
     }
 
@@ -88,15 +88,15 @@ impl<'a> BatchFolders<'a> {
         self.jobs
             .iter()
             .flat_map(JobRecord::tries)
-            .filter_map(|one| self.workspace(one))
+            .filter_map(|job_try| self.workspace(job_try))
     }
 
     /// Removes the jobs' folders once their work is saved. A folder whose work cannot be saved stays. With `force`, all
     /// go unsaved.
     pub(crate) fn remove_folders(&self, force: bool) -> Result<()> {
         let mut kept = BTreeSet::new();
-        for workspace in self.workspaces().filter(|_| !force) {
-            if let Err(error) = save(&workspace) {
+        for workspace in self.workspaces() {
+            if !force && let Err(error) = save(&workspace) {
                 tracing::warn!("{} is kept: {error}", workspace.folder.path.display());
                 kept.insert(workspace.folder.path);
             }
@@ -137,18 +137,19 @@ impl<'a> BatchFolders<'a> {
                 self.repository.refs_under("refs/heads")?.into_iter().collect(),
                 self.tips(queue)?,
             ),
-            None => Default::default(),
+            None => (HashMap::new(), Vec::new()),
         };
         let mut unlanded = Vec::new();
         for job in self.jobs {
             let has_a_folder = job
                 .tries()
                 .iter()
-                .filter_map(|one| one.worktree)
-                .any(|it| self.folder(it).path.exists());
+                .filter_map(|job_try| job_try.worktree)
+                .any(|number| self.folder(number).path.exists());
             // A job shows the branch of the try that counts. Those of the others were never meant to land.
-            let is_lacking = match job.latest().branch.as_ref().filter(|_| !job.id.is_a_try()) {
+            let is_lacking = match job.latest().branch.as_ref() {
                 None => false,
+                Some(_) if job.id.is_a_try() => false,
                 Some(branch) if self.setup.queue.is_some() => self.is_beyond(branch, &heads, &tips)?,
                 Some(_) => self
                     .saved
@@ -205,7 +206,7 @@ impl<'a> BatchFolders<'a> {
             .jobs
             .iter()
             .flat_map(JobRecord::tries)
-            .filter_map(|it| it.branch.clone());
+            .filter_map(|job_try| job_try.branch.clone());
         let mut branches: BTreeSet<_> = branches
             .flat_map(|branch| [Workspace::aside(&branch), branch])
             .collect();

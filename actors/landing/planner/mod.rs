@@ -102,7 +102,9 @@ pub(super) struct Planner<Id> {
 
 /// What the planner remembers of a running round.
 struct Running<Id> {
+    /// Whether no other round may run beside this one.
     is_exclusive: bool,
+    /// Whether the round's candidates have all passed beside the train.
     is_cleared: bool,
     /// The rest of the suspect group whose first half the round checks. If that half passes, the failure is here.
     other_half: Vec<Id>,
@@ -180,6 +182,7 @@ impl<Id: Clone + Eq + Hash> Planner<Id> {
         self.round_of_cleared_work()
     }
 
+    /// Starts a round of cleared work on the train, if the train has room.
     fn round_of_cleared_work(&mut self) -> Option<PlannedRound<Id>> {
         let checks_each_commit = self.limits.group_size == 1;
         // Cleared work seldom fails, so where each of its commits needs a run, those runs need no window.
@@ -205,6 +208,7 @@ impl<Id: Clone + Eq + Hash> Planner<Id> {
         self.round_of_suspects()
     }
 
+    /// Starts a round of the oldest unchecked work: on the train if that has room, and otherwise beside it.
     fn round_of_unchecked_work(&mut self) -> Option<PlannedRound<Id>> {
         if self.groupings[self.unchecked.front()?] == Grouping::Exclusive {
             if !self.running.is_empty() || !self.suspects.is_empty() || !self.cleared.is_empty() {
@@ -233,9 +237,13 @@ impl<Id: Clone + Eq + Hash> Planner<Id> {
     fn round_of_an_other_half(&mut self) -> Option<PlannedRound<Id>> {
         let largest = self.running.values_mut().max_by_key(|round| round.other_half.len())?;
         let candidates = std::mem::take(&mut largest.other_half);
-        (!candidates.is_empty()).then(|| self.start(candidates, false))
+        if candidates.is_empty() {
+            return None;
+        }
+        Some(self.start(candidates, false))
     }
 
+    /// Records a new round in the first free tree.
     fn start(&mut self, candidates: Vec<Id>, joins_the_train: bool) -> PlannedRound<Id> {
         let mut tree = 0;
         while self.running.contains_key(&tree) {
@@ -308,7 +316,7 @@ impl<Id: Clone + Eq + Hash> Planner<Id> {
     /// Lets the train grow by one round, unless a failure is still being searched for, which shows that more are
     /// likely.
     fn widen_the_window(&mut self) {
-        let is_searching = !self.suspects.is_empty() || self.running.values().any(|it| !it.other_half.is_empty());
+        let is_searching = !self.suspects.is_empty() || self.running.values().any(|round| !round.other_half.is_empty());
         if !is_searching {
             self.window = (self.window + 1).min(self.limits.trees);
         }
@@ -317,7 +325,7 @@ impl<Id: Clone + Eq + Hash> Planner<Id> {
     /// Makes suspects of candidates that have failed together. If the failure points at some of them, only those are
     /// searched, and the rest start again as unchecked.
     fn suspect(&mut self, candidates: Vec<Id>, named: &[Id]) {
-        let (named, rest): (Vec<_>, Vec<_>) = candidates.into_iter().partition(|it| named.contains(it));
+        let (named, rest): (Vec<_>, Vec<_>) = candidates.into_iter().partition(|id| named.contains(id));
         if named.is_empty() {
             self.suspects.push_back(rest);
         } else {
@@ -326,6 +334,7 @@ impl<Id: Clone + Eq + Hash> Planner<Id> {
         }
     }
 
+    /// Puts candidates at the front of the unchecked ones, in their order.
     fn put_back(&mut self, candidates: Vec<Id>) {
         for candidate in candidates.into_iter().rev() {
             self.unchecked.push_front(candidate);
@@ -338,7 +347,7 @@ fn take_group<Id: Eq + Hash>(line: &mut VecDeque<Id>, groupings: &HashMap<Id, Gr
     let first = groupings[&line[0]];
     let mut length = 1;
     if matches!(first, Grouping::With(_)) {
-        length = line.iter().take(most).take_while(|it| groupings[*it] == first).count();
+        length = line.iter().take(most).take_while(|id| groupings[*id] == first).count();
     }
     line.drain(..length).collect()
 }
