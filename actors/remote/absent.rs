@@ -9,6 +9,7 @@ use crate::{
     worker::{SharedServices, StartAttempt},
 };
 
+/// A batch's way to its hosts, of which this build can make none.
 pub(crate) enum Hosts {}
 
 impl Hosts {

@@ -46,6 +46,7 @@ impl WorkflowInput {
 pub(super) struct Refs(pub String);
 
 impl Refs {
+    /// The folder that holds the refs of all of a batch's attempts.
     pub(super) fn of_batch(batch: &BatchId) -> String {
         format!("refs/pi-actors/{batch}/")
     }
@@ -54,10 +55,12 @@ impl Refs {
         Self(format!("{}{}@{}/", Self::of_batch(&spec.batch), spec.job, spec.number))
     }
 
+    /// The ref that points at the attempt's newest parcel.
     pub(super) fn attempt(&self) -> String {
         format!("{}attempt", self.0)
     }
 
+    /// The ref that carries the parcel of one order.
     pub(super) fn order(&self, parcel: &str) -> String {
         format!("{}order-{parcel}", self.0)
     }

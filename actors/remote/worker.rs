@@ -17,9 +17,11 @@ pub struct Worker {
     pub(super) slots: NonZeroUsize,
     pub(super) name: Option<String>,
     pub(super) notes: Arc<dyn Fn(&str) + Send + Sync>,
-    /// The three stages of stopping. Cancelling a later one cancels the earlier ones too.
+    /// The first stage of stopping: no more attempts are taken.
     pub(super) draining: CancellationToken,
+    /// The second stage, which cancels the first too: running attempts are handed back.
     pub(super) interrupted: CancellationToken,
+    /// The last stage, which cancels both others too: running attempts are killed.
     pub(super) force_stop: CancellationToken,
 }
 

@@ -40,6 +40,7 @@ async fn run_in_a_slot(context: &HostContext, offer: &Offer, stop: &Cancellation
     ended
 }
 
+/// Fetches the order, runs its checks, and pushes the result.
 async fn run(context: &HostContext, offer: &Offer, slot: &Slot, stop: &CancellationToken) -> Result<&'static str> {
     let HostContext { remote, worker, .. } = context;
     let input = &offer.input;

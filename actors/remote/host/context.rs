@@ -42,6 +42,7 @@ pub(super) struct HostContext {
 }
 
 impl HostContext {
+    /// Writes a line to the host's own log.
     pub(super) fn note(&self, text: &str) {
         (self.worker.notes)(text);
     }
@@ -92,6 +93,7 @@ impl HostContext {
         .await
     }
 
+    /// Opens the clone, and starts what the attempts share. It makes no call to the server.
     pub(super) async fn open(worker: &Worker) -> Result<Self> {
         let settings = &worker.settings;
         let config = &worker.settings.config;
@@ -150,14 +152,13 @@ impl HostContext {
         self.remote.list("HEAD").await?;
         Prompts::read(self.executor.prompts_dir.as_deref())?;
         let config = &settings.config;
-        let mark = settings.state_dir().0.join(format!("preflight-{}", std::process::id()));
-        self.executor
-            .sandbox
-            .iter()
-            .try_for_each(|rules| rules.check(None, self.executor.scratch(&mark, None)))?;
+        let preflight_folder = settings.state_dir().0.join(format!("preflight-{}", std::process::id()));
+        if let Some(rules) = &self.executor.sandbox {
+            rules.check(None, self.executor.scratch(&preflight_folder, None))?;
+        }
         let (launcher, confinement) =
             self.executor
-                .preflight_launcher(&settings.project, &mark, &config.limits, force_stop)?;
+                .preflight_launcher(&settings.project, &preflight_folder, &config.limits, force_stop)?;
         let invocation = Invocation {
             model: config.worker.model.clone(),
             ..self.executor.invocation()

@@ -5,7 +5,11 @@ mod attempt;
 mod calls;
 mod checks;
 mod context;
+mod hosted;
+mod inbox;
+mod orders;
 mod slot;
+mod transfers;
 
 use std::{rc::Rc, time::Duration};
 

@@ -33,6 +33,7 @@ pub(super) struct Slot {
     _lock: Lock,
 }
 
+/// The folder that holds all the slots.
 fn slots(settings: &Settings) -> PathBuf {
     settings.state_dir().0.join("slots")
 }
@@ -63,15 +64,13 @@ async fn end_leftovers(slots: &[Slot], settings: &Settings) -> usize {
     if let Some(clone) = locate_clone(settings) {
         attempts.extend(slots.iter().map(|slot| slot.checks_tree(&clone)));
     }
-    let commands = attempts
-        .iter()
-        .filter(|_| settings.config.worker.sweep)
-        .map(|folder| ProcessTag::of(folder));
-    let marks = commands
-        .chain(attempts.iter().map(|folder| GitContext::tag(folder)))
-        .collect();
+    let mut tags = Vec::new();
+    if settings.config.worker.sweep {
+        tags.extend(attempts.iter().map(|folder| ProcessTag::of(folder)));
+    }
+    tags.extend(attempts.iter().map(|folder| GitContext::tag(folder)));
     let ended = process::sweep(
-        marks,
+        tags,
         &Grace {
             period: settings.config.limits.grace.0,
             force_stop: CancellationToken::new(),
@@ -109,6 +108,7 @@ impl Slot {
         }))
     }
 
+    /// The folder that holds the files of the slot's attempts.
     fn attempts(&self) -> PathBuf {
         self.folder.join("attempts")
     }
@@ -129,15 +129,15 @@ impl Slot {
     }
 
     /// Turns a tree's place on the supervisor's machine into one in this clone, at `folder`.
-    pub(super) fn place_here(&self, theirs: TreePlace, folder: PathBuf, here: &QueueSetup) -> TreePlace {
+    pub(super) fn place_here(&self, place: TreePlace, folder: PathBuf, here: &QueueSetup) -> TreePlace {
         TreePlace {
             checkout: here.root.clone(),
             folder,
             worktree_dir: here.worktree_dir.clone(),
             shared: "shared-by-slots".into(),
             // The supervisor's checkout may be on this machine too.
-            former_checkouts: vec![theirs.checkout],
-            ..theirs
+            former_checkouts: vec![place.checkout],
+            ..place
         }
     }
 
@@ -145,19 +145,19 @@ impl Slot {
     pub(super) fn unpack(&self, repository: &Repository, here: &QueueSetup, parcel: &str) -> Result<UnpackedAttempt> {
         let StartManifest { mut spec, earlier } = repository.manifest(parcel)?;
         let incomplete = || ErrorCode::Io.because(format!("the parcel {parcel} holds no job of a queue"));
-        let theirs = spec
+        let sent_tree = spec
             .tree
             .as_ref()
             .and_then(TreeSpec::own)
             .cloned()
             .ok_or_else(incomplete)?;
-        let Start::Commit(tip) = theirs.start.clone() else {
+        let Start::Commit(tip) = sent_tree.start.clone() else {
             return Err(incomplete());
         };
         let path = here.worktree_dir.join(format!("slot-{}/tree", self.name));
-        let inside = spec.cwd.strip_prefix(&theirs.place.folder).unwrap_or(Path::new(""));
+        let inside = spec.cwd.strip_prefix(&sent_tree.place.folder).unwrap_or(Path::new(""));
         spec.cwd = path.join(inside).components().collect();
-        let folder = WorkFolder::of_project(repository.clone(), path.clone(), theirs.place.copied.clone());
+        let folder = WorkFolder::of_project(repository.clone(), path.clone(), sent_tree.place.copied.clone());
         let workspace = Workspace {
             folder,
             branch: format!("pi-actors-slots/{}", self.name),
@@ -172,20 +172,17 @@ impl Slot {
         repository.set_ref(&self.base_ref(), &tip)?;
         let folder = AttemptDir(self.attempts().join(format!("attempt-{}", spec.number)));
         repository.unpack(parcel, &progress(&folder.sibling(spec.number.saturating_sub(1))))?;
-        spec.history.lineage = spec
-            .history
-            .lineage
-            .first()
-            .map(|_| spec.number - 1)
-            .into_iter()
-            .collect();
+        // All that the attempt inherits has been unpacked as the files of the one just before it.
+        if !spec.history.lineage.is_empty() {
+            spec.history.lineage = vec![spec.number - 1];
+        }
         // The folder is made before any process has its tag, since a sweep finds the tags by their folders.
         fs::create_dir_all(&folder.0).cannot("create", &folder.0)?;
-        let place = self.place_here(theirs.place, path, here);
+        let place = self.place_here(sent_tree.place, path, here);
         spec.tree = Some(TreeSpec::Own(Box::new(OwnTreeSpec {
             place,
             branch: workspace.branch.clone(),
-            ..theirs
+            ..sent_tree
         })));
         Ok(UnpackedAttempt {
             spec,
@@ -196,13 +193,20 @@ impl Slot {
 
     /// Removes the attempt's transcripts and refs. The worktree stays, for its build caches.
     pub(super) fn vacate(&self, repository: &Repository) -> Result<()> {
-        self.clear_folder()
-            .and_then(|()| repository.delete_refs_under(&self.refs()))
+        self.clear_folder()?;
+        repository.delete_refs_under(&self.refs())
     }
 
     fn clear_folder(&self) -> Result<()> {
         files::remove(&self.attempts())
     }
+}
+
+/// A job's work, as it has been saved on the slot's branch.
+pub(super) struct SavedWork {
+    pub work: BranchWork,
+    /// Whether the commit holds all that the job has changed.
+    pub is_whole: bool,
 }
 
 /// An attempt, laid out in a slot.
@@ -229,22 +233,18 @@ impl UnpackedAttempt {
         Ok((copies, self.workspace.snapshot()?))
     }
 
-    /// Saves the job's work once its worker is done, and says whether the commit holds all of it. Returns `None` if the
-    /// job has not begun.
-    pub(super) fn work(&self) -> Result<Option<(BranchWork, bool)>> {
-        let saved = self
-            .workspace
-            .note()?
-            .map(|_| self.workspace.save(&IgnoredFileRules::default()))
-            .transpose()?;
-        Ok(saved.map(|saved| {
-            (
-                BranchWork {
-                    base: saved.base,
-                    head: saved.commit,
-                },
-                saved.left_out.is_empty(),
-            )
+    /// Saves the job's work once its worker is done. Returns `None` if the job has not begun.
+    pub(super) fn save_work(&self) -> Result<Option<SavedWork>> {
+        if self.workspace.note()?.is_none() {
+            return Ok(None);
+        }
+        let saved = self.workspace.save(&IgnoredFileRules::default())?;
+        Ok(Some(SavedWork {
+            is_whole: saved.left_out.is_empty(),
+            work: BranchWork {
+                base: saved.base,
+                head: saved.commit,
+            },
         }))
     }
 
@@ -256,7 +256,8 @@ impl UnpackedAttempt {
             "kept-{}-{}-{}",
             self.spec.batch, self.spec.job, self.spec.number
         ));
-        fs::rename(path, &kept).cannot("move", path).map(|()| kept)
+        fs::rename(path, &kept).cannot("move", path)?;
+        Ok(kept)
     }
 
     /// Keeps work that could not be sent back, on a branch of this clone.
@@ -265,9 +266,7 @@ impl UnpackedAttempt {
             "pi-actors-kept/{}/{}-{}",
             self.spec.batch, self.spec.job, self.spec.number
         );
-        self.workspace
-            .repository()
-            .move_branch(&branch, work, None)
-            .map(|()| branch)
+        self.workspace.repository().move_branch(&branch, work, None)?;
+        Ok(branch)
     }
 }

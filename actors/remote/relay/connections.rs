@@ -15,28 +15,35 @@ const POLLED_FOR: Duration = Duration::from_secs(3);
 /// The time limit for removing refs. Tidying is no reason to keep a batch's end waiting on the network.
 pub(super) const TIDYING: Duration = Duration::from_secs(20);
 
+/// The server's latest answer to whether any worker polls.
+#[derive(Clone, Copy)]
+struct PollingAnswer {
+    at: Instant,
+    is_polled: bool,
+}
+
+/// A batch's links to Temporal and to the git remote.
 pub(super) struct Connections {
     pub server: Server,
     pub remote: Remote,
-    /// When the server was last asked whether any worker polls, and what it said.
-    polled: Mutex<Option<(Instant, bool)>>,
+    polled: Mutex<Option<PollingAnswer>>,
     /// Cancelled when the supervisor is stopping, so that a relay which meets trouble gives up.
     pub stopping: CancellationToken,
     /// Cancelled when the supervisor no longer waits for any host.
     pub leaving: CancellationToken,
+    /// Cancelled when the batch drops its `Hosts`, which ends every relay.
     pub dropped: CancellationToken,
 }
 
 impl Connections {
     pub(super) fn new(server: Server, remote: Remote) -> Self {
-        let (polled, stopping, leaving, dropped) = Default::default();
         Self {
             server,
             remote,
-            polled,
-            stopping,
-            leaving,
-            dropped,
+            polled: Mutex::new(None),
+            stopping: CancellationToken::new(),
+            leaving: CancellationToken::new(),
+            dropped: CancellationToken::new(),
         }
     }
 
@@ -44,12 +51,16 @@ impl Connections {
     /// attempts that wait.
     pub(super) async fn is_polled(&self) -> bool {
         let mut polled = self.polled.lock().await;
-        match *polled {
-            Some((at, is_polled)) if at.elapsed() < POLLED_FOR => is_polled,
-            _ => {
-                let is_polled = self.server.is_polled(WorkKind::Attempt).await.unwrap_or(true);
-                polled.insert((Instant::now(), is_polled)).1
-            }
+        if let Some(answer) = *polled
+            && answer.at.elapsed() < POLLED_FOR
+        {
+            return answer.is_polled;
         }
+        let is_polled = self.server.is_polled(WorkKind::Attempt).await.unwrap_or(true);
+        *polled = Some(PollingAnswer {
+            at: Instant::now(),
+            is_polled,
+        });
+        is_polled
     }
 }

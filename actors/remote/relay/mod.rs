@@ -48,8 +48,9 @@ pub(crate) struct Hosts(Arc<Connections>);
 impl Hosts {
     /// The batch's way to its hosts, or `None` if it runs on this machine.
     pub(crate) fn of(settings: &Settings, setup: &BatchSetup, git: &GitContext) -> Result<Option<Self>> {
-        let Some(queue) = setup.queue.as_ref().filter(|_| setup.runs_on_hosts()) else {
-            return Ok(None);
+        let queue = match &setup.queue {
+            Some(queue) if setup.runs_on_hosts() => queue,
+            _ => return Ok(None),
         };
         let endpoint = Endpoint::new(settings, &setup.settings.temporal, &machine_name())?;
         let remote = Remote::new(Repository::open(&queue.root, git)?, &endpoint.git_remote);
@@ -103,16 +104,14 @@ impl Drop for Hosts {
 
 /// Refuses a batch whose server or git remote cannot be used. Returns warnings.
 pub(crate) async fn check(settings: &Settings, setup: &BatchSetup) -> Result<Vec<String>> {
-    let opening = (settings.clone(), setup.clone());
-    let Some(hosts) = git::call(move || Hosts::of(&opening.0, &opening.1, &opening.0.git())).await? else {
+    let settings = settings.clone();
+    let setup_for_git = setup.clone();
+    let Some(hosts) = git::call(move || Hosts::of(&settings, &setup_for_git, &settings.git())).await? else {
+        if setup.settings.temporal.address.is_none() {
+            return Ok(Vec::new());
+        }
         let warning = "temporal.address is set, but only a queue's jobs go to other hosts; these run on this machine";
-        return Ok(setup
-            .settings
-            .temporal
-            .address
-            .iter()
-            .map(|_| warning.to_owned())
-            .collect());
+        return Ok(vec![warning.to_owned()]);
     };
     hosts.0.server.check().await?;
     hosts
@@ -127,11 +126,14 @@ pub(crate) async fn check(settings: &Settings, setup: &BatchSetup) -> Result<Vec
             .any(|layer| layer.pointer(&format!("/{}", key.replace('.', "/"))).is_some())
     };
     let set: Vec<_> = HOSTS_OWN.into_iter().filter(is_set).collect();
+    if set.is_empty() {
+        return Ok(Vec::new());
+    }
     let warning = format!(
         "each host runs its jobs with its own {}, and not with this batch's",
         some_of(&set)
     );
-    Ok((!set.is_empty()).then_some(warning).into_iter().collect())
+    Ok(vec![warning])
 }
 
 /// Fails if the server or the git remote cannot be used. Says whether any host takes work.
@@ -151,8 +153,10 @@ pub(crate) async fn examine(settings: &Settings) -> Result<bool> {
 
 /// Removes what is left of a batch's refs, here and on the remote. A host that still runs one of its attempts stops.
 pub(crate) async fn remove_refs(setup: &BatchSetup, batch: &BatchId, git: &GitContext) -> Result<()> {
-    let named = setup.queue.as_ref().zip(setup.settings.temporal.git_remote.as_ref());
-    let Some((queue, name)) = named.filter(|_| setup.runs_on_hosts()) else {
+    if !setup.runs_on_hosts() {
+        return Ok(());
+    }
+    let (Some(queue), Some(name)) = (&setup.queue, &setup.settings.temporal.git_remote) else {
         return Ok(());
     };
     let root = queue.root.clone();
@@ -162,14 +166,14 @@ pub(crate) async fn remove_refs(setup: &BatchSetup, batch: &BatchId, git: &GitCo
     let remote = Remote::new(repository.clone(), name);
     let pattern = format!("{folder}*");
     let removing = async {
-        let listed = remote.list(&pattern).await?.into_iter();
-        let ours = listed.filter(|(name, _)| name.starts_with(&folder));
-        for some in ours
-            .map(|(name, _)| (name, String::new()))
-            .collect::<Vec<_>>()
-            .chunks(500)
-        {
-            remote.set(some).await?;
+        let mut deletions = Vec::new();
+        for (name, _) in remote.list(&pattern).await? {
+            if name.starts_with(&folder) {
+                deletions.push((name, String::new()));
+            }
+        }
+        for chunk in deletions.chunks(500) {
+            remote.set(chunk).await?;
         }
         Ok(())
     };

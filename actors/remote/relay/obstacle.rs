@@ -10,16 +10,18 @@ use crate::{
     worker::{Headline, Update},
 };
 
+/// The longest wait before a failed call is made again.
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 /// What is keeping an attempt from going on, as far as the batch has been told.
 #[derive(Debug, Default)]
 pub(super) struct Obstacle {
-    /// What the batch was last told.
-    told: Option<String>,
+    /// The obstacle that the batch was last told of.
+    reason: Option<String>,
     last_failure: Option<Instant>,
 }
 
+/// What follows a failed call.
 #[must_use]
 #[derive(Debug, PartialEq)]
 pub(super) struct Retry {
@@ -30,24 +32,32 @@ pub(super) struct Retry {
 }
 
 impl Obstacle {
+    /// Records the obstacle. Returns the update for the batch, unless the batch knows of it already.
     #[must_use]
     pub(super) fn set(&mut self, why: String) -> Option<Update> {
-        (self.told.replace(why.clone()).as_ref() != Some(&why)).then_some(Update::Held(Some(why)))
+        if self.reason.as_ref() == Some(&why) {
+            return None;
+        }
+        self.reason = Some(why.clone());
+        Some(Update::Held(Some(why)))
     }
 
     /// The updates that tell the batch that the obstacle is gone. It took the place of the job's activity, so that is
     /// told again.
     #[must_use]
     pub(super) fn clear(&mut self, beat: Option<&Beat>) -> Vec<Update> {
-        let activity = || beat.map_or_else(waiting_for_a_host, |beat| Update::Doing(beat.headline.clone()));
-        self.told
-            .take()
-            .map(|_| vec![Update::Held(None), activity()])
-            .unwrap_or_default()
+        if self.reason.take().is_none() {
+            return Vec::new();
+        }
+        let activity = match beat {
+            Some(beat) => Update::Doing(beat.headline.clone()),
+            None => waiting_for_a_host(),
+        };
+        vec![Update::Held(None), activity]
     }
 
     pub(super) fn is_other_than(&self, why: &str) -> bool {
-        self.told.as_ref().is_some_and(|told| told != why)
+        self.reason.as_ref().is_some_and(|reason| reason != why)
     }
 
     /// Decides what follows a failed call. `failures` is how many times in a row this call has now failed.
@@ -55,9 +65,14 @@ impl Obstacle {
         self.last_failure = Some(now);
         // One failure may be a lock that another git held.
         let is_lasting = failures > 1;
-        let is_news = is_lasting && !is_stopping && (failures == 2 || self.told.is_none());
+        let is_news = is_lasting && !is_stopping && (failures == 2 || self.reason.is_none());
+        let update = if is_news {
+            self.set(format!("{error}; trying again"))
+        } else {
+            None
+        };
         Retry {
-            update: is_news.then(|| self.set(format!("{error}; trying again"))).flatten(),
+            update,
             gives_up: is_lasting && is_stopping,
             pause: (PULSE / 4 * failures).min(LONGEST_PAUSE),
         }
@@ -68,6 +83,7 @@ impl Obstacle {
     }
 }
 
+/// The activity of an attempt that no host has taken yet.
 pub(super) fn waiting_for_a_host() -> Update {
     Update::Doing(Headline {
         activity: "waiting for a host".into(),

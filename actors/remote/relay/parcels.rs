@@ -35,11 +35,13 @@ impl Parcels {
     /// The parcel that was packed to go out, unless a host has sent a newer one back.
     pub(super) fn start_parcel(&self) -> Result<Option<String>> {
         let Some(parcel) = self.newest()? else { return Ok(None) };
-        Ok(self
-            .repository
-            .manifest::<serde_json::Value>(&parcel)?
-            .get("spec")
-            .map(|_| parcel))
+        let manifest: serde_json::Value = self.repository.manifest(&parcel)?;
+        // Only a `StartManifest` has a spec.
+        if manifest.get("spec").is_some() {
+            Ok(Some(parcel))
+        } else {
+            Ok(None)
+        }
     }
 
     fn branch_of_the_queue(&self) -> &str {
@@ -56,19 +58,25 @@ impl Parcels {
         } = self;
         let tip = repository.tip(self.branch_of_the_queue())?;
         let earlier = repository.work_beyond(&tree.branch, &tip)?;
-        let start = earlier
-            .as_ref()
-            .filter(|_| tree.stays_put)
-            .map_or(tip, |earlier| earlier.base.clone());
+        let start = match &earlier {
+            Some(earlier) if tree.stays_put => earlier.base.clone(),
+            _ => tip,
+        };
         let Inheritance {
             session,
             notes,
             settled,
         } = Inheritance::of(spec, &self.folder);
-        let files: Vec<PathBuf> = (session.map(|from| from.session()).into_iter())
-            .chain(notes.map(|from| from.notes()))
-            .chain(settled.into_iter().flat_map(|from| [from.settled(), from.report()]))
-            .collect();
+        let mut files: Vec<PathBuf> = Vec::new();
+        if let Some(from) = session {
+            files.push(from.session());
+        }
+        if let Some(from) = notes {
+            files.push(from.notes());
+        }
+        if let Some(from) = settled {
+            files.extend([from.settled(), from.report()]);
+        }
         let tree = OwnTreeSpec {
             start: Start::Commit(start.clone()),
             ..tree.clone()
@@ -77,10 +85,10 @@ impl Parcels {
             tree: Some(TreeSpec::Own(Box::new(tree))),
             ..(**spec).clone()
         };
-        let parents: Vec<_> = [start.as_str()]
-            .into_iter()
-            .chain(earlier.as_ref().map(|work| work.head.as_str()))
-            .collect();
+        let mut parents = vec![start.as_str()];
+        if let Some(work) = &earlier {
+            parents.push(work.head.as_str());
+        }
         let parcel = repository.pack(
             &StartManifest {
                 spec,
@@ -89,14 +97,14 @@ impl Parcels {
             &files,
             &parents,
         )?;
-        repository.set_ref(&self.refs.attempt(), &parcel).map(|()| parcel)
+        repository.set_ref(&self.refs.attempt(), &parcel)?;
+        Ok(parcel)
     }
 
     pub(super) fn pack_order(&self, order: &Order) -> Result<String> {
         let parcel = self.repository.pack(order, &[], &[])?;
-        self.repository
-            .set_ref(&self.refs.order(&parcel), &parcel)
-            .map(|()| parcel)
+        self.repository.set_ref(&self.refs.order(&parcel), &parcel)?;
+        Ok(parcel)
     }
 
     /// Puts the host's files in the attempt's folder and its work on the job's branch, if it has sent any.
@@ -122,21 +130,21 @@ impl Parcels {
         if let Some(work) = &returned.work {
             repository.move_job_branch(&self.tree.branch, &work.base, &work.head)?;
         }
-        repository
-            .unpack(&parcel, &artifacts(&self.folder))
-            .map(|()| Some(returned))
+        repository.unpack(&parcel, &artifacts(&self.folder))?;
+        Ok(Some(returned))
     }
 
     /// The refs to push once the attempt is over: deletions of its own, and the queue's tip. While the remote has the
     /// tip, the next attempt sends only what is new.
-    pub(super) fn tidying(&self) -> Result<Vec<(String, String)>> {
+    pub(super) fn final_refs(&self) -> Result<Vec<(String, String)>> {
         let tip = self.repository.branch(self.branch_of_the_queue())?;
-        let base = tip.map(|tip| (format!("{}base", Refs::of_batch(&self.spec.batch)), tip));
-        let ours = self.repository.refs_under(&self.refs.0)?;
-        Ok(ours
-            .into_iter()
-            .map(|(name, _)| (name, String::new()))
-            .chain(base)
-            .collect())
+        let mut refs = Vec::new();
+        for (name, _) in self.repository.refs_under(&self.refs.0)? {
+            refs.push((name, String::new()));
+        }
+        if let Some(tip) = tip {
+            refs.push((format!("{}base", Refs::of_batch(&self.spec.batch)), tip));
+        }
+        Ok(refs)
     }
 }

@@ -19,12 +19,14 @@ const HANDING_BACK: Duration = Duration::from_secs(15);
 pub(super) struct RemoteProgress {
     /// The newest beat that was heard. There is none until a host takes the attempt.
     beat: Option<Beat>,
+    /// Whether a worker has run the workflow, so that a host can take the attempt.
     is_offered: bool,
     pub obstacle: Obstacle,
     /// Whether we have asked for the attempt to stop.
     pub is_recalled: bool,
-    /// The job's totals as the batch has them. After a restart they hold some of this attempt's.
+    /// The job's spending as the batch has it. After a restart it holds some of this attempt's.
     spent: Usage,
+    /// The job's turns as the batch has them.
     turns: u32,
     /// The number of the last call that was put to the batch or let go ahead.
     asked: u32,
@@ -66,6 +68,7 @@ impl RemoteProgress {
         !self.has_begun() && !self.obstacle.is_other_than(unpolled)
     }
 
+    /// Takes in whether any worker polls the task queue. `unpolled` is the message for when none does.
     #[must_use]
     pub(super) fn on_polled(&mut self, is_polled: bool, unpolled: &str) -> Vec<Update> {
         if !self.may_blame_the_workers(unpolled) {
@@ -81,7 +84,9 @@ impl RemoteProgress {
     /// the result.
     pub(super) fn take_new_checkpoint(&mut self) -> bool {
         let checkpoints = self.beat.as_ref().map_or(0, |beat| beat.checkpoints);
-        std::mem::replace(&mut self.fetched, checkpoints) < checkpoints
+        let is_new = checkpoints > self.fetched;
+        self.fetched = checkpoints;
+        is_new
     }
 
     /// Takes in new entries of the workflow's history. Returns the updates for the batch, and the ending if there is
@@ -110,6 +115,7 @@ impl RemoteProgress {
         (newest.map(|beat| self.on_beat(beat)).unwrap_or_default(), ended)
     }
 
+    /// Takes in a beat, and returns what is new in it as updates for the batch.
     #[must_use]
     pub(super) fn on_beat(&mut self, beat: Beat) -> Vec<Update> {
         if self.beat.as_ref().is_some_and(|known| known.seq >= beat.seq) {
@@ -134,8 +140,12 @@ impl RemoteProgress {
                 turn,
             });
         }
-        updates.extend((beat.headlines > before.headlines).then(|| Update::Doing(beat.headline.clone())));
-        updates.extend((beat.run_ended && !before.run_ended).then_some(Update::RunEnded));
+        if beat.headlines > before.headlines {
+            updates.push(Update::Doing(beat.headline.clone()));
+        }
+        if beat.run_ended && !before.run_ended {
+            updates.push(Update::RunEnded);
+        }
         // The request for a go-ahead comes after the spending, so that the batch answers on the newest figures.
         if beat.asks > self.asked && !beat.run_ended {
             self.asked = beat.asks;
@@ -168,7 +178,8 @@ impl RemoteProgress {
         &self,
         ending: &Ending,
         is_unwanted: bool,
-        (host_timeout, grace): (Span, Span),
+        host_timeout: Span,
+        grace: Span,
         now: Instant,
     ) -> Option<Instant> {
         let is_handing_back = match ending {
@@ -317,7 +328,7 @@ mod tests {
         let now = Instant::now();
         let wait = |progress: &RemoteProgress, ending| {
             progress
-                .result_deadline(&ending, true, (minute, minute), now)
+                .result_deadline(&ending, true, minute, minute, now)
                 .map(|until| (until - now).as_secs())
         };
         let mut progress = begun();

@@ -35,10 +35,12 @@ const USUAL_WAIT_FOR_A_HOST: Duration = Duration::from_secs(3);
 /// Stands in for the worker of one attempt that runs on another host.
 struct Relay<'a> {
     connections: &'a Connections,
+    /// The id of the attempt, which is also that of its workflow.
     id: String,
     parcels: Parcels,
     batch: Recipient<Progress>,
     progress: RefCell<RemoteProgress>,
+    /// The orders that have yet to reach the server.
     outbox: RefCell<VecDeque<Order>>,
     /// Notified when an order is put in the outbox.
     posted: Notify,
@@ -47,6 +49,7 @@ struct Relay<'a> {
     shared_services: SharedServices,
     /// Cancelled when the batch wants the attempt to stop.
     recall: CancellationToken,
+    /// Cancelled when the relay gives up, and leaves the attempt for the batch's next owner to find.
     left_behind: CancellationToken,
 }
 
@@ -116,6 +119,7 @@ impl Relay<'_> {
         }
     }
 
+    /// Sends the attempt out, follows it until it ends, and fetches its outcome.
     async fn run_to_end(&self) -> Result<Outcome> {
         let ending = match self.send().await? {
             Some(ending) => ending,
@@ -124,7 +128,7 @@ impl Relay<'_> {
                 () = self.watch() => unreachable!("it goes on until the attempt ends"),
                 () = self.deliver() => unreachable!("it goes on until the attempt ends"),
                 () = self.meter_calls() => unreachable!("it goes on until the attempt ends"),
-                () = self.recall_if_told() => unreachable!("it goes on until the attempt ends"),
+                () = self.cancel_when_recalled() => unreachable!("it goes on until the attempt ends"),
             },
         };
         let returned = self.fetch_result(&ending).await;
@@ -154,12 +158,12 @@ impl Relay<'_> {
     /// owner died in. Returns how the attempt ended, if there is no workflow to follow.
     async fn send(&self) -> Result<Option<Ending>> {
         let Connections { server, remote, .. } = self.connections;
-        let parcel = match self.persist(async || self.git(Parcels::newest).await).await {
+        let parcel = match self.retry(async || self.git(Parcels::newest).await).await {
             None => self.git(Parcels::pack).await?,
             Some(_) if self.activity_status().await.is_some() => return Ok(None),
             Some(_) => {
                 self.fetch().await;
-                let start_parcel = self.persist(async || self.git(Parcels::start_parcel).await).await;
+                let start_parcel = self.retry(async || self.git(Parcels::start_parcel).await).await;
                 let Some(parcel) = start_parcel else {
                     return Ok(Some(Ending::Vanished));
                 };
@@ -173,11 +177,11 @@ impl Relay<'_> {
             remote.send_large_files(&parcel).await?;
             remote.set(&sent).await
         };
-        if self.recall.run_until_cancelled(self.persist(sending)).await.is_none() {
+        if self.recall.run_until_cancelled(self.retry(sending)).await.is_none() {
             return Ok(Some(Ending::Returned));
         }
         let input = WorkflowInput::new(refs, parcel, config);
-        self.persist(async || server.start(&self.id, WorkKind::Attempt, &input).await)
+        self.retry(async || server.start(&self.id, WorkKind::Attempt, &input).await)
             .await;
         Ok(None)
     }
@@ -240,9 +244,7 @@ impl Relay<'_> {
             let signal = match order {
                 Order::GoAhead => self.progress.borrow_mut().go_ahead(),
                 Order::WindDown => Some(Signal::WindDown),
-                order => Some(Signal::Order(
-                    self.persist(async || self.post(order.clone()).await).await,
-                )),
+                order => Some(Signal::Order(self.retry(async || self.post(order.clone()).await).await)),
             };
             if let Some(signal) = signal {
                 self.signal(signal).await;
@@ -285,7 +287,7 @@ impl Relay<'_> {
     /// Sends the host a signal, and tries until the server has it.
     async fn signal(&self, signal: Signal) {
         let request = request_id();
-        self.persist(async || self.connections.server.signal(&self.id, &signal, &request).await)
+        self.retry(async || self.connections.server.signal(&self.id, &signal, &request).await)
             .await;
     }
 
@@ -293,23 +295,21 @@ impl Relay<'_> {
     /// workflow's history.
     async fn post(&self, order: Order) -> Result<String> {
         let parcel = self.git(move |parcels| parcels.pack_order(&order)).await?;
-        self.connections
-            .remote
-            .set(&[(self.parcels.refs.order(&parcel), parcel.clone())])
-            .await
-            .map(|()| parcel)
+        let name = self.parcels.refs.order(&parcel);
+        self.connections.remote.set(&[(name, parcel.clone())]).await?;
+        Ok(parcel)
     }
 
     /// Cancels the workflow once the batch wants the attempt to stop. It never returns.
-    async fn recall_if_told(&self) {
+    async fn cancel_when_recalled(&self) {
         let server = &self.connections.server;
         self.recall.cancelled().await;
         self.progress.borrow_mut().is_recalled = true;
-        self.persist(async || server.cancel(&self.id).await).await;
+        self.retry(async || server.cancel(&self.id).await).await;
         // A host that takes it after this reads of the cancel, and starts nothing.
         let status = self.activity_status().await;
         if status.is_some_and(|status| !status.is_taken) && !self.progress.borrow().has_begun() {
-            self.persist(async || {
+            self.retry(async || {
                 server
                     .terminate(&self.id, "it was recalled before a host took it")
                     .await
@@ -322,14 +322,13 @@ impl Relay<'_> {
     /// Fetches and unpacks what the host has sent back. A result that is on the remote counts even if the workflow
     /// timed out, since the host may only have lost the server.
     async fn fetch_result(&self, ending: &Ending) -> Result<Option<ReturnManifest>> {
-        let limits = (
-            self.connections.server.endpoint.config.host_timeout,
-            self.parcels.spec.settings.limits.grace,
-        );
+        let host_timeout = self.connections.server.endpoint.config.host_timeout;
+        let grace = self.parcels.spec.settings.limits.grace;
+        let is_unwanted = self.recall.is_cancelled();
         let until = self
             .progress
             .borrow()
-            .result_deadline(ending, self.recall.is_cancelled(), limits, Instant::now());
+            .result_deadline(ending, is_unwanted, host_timeout, grace, Instant::now());
         let Some(until) = until else { return Ok(None) };
         loop {
             self.fetch().await;
@@ -339,7 +338,7 @@ impl Relay<'_> {
             }
             if returned.as_ref().is_some_and(|returned| returned.outcome.is_some()) || Instant::now() >= until {
                 if let Some(work) = returned.as_ref().and_then(|returned| returned.work.as_ref()) {
-                    self.persist(async || self.connections.remote.fetch_large_files(work.head.clone()).await)
+                    self.retry(async || self.connections.remote.fetch_large_files(work.head.clone()).await)
                         .await;
                 }
                 return Ok(returned);
@@ -352,8 +351,10 @@ impl Relay<'_> {
     /// gets as far as the remote, where no one reads it, and the batch's end removes it.
     async fn fence(&self, ending: &Ending) {
         let fencing = async {
-            let removed = async { self.connections.remote.set(&self.git(Parcels::tidying).await?).await }.await;
-            removed.unwrap_or_else(|error| tracing::debug!(attempt = self.id, %error, "its refs may be left"));
+            let removed = async { self.connections.remote.set(&self.git(Parcels::final_refs).await?).await }.await;
+            if let Err(error) = removed {
+                tracing::debug!(attempt = self.id, %error, "its refs may be left");
+            }
             let reason = match ending {
                 Ending::TimedOut(_) => "its host was lost",
                 Ending::OtherProtocol(refusal) => refusal,
@@ -365,23 +366,24 @@ impl Relay<'_> {
     }
 
     async fn activity_status(&self) -> Option<ActivityStatus> {
-        self.persist(async || self.connections.server.activity_status(&self.id).await)
+        self.retry(async || self.connections.server.activity_status(&self.id).await)
             .await
     }
 
     async fn fetch(&self) {
         let refs = &self.parcels.refs.0;
-        self.persist(async || self.connections.remote.fetch(refs, refs).await)
+        self.retry(async || self.connections.remote.fetch(refs, refs).await)
             .await;
     }
 
+    /// Runs work on the parcels on a thread that may block.
     async fn git<T: Send + 'static>(&self, work: impl FnOnce(&Parcels) -> T + Send + 'static) -> T {
         let parcels = self.parcels.clone();
         git::call(move || work(&parcels)).await
     }
 
     /// Tries until it works, and meanwhile has the batch say what is wrong.
-    async fn persist<T>(&self, call: impl AsyncFn() -> Result<T>) -> T {
+    async fn retry<T>(&self, call: impl AsyncFn() -> Result<T>) -> T {
         let mut failures = 0;
         loop {
             let error = match call().await {

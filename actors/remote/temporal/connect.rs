@@ -15,18 +15,20 @@ use crate::{
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// All that is needed to connect to Temporal.
 #[derive(Clone)]
 pub(in crate::remote) struct Endpoint {
     pub config: TemporalConfig,
     pub address: String,
     pub git_remote: String,
+    /// The name by which the server knows this process.
     pub(super) identity: String,
     url: Url,
     tls: Option<TlsOptions>,
     api_key: Option<String>,
 }
 
-fn wrong(message: impl Into<String>) -> Error {
+fn settings_error(message: impl Into<String>) -> Error {
     ErrorCode::Settings.because(message)
 }
 
@@ -36,31 +38,29 @@ impl Endpoint {
         let address = config
             .address
             .clone()
-            .ok_or_else(|| wrong("set temporal.address to the server's HOST:PORT"))?;
+            .ok_or_else(|| settings_error("set temporal.address to the server's HOST:PORT"))?;
         let git_remote = config.git_remote.clone().ok_or_else(|| {
-            wrong(
+            settings_error(
                 "set temporal.gitRemote to a git remote that every host can push to; it will hold code and transcripts",
             )
         })?;
         let read = |key: &str, path: &Option<PathBuf>| {
             let read = |path: PathBuf| {
                 std::fs::read(&path)
-                    .map_err(|cause| wrong(format!("temporal.{key}: cannot read {}: {cause}", path.display())))
+                    .map_err(|cause| settings_error(format!("temporal.{key}: cannot read {}: {cause}", path.display())))
             };
             path.as_ref().map(|path| read(settings.path(path))).transpose()
         };
         let api_key = match (read("apiKeyFile", &config.api_key_file)?, &config.api_key_env) {
-            (Some(_), Some(_)) => return Err(wrong("set temporal.apiKeyFile or temporal.apiKeyEnv, not both")),
+            (Some(_), Some(_)) => {
+                return Err(settings_error(
+                    "set temporal.apiKeyFile or temporal.apiKeyEnv, not both",
+                ));
+            }
             (None, Some(name)) => {
-                let unset = || wrong(format!("temporal.apiKeyEnv: the variable {name} is not set"));
-                Some(
-                    settings
-                        .environment
-                        .get(OsStr::new(name))
-                        .ok_or_else(unset)?
-                        .as_encoded_bytes()
-                        .to_vec(),
-                )
+                let unset = || settings_error(format!("temporal.apiKeyEnv: the variable {name} is not set"));
+                let key = settings.environment.get(OsStr::new(name)).ok_or_else(unset)?;
+                Some(key.as_encoded_bytes().to_vec())
             }
             (from_file, None) => from_file,
         };
@@ -70,7 +70,7 @@ impl Endpoint {
             .as_ref()
             .is_some_and(|key| key.is_empty() || !key.chars().all(|c| c.is_ascii_graphic()))
         {
-            return Err(wrong("Temporal's API key must be one word of ASCII"));
+            return Err(settings_error("Temporal's API key must be one word of ASCII"));
         }
         let client = match (read("tlsCert", &config.tls_cert)?, read("tlsKey", &config.tls_key)?) {
             (Some(cert), Some(key)) => Some(
@@ -80,7 +80,7 @@ impl Endpoint {
                     .build(),
             ),
             (None, None) => None,
-            _ => return Err(wrong("temporal.tlsCert and temporal.tlsKey go together")),
+            _ => return Err(settings_error("temporal.tlsCert and temporal.tlsKey go together")),
         };
         let ca = read("tlsCa", &config.tls_ca)?;
         let domain = config.tls_server_name.clone();
@@ -93,7 +93,7 @@ impl Endpoint {
                 .build()
         });
         let url = Url::parse(&format!("{}://{address}", if tls.is_some() { "https" } else { "http" }))
-            .map_err(|cause| wrong(format!("temporal.address: {cause}")))?;
+            .map_err(|cause| settings_error(format!("temporal.address: {cause}")))?;
         let identity = format!("{}@{name}", std::process::id());
         Ok(Self {
             config: config.clone(),
@@ -122,14 +122,14 @@ impl Endpoint {
     /// The error to report for a call that failed with this status.
     pub(super) fn refusal(&self, status: &Status) -> Error {
         let address = &self.address;
-        let said = one_line(status.message(), 300);
+        let message = one_line(status.message(), 300);
         match (status.code(), std::error::Error::source(status)) {
             (_, Some(cause)) => self.unreachable(&root_cause(cause)),
-            (Code::Unavailable, _) => self.unreachable(&said),
+            (Code::Unavailable, _) => self.unreachable(&message),
             (Code::Unauthenticated | Code::PermissionDenied, _) => ErrorCode::Preflight.because(format!(
-                "Temporal at {address} does not let us in ({said}); check the API key or the certificate"
+                "Temporal at {address} does not let us in ({message}); check the API key or the certificate"
             )),
-            _ => ErrorCode::Preflight.because(format!("Temporal at {address} refused a call: {said}")),
+            _ => ErrorCode::Preflight.because(format!("Temporal at {address} refused a call: {message}")),
         }
     }
 

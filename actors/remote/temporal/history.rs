@@ -20,9 +20,12 @@ use crate::{
 /// The server answers an idle poll with nothing well before this.
 const LONGEST_POLL: Duration = Duration::from_secs(70);
 
+/// How far one workflow's history has been read.
 #[derive(Default)]
 pub(in crate::remote) struct History {
+    /// The server's token for the next page.
     page: Vec<u8>,
+    /// The id of the last event that was returned as an entry.
     last_event: i64,
 }
 
@@ -39,8 +42,8 @@ impl History {
             skip_archival: true,
             ..Default::default()
         };
-        let page = server.call(LONGEST_POLL, async |to| {
-            to.get_workflow_execution_history(request.into_request()).await
+        let page = server.call(LONGEST_POLL, async |connection| {
+            connection.get_workflow_execution_history(request.into_request()).await
         });
         let Some(page) = page.await? else {
             return Ok(vec![Entry::Ended(Ending::Vanished)]);
@@ -49,10 +52,8 @@ impl History {
         let mut entries = Vec::new();
         for event in page.history.into_iter().flat_map(|history| history.events) {
             // A workflow task's events can be provisional, and their ids given to others later. None is an entry.
-            if let Some(entry) = event
-                .attributes
-                .and_then(entry)
-                .filter(|_| event.event_id > self.last_event)
+            if event.event_id > self.last_event
+                && let Some(entry) = event.attributes.and_then(entry)
             {
                 self.last_event = event.event_id;
                 entries.push(entry);

@@ -60,8 +60,8 @@ impl Server {
             ..Default::default()
         };
         let found = self
-            .call(CALL_TIMEOUT, async |to| {
-                to.describe_namespace(request.into_request()).await
+            .call(CALL_TIMEOUT, async |connection| {
+                connection.describe_namespace(request.into_request()).await
             })
             .await?;
         found.map(drop).ok_or_else(|| self.no_namespace())
@@ -82,10 +82,12 @@ impl Server {
             workflow_id_reuse_policy: WorkflowIdReusePolicy::RejectDuplicate.into(),
             ..Default::default()
         };
-        let start = async |to: &mut Connection| match to.start_workflow_execution(request.into_request()).await {
-            Err(status) if status.code() != Code::AlreadyExists => Err(status),
-            _ => Ok(Response::new(())),
-        };
+        let start =
+            async |connection: &mut Connection| match connection.start_workflow_execution(request.into_request()).await
+            {
+                Err(status) if status.code() != Code::AlreadyExists => Err(status),
+                _ => Ok(Response::new(())),
+            };
         self.call(CALL_TIMEOUT, start).await?.ok_or_else(|| self.no_namespace())
     }
 
@@ -101,13 +103,14 @@ impl Server {
             request_id: request_id.to_owned(),
             ..Default::default()
         };
-        self.call(CALL_TIMEOUT, async |to| {
-            to.signal_workflow_execution(request.into_request()).await
+        self.call(CALL_TIMEOUT, async |connection| {
+            connection.signal_workflow_execution(request.into_request()).await
         })
         .await
         .map(drop)
     }
 
+    /// Asks the workflow to stop, which lets its host send the work back.
     pub(in crate::remote) async fn cancel(&self, id: &str) -> Result<()> {
         let request = api::RequestCancelWorkflowExecutionRequest {
             namespace: self.namespace(),
@@ -116,7 +119,11 @@ impl Server {
             request_id: request_id(),
             ..Default::default()
         };
-        let cancel = async |to: &mut Connection| to.request_cancel_workflow_execution(request.into_request()).await;
+        let cancel = async |connection: &mut Connection| {
+            connection
+                .request_cancel_workflow_execution(request.into_request())
+                .await
+        };
         self.call(CALL_TIMEOUT, cancel).await.map(drop)
     }
 
@@ -129,8 +136,8 @@ impl Server {
             identity: self.endpoint.identity.clone(),
             ..Default::default()
         };
-        self.call(CALL_TIMEOUT, async |to| {
-            to.terminate_workflow_execution(request.into_request()).await
+        self.call(CALL_TIMEOUT, async |connection| {
+            connection.terminate_workflow_execution(request.into_request()).await
         })
         .await
         .map(drop)
@@ -142,8 +149,8 @@ impl Server {
             namespace: self.namespace(),
             execution: execution(id),
         };
-        let found = self.call(CALL_TIMEOUT, async |to| {
-            to.describe_workflow_execution(request.into_request()).await
+        let found = self.call(CALL_TIMEOUT, async |connection| {
+            connection.describe_workflow_execution(request.into_request()).await
         });
         Ok(found.await?.map(|workflow| {
             let activity = workflow.pending_activities.first();
@@ -165,8 +172,8 @@ impl Server {
             ..Default::default()
         };
         let queue = self
-            .call(CALL_TIMEOUT, async |to| {
-                to.describe_task_queue(request.into_request()).await
+            .call(CALL_TIMEOUT, async |connection| {
+                connection.describe_task_queue(request.into_request()).await
             })
             .await?;
         let polls = queue
@@ -215,10 +222,12 @@ impl Server {
     }
 }
 
+/// Makes a random id, by which the server can recognise a repeated request.
 pub(in crate::remote) fn request_id() -> String {
     format!("{:032x}", fastrand::u128(..))
 }
 
+/// Names the latest run of the workflow with this id.
 pub(super) fn execution(id: &str) -> Option<WorkflowExecution> {
     Some(WorkflowExecution {
         workflow_id: id.to_owned(),

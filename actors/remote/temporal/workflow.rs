@@ -30,11 +30,14 @@ use crate::{
     },
 };
 
+/// The workflow's name. The `run` attribute below must have the same.
 pub(super) const NAME: &str = "pi-actors-attempt";
+/// The signal's name. The `signal` attribute below must have the same.
 pub(super) const SIGNAL: &str = "word";
 
 /// How long a workflow's next step waits for the host that made its last, which may be dead.
 const STICKINESS: Duration = Duration::from_secs(2);
+/// How many workflow steps a host runs at once. They are apart from its slots for attempts.
 const WORKFLOW_SLOTS: usize = 16;
 
 /// The input and the signal, under names that the macros' public items can use.
@@ -110,6 +113,7 @@ impl Offer {
         self.activity.cancelled().await;
     }
 
+    /// Tells Temporal how the work has ended.
     pub(in crate::remote) fn end(self, result: Result<()>) {
         let _ = self.done.send(result);
     }
