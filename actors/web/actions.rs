@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use super::{
     ResumeRequest,
     address::Address,
-    review::{ChangeVersion, ReviewList},
+    change_version::ChangeVersion,
+    review::ReviewList,
     site::{Batch, Site},
 };
 use crate::{
@@ -97,7 +98,7 @@ pub(super) struct Outcome {
 }
 
 impl Outcome {
-    fn saying(message: impl Into<String>) -> Self {
+    fn with_message(message: impl Into<String>) -> Self {
         Self {
             message: message.into(),
             go_to: None,
@@ -105,13 +106,14 @@ impl Outcome {
     }
 
     fn of(delivery: Delivery) -> Self {
-        Self::saying(match delivery {
+        Self::with_message(match delivery {
             Delivery::Applied => "Done.",
             Delivery::Stored => "Stored. It takes effect when the batch is resumed.",
         })
     }
 }
 
+/// Carries out a form's action on the batch that the address names.
 pub(super) fn carry_out(site: &Site, address: &Address, action: Action) -> Result<Outcome> {
     let batch = site.batch(address)?;
     let client = batch.client();
@@ -131,22 +133,24 @@ pub(super) fn carry_out(site: &Site, address: &Address, action: Action) -> Resul
         Action::Decide(decision) => return decide(site, &batch, decision),
         Action::Unmark { job } => {
             client.store.remove_mark(id, &job)?;
-            return Ok(Outcome::saying(format!("{job} is unmarked.")));
+            return Ok(Outcome::with_message(format!("{job} is unmarked.")));
         }
         Action::Publish { title, draft } => return publish(&batch, title, draft.is_some()),
     };
     reply.wait().map(Outcome::of)
 }
 
+/// Writes one job's change to the checkout.
 fn apply(site: &Site, batch: &Batch, job: &str) -> Result<Outcome> {
     let applied = batch.client().apply(batch.id(), &[job]).wait()?;
     site.forget_overview(batch);
     match applied.left.first_key_value() {
         Some((job, why)) => Err(ErrorCode::Usage.because(format!("job {job} was not applied: {why}"))),
-        None => Ok(Outcome::saying("The change is in your checkout.")),
+        None => Ok(Outcome::with_message("The change is in your checkout.")),
     }
 }
 
+/// Lifts the user's pause, and has the batch resumed unless its supervisor is still there.
 fn resume(site: &Site, batch: &Batch, new_budget: NewBudget) -> Result<Outcome> {
     let budget = new_budget.settings();
     // A value that is no budget is refused here, before the pause is lifted.
@@ -158,7 +162,7 @@ fn resume(site: &Site, batch: &Batch, new_budget: NewBudget) -> Result<Outcome> 
             if !budget.is_empty() {
                 batch.client().queue(batch.id(), budget_control).wait()?;
             }
-            return Ok(Outcome::saying("The batch goes on."));
+            return Ok(Outcome::with_message("The batch goes on."));
         }
     }
     (site.resume)(&ResumeRequest {
@@ -166,9 +170,10 @@ fn resume(site: &Site, batch: &Batch, new_budget: NewBudget) -> Result<Outcome> 
         batch: batch.id().clone(),
         budget,
     })?;
-    Ok(Outcome::saying("The batch is resumed."))
+    Ok(Outcome::with_message("The batch is resumed."))
 }
 
+/// Sends a decision's control, stores its marks, and leads on to the next unmarked change.
 fn decide(site: &Site, batch: &Batch, decision: Decision) -> Result<Outcome> {
     let mut versions = vec![decision.change.clone()];
     if decision.with_similar.is_some() {
@@ -274,5 +279,5 @@ fn publish(batch: &Batch, title: String, draft: bool) -> Result<Outcome> {
     }
     let mut lines: Vec<_> = published.branches.iter().map(ToString::to_string).collect();
     lines.extend(published.warnings);
-    Ok(Outcome::saying(lines.join("\n")))
+    Ok(Outcome::with_message(lines.join("\n")))
 }

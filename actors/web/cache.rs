@@ -7,6 +7,7 @@ use std::{
 
 use crate::model::Result;
 
+/// A small map that drops the entry which was used longest ago when it is full.
 pub(super) struct Cache<K, V> {
     capacity: usize,
     /// The entry that was used last is first.

@@ -7,6 +7,7 @@ use subtle::ConstantTimeEq;
 
 const COOKIE_NAME: &str = "pi-actors";
 
+/// What a request must know to be let in: the page's port, its secret and its path.
 pub(super) struct Door {
     port: u16,
     secret: String,
@@ -15,12 +16,14 @@ pub(super) struct Door {
     folder: String,
 }
 
+/// The door's verdict on a request.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Admission {
     /// The request has the secret in its cookie.
     Admitted,
     /// The request is for the printed URL. It gets the cookie, and is sent on to an address without the secret.
     FirstVisit,
+    /// The request is for this page, but lacks the secret.
     NoSecret,
     /// The request names another host, or comes from another site's page.
     Foreign,

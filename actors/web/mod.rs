@@ -5,11 +5,14 @@
 
 mod actions;
 mod address;
+mod blocking;
 mod cache;
+mod change_version;
 mod diff;
 mod door;
 mod review;
 mod routes;
+mod shapes;
 mod site;
 mod updates;
 mod views;

@@ -15,6 +15,7 @@ use maud::Markup;
 use super::{
     actions::{self, Action},
     address::Address,
+    blocking::on_a_thread,
     door::{Admission, Door},
     site::Site,
     updates, views,
@@ -28,6 +29,7 @@ use crate::{
 const SCRIPT: &str = include_str!("assets/page.js");
 const PAGE_STYLE: &str = include_str!("assets/page.css");
 const ICON: &str = include_str!("assets/icon.svg");
+/// The content security policy of every response that sets none of its own.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
                       form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
@@ -59,6 +61,7 @@ pub(super) fn router(site: Arc<Site>, door: Arc<Door>) -> Router {
         .with_state(site)
 }
 
+/// Lets the door rule on each request, and adds the security headers to each response.
 async fn guard(State(door): State<Arc<Door>>, request: Request, next: Next) -> Response {
     let mut response = match door.admit(request.method(), request.uri(), request.headers()) {
         Admission::Admitted => next.run(request).await,
@@ -88,6 +91,7 @@ fn asset(content_type: &'static str, text: &'static str) -> MethodRouter<Arc<Sit
     get(move || async move { ([(header::CONTENT_TYPE, content_type)], text) })
 }
 
+/// Makes the handler that renders a view.
 fn view(render: fn(&Site, &Address) -> Result<Markup>) -> MethodRouter<Arc<Site>> {
     get(
         move |State(site): State<Arc<Site>>, Query(address): Query<Address>| async move {
@@ -108,6 +112,7 @@ async fn report(State(site): State<Arc<Site>>, Query(address): Query<Address>) -
     }
 }
 
+/// Handles a form that the script has sent.
 async fn act(State(site): State<Arc<Site>>, Query(address): Query<Address>, Json(action): Json<Action>) -> Response {
     match on_a_thread(move || actions::carry_out(&site, &address, action)).await {
         Ok(outcome) => Json(outcome).into_response(),
@@ -127,13 +132,5 @@ fn status_for(error: &Error) -> StatusCode {
         ErrorCode::NotFound => StatusCode::NOT_FOUND,
         ErrorCode::Store | ErrorCode::Io => StatusCode::INTERNAL_SERVER_ERROR,
         _ => StatusCode::UNPROCESSABLE_ENTITY,
-    }
-}
-
-/// Runs work that reads the store, git or files, away from the thread that serves the connections.
-pub(super) async fn on_a_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    match tokio::task::spawn_blocking(work).await {
-        Ok(result) => result,
-        Err(cause) => Err(ErrorCode::Io.because(format!("the page could not answer: {cause}"))),
     }
 }

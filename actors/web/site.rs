@@ -10,7 +10,7 @@ use super::{
     address::{Address, Link},
     cache::{Cache, lock},
     diff::Diff,
-    review::Shapes,
+    shapes::Shapes,
 };
 use crate::{
     Client,
@@ -21,8 +21,10 @@ use crate::{
 /// `apply` and `undo` change jobs and leave their batch's record alone, so an overview is read again after this long.
 const OVERVIEW_LIFETIME: Duration = Duration::from_secs(30);
 
+/// The function with which the page's host has a supervisor take a batch up again.
 type Resume = Box<dyn Fn(&ResumeRequest) -> Result<()> + Send + Sync>;
 
+/// The state that all requests share.
 pub(super) struct Site {
     pub resume: Resume,
     /// The project in which the page was started.
@@ -38,6 +40,7 @@ pub(super) struct Site {
     pub progress: Arc<AtomicU64>,
 }
 
+/// A project that the page shows.
 #[derive(Clone)]
 pub(super) struct Project {
     /// The number that names the project in an address.
@@ -45,6 +48,7 @@ pub(super) struct Project {
     pub client: Client,
 }
 
+/// Names a batch among those of all projects.
 #[derive(Clone, PartialEq, Eq)]
 pub(super) struct BatchKey {
     project: u64,
@@ -63,6 +67,7 @@ pub(super) struct DaySpend {
     pub cap: f64,
 }
 
+/// A batch with its jobs, as it was last read.
 struct Overview {
     status: Arc<BatchStatus>,
     stamp: Stamp,
@@ -106,22 +111,21 @@ impl Site {
         let mut projects = Vec::new();
         for client in self.own.client.served_projects().wait()? {
             let project = Project::new(client);
-            projects.push(
-                known
-                    .iter()
-                    .find(|known| known.key == project.key)
-                    .cloned()
-                    .unwrap_or(project),
-            );
+            match known.iter().find(|known| known.key == project.key) {
+                Some(known) => projects.push(known.clone()),
+                None => projects.push(project),
+            }
         }
         lock(&self.listed).clone_from(&projects);
         Ok(projects)
     }
 
+    /// The projects as they were last listed.
     pub(super) fn listed_projects(&self) -> Vec<Project> {
         lock(&self.listed).clone()
     }
 
+    /// The project that the address names.
     pub(super) fn project(&self, address: &Address) -> Result<Project> {
         let Some(key) = address.project else {
             return Ok(self.own.clone());
@@ -130,6 +134,7 @@ impl Site {
         found.ok_or_else(|| ErrorCode::NotFound.because("this page does not serve that project"))
     }
 
+    /// The batch that the address names.
     pub(super) fn batch(&self, address: &Address) -> Result<Batch> {
         self.batch_of(self.project(address)?, &address.batch_id())
     }

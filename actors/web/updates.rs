@@ -14,7 +14,7 @@ use axum::{
     },
 };
 
-use super::{address::Address, routes::on_a_thread, site::Site};
+use super::{address::Address, blocking::on_a_thread, site::Site};
 use crate::model::Result;
 
 /// Another process cannot wake this one, so the store is asked this often whether it has changed.
@@ -37,14 +37,15 @@ struct Listener {
     site: Arc<Site>,
     address: Address,
     /// The fingerprint at the last event. There is none before the first, which is therefore sent at once.
-    told: Option<Result<Fingerprint>>,
+    last_sent: Option<Result<Fingerprint>>,
 }
 
+/// Sends an event whenever the view at this address may have changed.
 pub(super) async fn stream(State(site): State<Arc<Site>>, Query(address): Query<Address>) -> impl IntoResponse {
     let listener = Listener {
         site,
         address,
-        told: None,
+        last_sent: None,
     };
     Sse::new(futures_util::stream::unfold(listener, |mut listener| async move {
         listener.wait_for_change().await;
@@ -60,8 +61,8 @@ impl Listener {
             let site = Arc::clone(&self.site);
             let address = self.address.clone();
             let now = Some(on_a_thread(move || fingerprint(&site, &address)).await);
-            if now != self.told || start.elapsed() >= LONGEST_SILENCE {
-                self.told = now;
+            if now != self.last_sent || start.elapsed() >= LONGEST_SILENCE {
+                self.last_sent = now;
                 return;
             }
             tokio::time::sleep(POLL).await;

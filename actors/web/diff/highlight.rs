@@ -17,6 +17,7 @@ static WITH_SLASH_COMMENTS: LazyLock<Regex> = LazyLock::new(|| syntax(r"//.*|/\*
 /// In Rust a lone quote starts a lifetime.
 static RUST: LazyLock<Regex> = LazyLock::new(|| syntax(r"//.*|/\*.*?\*/", r"'(?:[^'\\]|\\.)'"));
 
+/// Builds the pattern for a family of languages, from its patterns for a comment and for a single-quoted text.
 fn syntax(comment: &str, single_quoted: &str) -> Regex {
     let string = format!(r#""(?:[^"\\]|\\.)*"|{single_quoted}"#);
     let literal = r"[0-9][0-9A-Za-z_.]*|true|false|null|nil|True|False|None";

@@ -14,6 +14,7 @@ use crate::Patch;
 /// Lines that are longer than this are not compared word by word, since that takes quadratic time.
 const LONGEST_COMPARED_LINE: usize = 1000;
 
+/// A patch, with an index of its files and lines.
 #[derive(Default)]
 pub(super) struct Diff {
     patch: String,
@@ -23,6 +24,7 @@ pub(super) struct Diff {
     pub warnings: Vec<String>,
 }
 
+/// What a patch does to one file.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(super) struct FileSummary {
     pub path: String,
@@ -33,6 +35,7 @@ pub(super) struct FileSummary {
     pub removed: usize,
 }
 
+/// One line of a patch that is shown.
 pub(super) struct Line {
     pub kind: LineKind,
     /// The position of the line's file in [`Diff::files`].
@@ -123,7 +126,8 @@ impl Diff {
                 new: 0..new.len(),
             }];
         }
-        let (old, new): (Vec<_>, Vec<_>) = (words(old).collect(), words(new).collect());
+        let old: Vec<_> = words(old).collect();
+        let new: Vec<_> = words(new).collect();
         let mut edits = Vec::new();
         for operation in capture_diff_slices(Algorithm::Myers, &old, &new) {
             if operation.tag() != DiffTag::Equal {

@@ -13,6 +13,7 @@ const NOTES: [&str; 5] = [
     "rename from",
 ];
 
+/// The files and lines that have been read so far, and the position in the current hunk.
 #[derive(Default)]
 struct Parser {
     files: Vec<FileSummary>,
@@ -91,6 +92,7 @@ impl Parser {
     }
 }
 
+/// Notes what a line before a file's first hunk says of the file.
 fn take_header(file: &mut FileSummary, line: &str) {
     if line == "GIT binary patch" || line.starts_with("Binary files ") {
         file.is_binary = true;

@@ -77,6 +77,7 @@ pub(in crate::web) fn charts(site: &Site, address: &Address) -> Result<Markup> {
     lock(&charts).draw(&batch.client().store, &batch.status, &budget, Timestamp::now())
 }
 
+/// A card for each cause of failure.
 fn failures(batch: &Batch, groups: &[FailureGroup<'_>]) -> Markup {
     let more = groups.len().saturating_sub(MOST_CAUSES);
     html! {
@@ -88,6 +89,7 @@ fn failures(batch: &Batch, groups: &[FailureGroup<'_>]) -> Markup {
     }
 }
 
+/// The card for the jobs that have failed for one cause.
 fn cause(batch: &Batch, group: &FailureGroup<'_>) -> Markup {
     let first = group.jobs[0];
     let unnamed = group.jobs.len().saturating_sub(MOST_NAMED_FOR_A_CAUSE);

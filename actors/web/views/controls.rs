@@ -34,6 +34,7 @@ pub(super) fn text_box(label: &str, button: &str) -> Markup {
     }
 }
 
+/// The button that retries these jobs.
 pub(super) fn retry(batch: &Batch, jobs: &[&JobStatus], label: &str) -> Markup {
     let fields = html! {
         @for job in jobs { (hidden("jobs", &job.id)) }
@@ -53,6 +54,7 @@ pub(super) fn waiting_jobs(batch: &Batch, triage: &Triage<'_>, place: &Markup) -
     }
 }
 
+/// The card of one job that waits for a person, with the forms that answer it.
 pub(super) fn waiting_job(batch: &Batch, job: &JobStatus, place: &Markup) -> Markup {
     let asked = job.question.as_deref().or(job.reason.as_deref()).unwrap_or_default();
     let choices = html! {

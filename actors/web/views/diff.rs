@@ -59,6 +59,7 @@ pub(in crate::web) fn diff(site: &Site, address: &Address) -> Result<Markup> {
     })
 }
 
+/// The positions of the lines that are sent at once, starting at `from`.
 fn part_from(diff: &Diff, from: usize) -> Range<usize> {
     let start = from.min(diff.lines.len());
     let mut end = start;

@@ -24,7 +24,7 @@ pub(super) fn evidence(detail: &JobDetail) -> Markup {
             @for concern in &job.concerns { dt.note { "Concern" } dd { (concern) } }
             @for warning in &job.warnings { dt.note { "Warning" } dd { (warning) } }
             @if let Some(summary) = &job.summary { dt { "Summary" } dd.prose { (head(summary, LONGEST_TEXT)) } }
-            @if let Some(proof) = job.proof { dt { "Proof" } dd { b class=(proof) { (proof) } ": " (why(job, proof)) } }
+            @if let Some(proof) = job.proof { dt { "Proof" } dd { b class=(proof) { (proof) } ": " (proof_explanation(job, proof)) } }
             @if !checks.is_empty() { dt { "Checks" } dd { @for one in checks { (check(one)) } } }
             @for words in &job.instructions { dt { "You said" } dd { (words) } }
             dt { "Prompt" }
@@ -33,7 +33,7 @@ pub(super) fn evidence(detail: &JobDetail) -> Markup {
     }
 }
 
-fn why(job: &JobStatus, proof: Proof) -> &str {
+fn proof_explanation(job: &JobStatus, proof: Proof) -> &str {
     match proof {
         Proof::Checked => "its contract, or the queue's checks, held on its work",
         Proof::Already => "its contract held before it began",

@@ -43,7 +43,7 @@ pub(in crate::web) fn finish(site: &Site, address: &Address) -> Result<Markup> {
             (controls::resume(&batch, &html! {}))
         }
         @if batch.is_a_queue() {
-            (request(&batch)?)
+            (pull_request(&batch)?)
         } @else {
             (empty("The changes are in your checkout.", html! { "This batch has no branch to publish. Commit them as you would your own." }))
         }
@@ -51,7 +51,8 @@ pub(in crate::web) fn finish(site: &Site, address: &Address) -> Result<Markup> {
     Ok(batch_page(&batch, Tab::Finish, title, content))
 }
 
-fn request(batch: &Batch) -> Result<Markup> {
+/// A preview of the pull request, with the form that publishes it.
+fn pull_request(batch: &Batch) -> Result<Markup> {
     let preview = batch.client().preview_request(batch.id()).wait()?;
     let branch = batch.status.branch.as_deref().unwrap_or_default();
     let fields = html! {

@@ -25,6 +25,7 @@ const REVIEWED_WITHIN: SignedDuration = SignedDuration::from_hours(72);
 /// How many of a project's newest batches are searched, however old they are.
 const ALWAYS_SEARCHED: usize = 3;
 
+/// A row of the list of batches.
 struct ListedBatch {
     project: Project,
     status: BatchStatus,
@@ -47,8 +48,8 @@ pub(in crate::web) fn home(site: &Site, _: &Address) -> Result<Markup> {
             if is_unfinished || is_recent || age < ALWAYS_SEARCHED {
                 let batch = site.batch_of(project.clone(), &status.batch_id)?;
                 let place = place(&batch, has_several_projects);
-                needs.extend(what_waits(&batch, &place));
-                reviews.extend(what_to_review(&batch, &place)?);
+                needs.extend(waiting_cards(&batch, &place));
+                reviews.extend(review_card(&batch, &place)?);
                 // The stored state of a batch whose supervisor was killed says that it runs.
                 status.status = batch.status.status;
                 status.counts.clone_from(&batch.status.counts);
@@ -87,6 +88,7 @@ pub(in crate::web) fn home(site: &Site, _: &Address) -> Result<Markup> {
     Ok(page(title, html! {}, content))
 }
 
+/// A link that says which batch a card is about.
 fn place(batch: &Batch, with_project: bool) -> Markup {
     html! {
         a.quiet href=(batch.link("batch")) {
@@ -95,7 +97,8 @@ fn place(batch: &Batch, with_project: bool) -> Markup {
     }
 }
 
-fn what_waits(batch: &Batch, place: &Markup) -> Option<Markup> {
+/// The cards for a batch's waiting jobs and for resuming it, if it needs either.
+fn waiting_cards(batch: &Batch, place: &Markup) -> Option<Markup> {
     let triage = Triage::of(&batch.status);
     if triage.waiting.is_empty() && !controls::can_be_resumed(batch) {
         return None;
@@ -103,7 +106,8 @@ fn what_waits(batch: &Batch, place: &Markup) -> Option<Markup> {
     Some(html! { (controls::waiting_jobs(batch, &triage, place)) (controls::resume(batch, place)) })
 }
 
-fn what_to_review(batch: &Batch, place: &Markup) -> Result<Option<Markup>> {
+/// The card that leads to a batch's unmarked changes, if it has some and is not running.
+fn review_card(batch: &Batch, place: &Markup) -> Result<Option<Markup>> {
     let list = ReviewList::ungrouped(batch)?;
     let unmarked: Vec<_> = list.changes.iter().filter(|change| change.mark.is_none()).collect();
     if unmarked.is_empty() || batch.is_running() {

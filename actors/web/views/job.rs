@@ -90,9 +90,10 @@ fn buttons(batch: &Batch, job: &JobStatus) -> Markup {
 /// The box that steers a running job or revises one that has ended. It is the same element in both cases, so that a
 /// half-written message outlasts the job's end.
 fn box_for_words(batch: &Batch, job: &JobStatus) -> Markup {
-    let (action, label, button) = if job.attempts == 0 || job.question.is_some() {
+    if job.attempts == 0 || job.question.is_some() {
         return html! {};
-    } else if job.status.has_ended() {
+    }
+    let (action, label, button) = if job.status.has_ended() {
         ("revise", "Ask for a change", "Revise")
     } else {
         ("steer", "Steer this job before its next turn", "Steer")

@@ -48,7 +48,7 @@ pub(super) fn job_table(batch: &Batch, address: &Address) -> Markup {
 fn matching_jobs<'a>(all: &'a [JobStatus], address: &Address) -> Vec<&'a JobStatus> {
     let wanted = address.search.trim().to_lowercase();
     let has_the_text = |job: &JobStatus| {
-        let texts = [job.id.as_str(), &job.name, gist(job)];
+        let texts = [job.id.as_str(), &job.name, latest_text(job)];
         texts.iter().any(|text| text.to_lowercase().contains(&wanted))
     };
     let mut jobs: Vec<_> = all.iter().collect();
@@ -69,6 +69,7 @@ fn matching_jobs<'a>(all: &'a [JobStatus], address: &Address) -> Vec<&'a JobStat
     jobs
 }
 
+/// The links that filter by state, and the search box. `searched` leads to the table with the present search.
 fn filters(batch: &Batch, address: &Address, searched: &Link) -> Markup {
     let filter = |state: &str, label: &str, count: usize| {
         html! {
@@ -94,8 +95,8 @@ fn filters(batch: &Batch, address: &Address, searched: &Link) -> Markup {
     }
 }
 
-/// The one thing to say of a job.
-fn gist(job: &JobStatus) -> &str {
+/// The text for a job's "Latest" column: its summary, or else its question, activity or reason.
+fn latest_text(job: &JobStatus) -> &str {
     let text = match job.status {
         JobState::Success => job.summary.as_ref(),
         _ => job.question.as_ref().or(job.activity.as_ref()).or(job.reason.as_ref()),
@@ -112,7 +113,7 @@ fn row(batch: &Batch, job: &JobStatus) -> Markup {
             td.number { (job.usage.mark()) (dollars(job.usage.cost)) }
             td.words {
                 @if job.slow { span.note { "slow: " } }
-                (one_line(gist(job), 300))
+                (one_line(latest_text(job), 300))
                 @if let Some(concern) = job.concerns.first() { p.note { (one_line(concern, 300)) } }
             }
         }

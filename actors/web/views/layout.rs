@@ -47,6 +47,7 @@ pub(super) fn page(title: &str, tabs: Markup, content: Markup) -> Markup {
     }
 }
 
+/// A whole page with a batch's tabs.
 pub(super) fn batch_page(batch: &Batch, current: Tab, title: &str, content: Markup) -> Markup {
     let tab = |tab: Tab, view: &str, label: &str| {
         html! { a href=(batch.link(view)) aria-current=[(tab == current).then_some("page")] { (label) } }
@@ -111,14 +112,12 @@ pub(super) fn progress_bar(batch: &BatchStatus) -> Markup {
             class: state.to_string(),
             amount: *count as f64,
         };
-        shares.insert(
-            if *state == JobState::Success {
-                0
-            } else {
-                shares.len().min(1)
-            },
-            share,
-        );
+        let position = if *state == JobState::Success {
+            0
+        } else {
+            shares.len().min(1)
+        };
+        shares.insert(position, share);
     }
     bar(&batch.tally(), &shares, batch.counts.values().sum::<usize>() as f64)
 }

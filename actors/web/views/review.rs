@@ -14,7 +14,8 @@ use crate::{
     report::html::count_of,
     web::{
         address::Address,
-        review::{Change, ChangeVersion, ReviewList},
+        change_version::ChangeVersion,
+        review::{Change, ReviewList},
         site::{Batch, Site},
     },
 };
@@ -51,6 +52,7 @@ pub(in crate::web) fn review(site: &Site, address: &Address) -> Result<Markup> {
     Ok(batch_page(&batch, Tab::Review, &title, content))
 }
 
+/// The change at this position of the list, with its evidence, its diff and the buttons that decide on it.
 fn change(batch: &Batch, list: &ReviewList<'_>, position: usize) -> Result<Markup> {
     let current = &list.changes[position];
     let job = current.job;
@@ -86,6 +88,7 @@ fn change(batch: &Batch, list: &ReviewList<'_>, position: usize) -> Result<Marku
     })
 }
 
+/// The buttons and dialogs that decide on a change, and the mark that it has.
 fn decision(batch: &Batch, list: &ReviewList<'_>, current: &Change<'_>) -> Markup {
     let job = current.job;
     let is_similar =
@@ -180,6 +183,7 @@ pub(super) fn marks_bar(list: &ReviewList<'_>) -> Markup {
     )
 }
 
+/// The list of the changes around the one at this position.
 fn sidebar(batch: &Batch, list: &ReviewList<'_>, position: usize) -> Markup {
     let total = list.changes.len();
     let shown = position.saturating_sub(NEIGHBOURS)..total.min(position + NEIGHBOURS);

@@ -1,62 +1,20 @@
 //! A batch's changes in the order in which to read them, with their marks and their groups.
 
-mod shape;
-mod shapes;
-
 use std::{
     collections::{BTreeMap, HashMap},
-    fmt,
     sync::Arc,
 };
 
-use serde::Deserialize;
-pub(super) use shapes::Shapes;
-
-use super::site::{Batch, Site};
+use super::{
+    change_version::ChangeVersion,
+    site::{Batch, Site},
+};
 use crate::{
     model::{JobId, JobState, JobStatus, MarkedChange, Proof, Result, ReviewMark},
     report::in_reading_order,
 };
 
-/// A job's change as it was after some attempt. In a form it is written `job@attempts`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
-#[serde(try_from = "String")]
-pub(super) struct ChangeVersion {
-    pub job: JobId,
-    pub attempts: u32,
-}
-
-impl ChangeVersion {
-    pub(super) fn of(job: &JobStatus) -> Self {
-        Self {
-            job: job.id.clone(),
-            attempts: job.attempts,
-        }
-    }
-}
-
-impl fmt::Display for ChangeVersion {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}@{}", self.job, self.attempts)
-    }
-}
-
-impl TryFrom<String> for ChangeVersion {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        if let Some((job, attempts)) = text.split_once('@')
-            && let Ok(attempts) = attempts.parse()
-        {
-            return Ok(Self {
-                job: job.into(),
-                attempts,
-            });
-        }
-        Err(format!("`{text}` is not a job's id, an @ and its number of attempts"))
-    }
-}
-
+/// One job's change in a [`ReviewList`].
 pub(super) struct Change<'a> {
     pub job: &'a JobStatus,
     pub mark: Option<ReviewMark>,
@@ -64,6 +22,7 @@ pub(super) struct Change<'a> {
     pub group: usize,
 }
 
+/// The changes of a batch that a person can review.
 pub(super) struct ReviewList<'a> {
     /// Held work comes first, and then the successes by their concerns. The changes of a group are side by side.
     pub changes: Vec<Change<'a>>,
@@ -91,7 +50,7 @@ impl<'a> ReviewList<'a> {
         }
         list.changes.sort_by_key(|change| change.group);
         list.uncompared = unknown.len();
-        shapes.find_in_the_background(batch, unknown, Arc::clone(&site.progress));
+        shapes.find_in_the_background(batch.client(), batch.id(), unknown, Arc::clone(&site.progress));
         Ok(list)
     }
 
@@ -104,10 +63,10 @@ impl<'a> ReviewList<'a> {
         let successes = in_reading_order(&batch.status).into_iter();
         jobs.extend(successes.filter(|job| job.has_changes));
         // A job whose revision has failed still has its earlier work on the branch.
-        let has_fallen_short = |job: &JobStatus| matches!(job.status, JobState::Error | JobState::Aborted);
+        let has_failed = |job: &JobStatus| matches!(job.status, JobState::Error | JobState::Aborted);
         jobs.extend(
             all.iter()
-                .filter(|job| has_fallen_short(job) && job.commit.is_some() && !job.rejected),
+                .filter(|job| has_failed(job) && job.commit.is_some() && !job.rejected),
         );
         jobs.extend(all.iter().filter(|job| job.rejected && job.status == JobState::Aborted));
 
@@ -130,6 +89,7 @@ impl<'a> ReviewList<'a> {
         unmarked.map(|change| change.job)
     }
 
+    /// Counts the changes that have this mark, or with `None` those that have none.
     pub(super) fn count(&self, mark: Option<ReviewMark>) -> usize {
         self.changes.iter().filter(|change| change.mark == mark).count()
     }

@@ -1,5 +1,7 @@
 //! Finds the shapes of a batch's changes on a thread of its own, since each takes a few calls of git.
 
+mod shape;
+
 use std::{
     collections::HashMap,
     sync::{
@@ -8,14 +10,17 @@ use std::{
     },
 };
 
-use super::{ChangeVersion, shape::shape_of};
-use crate::web::{cache::lock, diff::Diff, site::Batch};
+use shape::shape_of;
+
+use super::{cache::lock, change_version::ChangeVersion, diff::Diff};
+use crate::{Client, model::BatchId};
 
 /// Browsers are told each time that this many more shapes are known.
 const SHAPES_PER_UPDATE: usize = 20;
 
+/// The shapes that have been found so far for one batch's changes.
 #[derive(Default)]
-pub(in crate::web) struct Shapes {
+pub(super) struct Shapes {
     /// Each change that has been looked at, with its shape if it has one.
     known: Mutex<HashMap<ChangeVersion, Option<u64>>>,
     is_searching: AtomicBool,
@@ -27,18 +32,20 @@ impl Shapes {
         lock(&self.known).get(change).copied()
     }
 
-    /// Does nothing while an earlier search is under way. A search ends early once the page has dropped these shapes.
+    /// Starts a search for these changes' shapes, unless one is under way. A search ends early once the page has
+    /// dropped these shapes.
     pub(super) fn find_in_the_background(
         self: &Arc<Self>,
-        batch: &Batch,
+        client: &Client,
+        batch: &BatchId,
         changes: Vec<ChangeVersion>,
         progress: Arc<AtomicU64>,
     ) {
         if changes.is_empty() || self.is_searching.swap(true, Ordering::SeqCst) {
             return;
         }
-        let client = batch.client().clone();
-        let batch = batch.id().clone();
+        let client = client.clone();
+        let batch = batch.clone();
         let shapes = Arc::downgrade(self);
         std::thread::spawn(move || {
             let total = changes.len();
