@@ -2,103 +2,65 @@
 //! settings and hooks. The files are written as `gitrepository-layout(5)` describes them.
 
 use std::{
+    ffi::{OsStr, OsString},
     fs,
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
 };
 
 use super::{
     Git, Listing, WorkFolder, entries,
     folder::copy_index,
-    git_folders, path, quoted,
-    repository::{EMAIL, NAME},
+    git_folders,
+    job_config::{FOR_COPIED_FILES, Setting, config_entry, config_file, settings_of},
+    path, quoted,
 };
 use crate::{
     files,
-    model::{IoContext, Result, secret::without_credentials_in_urls},
+    model::{IoContext, Result},
 };
-
-/// The address that every push goes to. git has no such transport, and says its name.
-const NO_PUSH_URL: &str = "pi-actors-jobs-do-not-push://";
-/// Settings that refuse each push. The first misses a remote with a push address of its own. The second is a value that
-/// only `git push` reads, and that it stops at and prints.
-pub const NO_PUSH: &str = "[url \"pi-actors-jobs-do-not-push://\"]\n\tpushInsteadOf = \"\"\n\
-    [push]\n\trecurseSubmodules = pi-actors-jobs-do-not-push\n";
-
-/// The settings that a job's repository does not get, since they describe the user's git folder and not the work. A
-/// name that ends in a dot stands for a section.
-const NOT_COPIED_SETTINGS: [&str; 12] = [
-    "core.bare",
-    "core.worktree",
-    "core.repositoryformatversion",
-    "core.sparsecheckout",
-    "core.sparsecheckoutcone",
-    "core.sharedrepository",
-    "extensions.",
-    "include.",
-    "includeif.",
-    "index.sparse",
-    "lfs.storage",
-    "maintenance.",
-];
-
-/// The settings that override the user's in a job's repository. A job's commits are folded into ours, so they need no
-/// signature and no key.
-const OWN_SETTINGS: [(&str, &str); 10] = [
-    ("core.repositoryformatversion", "1"),
-    ("core.bare", "false"),
-    ("core.fsmonitor", "false"),
-    ("core.splitindex", "false"),
-    ("core.sparsecheckout", "false"),
-    ("commit.gpgsign", "false"),
-    ("tag.gpgsign", "false"),
-    ("tag.forcesignannotated", "false"),
-    ("gc.auto", "0"),
-    ("maintenance.auto", "false"),
-];
-
-/// The settings for a repository that has a copy of the user's index. Its files are copies too, and only their sizes
-/// and times still match.
-const FOR_COPIED_FILES: [(&str, &str); 2] = [("core.checkstat", "minimal"), ("core.trustctime", "false")];
 
 /// The folders of refs that a job's repository gets copies of.
 const COPIED_REFS: [&str; 5] = ["refs/heads", "refs/remotes", "refs/tags", "refs/notes", "refs/replace"];
 
-/// One entry of git's configuration.
-pub struct Setting {
-    pub key: String,
-    pub value: Vec<u8>,
-    /// Whether the setting comes from the repository's own files, and not the user's or the system's.
-    is_local: bool,
+/// The entries of a git folder that are git's own, even if a filter's command names them.
+const GITS_OWN_ENTRIES: [&str; 5] = ["index", "lfs", "logs", "modules", "worktrees"];
+
+/// A submodule that the user has checked out.
+struct Submodule {
+    /// The name of its git folder under `.git/modules`.
+    name: PathBuf,
+    /// Its folder, from the root.
+    folder: PathBuf,
 }
 
 impl WorkFolder {
     /// Gives the folder a repository that stands at the commit, which our index holds. `aside` is where a job finds the user's
     /// checkout, if the folder is mounted in its place.
     pub fn init_job_repository(&self, commit: &str, branch: Option<&str>, aside: Option<&Path>) -> Result<()> {
-        let own = self.path.join(".git");
-        self.init_borrowing_git_folder(&own, &self.checkout, aside)?;
-        self.copy_index(&own.join("index"))?;
+        let git_folder = self.path.join(".git");
+        self.init_borrowing_git_folder(&git_folder, &self.checkout, aside)?;
+        self.copy_index(&git_folder.join("index"))?;
         self.set_head(commit, branch)
     }
 
     /// Gives the copy of one of the user's repositories, at `folder` from the root, a git folder that stands as theirs does:
     /// on their branch, and with what they have staged.
     pub fn mirror_users_repository(&self, folder: &Path, listing: &Listing, aside: Option<&Path>) -> Result<()> {
-        let own = self.path.join(folder).join(".git");
+        let git_folder = self.path.join(folder).join(".git");
         let root = self.checkout.join(folder);
-        self.init_borrowing_git_folder(&own, &root, aside)?;
-        let Some(users) = git_folders(&root).into_iter().find(|folder| folder.is_dir()) else {
+        self.init_borrowing_git_folder(&git_folder, &root, aside)?;
+        let Some(users_git_folder) = git_folders(&root).into_iter().find(|folder| folder.is_dir()) else {
             return Ok(());
         };
-        for entry in users.read_dir().cannot("read", &users)?.flatten() {
+        for entry in users_git_folder.read_dir().cannot("read", &users_git_folder)?.flatten() {
             let name = entry.file_name();
             if name == "index" || name.as_encoded_bytes().starts_with(b"sharedindex.") {
-                copy_index(&entry.path(), &own.join(name))?;
+                copy_index(&entry.path(), &git_folder.join(name))?;
             }
         }
         match (&listing.branch, &listing.head) {
-            (Some(branch), _) => write(&own.join("HEAD"), format!("ref: refs/heads/{branch}\n")),
-            (None, Some(commit)) => write(&own.join("HEAD"), format!("{commit}\n")),
+            (Some(branch), _) => write(&git_folder.join("HEAD"), format!("ref: refs/heads/{branch}\n")),
+            (None, Some(commit)) => write(&git_folder.join("HEAD"), format!("{commit}\n")),
             (None, None) => Ok(()),
         }
     }
@@ -120,17 +82,17 @@ impl WorkFolder {
 
     /// Points the `HEAD` of the job's repository at a commit, through a branch if one is given.
     pub(super) fn set_head(&self, commit: &str, branch: Option<&str>) -> Result<()> {
-        let own = self.path.join(".git");
+        let git_folder = self.path.join(".git");
         let Some(branch) = branch else {
-            return write(&own.join("HEAD"), format!("{commit}\n"));
+            return write(&git_folder.join("HEAD"), format!("{commit}\n"));
         };
-        write(&own.join("refs/heads").join(branch), format!("{commit}\n"))?;
-        write(&own.join("HEAD"), format!("ref: refs/heads/{branch}\n"))
+        write(&git_folder.join("refs/heads").join(branch), format!("{commit}\n"))?;
+        write(&git_folder.join("HEAD"), format!("ref: refs/heads/{branch}\n"))
     }
 
-    /// Makes `own` a git folder that borrows from the user's checkout at `root`, and so for each of its submodules.
+    /// Makes a git folder that borrows from the user's checkout at `root`, and so for each of its submodules.
     /// `git submodule update` then finds those, and needs no network.
-    fn init_borrowing_git_folder(&self, own: &Path, root: &Path, aside: Option<&Path>) -> Result<()> {
+    fn init_borrowing_git_folder(&self, git_folder: &Path, root: &Path, aside: Option<&Path>) -> Result<()> {
         let git = Git::at(root, &self.repository.git.git_context);
         let common = files::real(&git_folders(root).pop().unwrap_or_default());
         let common_for_the_job = match (aside, common.strip_prefix(&self.checkout)) {
@@ -138,100 +100,89 @@ impl WorkFolder {
             _ => common.clone(),
         };
         let settings = settings_of(&git)?;
-        for folder in ["objects/pack", "refs/heads", "refs/tags", "hooks", "info"].map(|folder| own.join(folder)) {
+        for name in ["objects/pack", "refs/heads", "refs/tags", "hooks", "info"] {
+            let folder = git_folder.join(name);
             fs::create_dir_all(&folder).cannot("create", &folder)?;
         }
-        let objects = quoted(common_for_the_job.join("objects").as_os_str().as_encoded_bytes());
-        // git-lfs reads this file too, for the project's LFS objects, and takes a path as it stands.
-        let is_plain = !objects[1..objects.len() - 1].contains(&b'\\');
-        let objects = if is_plain {
-            &objects[1..objects.len() - 1]
-        } else {
-            &objects[..]
-        };
-        write(&own.join("objects/info/alternates"), [objects, b"\n"].concat())?;
-        write(&own.join("HEAD"), "ref: refs/heads/main\n")?;
-        let mut config = config(&settings, root);
+        write_alternates(git_folder, &common_for_the_job.join("objects"))?;
+        write(&git_folder.join("HEAD"), "ref: refs/heads/main\n")?;
+        let mut config = config_file(&settings, root);
         if hooks_in(&common, &settings).is_some() {
             // The checkout's path stands for this folder wherever that is mounted.
             let top = if aside.is_some() { &self.checkout } else { &self.path };
-            let hooks = top.join(own.strip_prefix(&self.path).unwrap_or(own)).join("hooks");
-            config.extend(entry("core.hookspath", hooks.as_os_str().as_encoded_bytes()));
+            let hooks = top
+                .join(git_folder.strip_prefix(&self.path).unwrap_or(git_folder))
+                .join("hooks");
+            config.extend(config_entry("core.hookspath", hooks.as_os_str().as_encoded_bytes()));
         }
         if self.repository.is_private {
             for (key, value) in FOR_COPIED_FILES {
-                config.extend(entry(key, value.as_bytes()));
+                config.extend(config_entry(key, value.as_bytes()));
             }
         }
-        write(&own.join("config"), config)?;
-        copy_refs(&git, own)?;
-        self.copy_git_files(own, &common, &settings)?;
+        write(&git_folder.join("config"), config)?;
+        copy_refs(&git, git_folder)?;
+        self.copy_git_files(git_folder, &common, &settings)?;
         // In a plain batch the submodules are there already, each with a git folder of its own.
         if !self.repository.is_private {
-            for (name, folder) in submodules(&git)? {
-                self.init_borrowing_git_folder(&own.join("modules").join(name), &root.join(folder), aside)?;
+            for Submodule { name, folder } in submodules(&git)? {
+                self.init_borrowing_git_folder(&git_folder.join("modules").join(name), &root.join(folder), aside)?;
             }
         }
         Ok(())
     }
 
-    /// Copies the user's hooks, ignore rules, attributes and filters' files into the git folder `own`.
-    fn copy_git_files(&self, own: &Path, common: &Path, settings: &[Setting]) -> Result<()> {
+    /// Copies the user's hooks, ignore rules, attributes and filters' files into `git_folder`.
+    fn copy_git_files(&self, git_folder: &Path, common: &Path, settings: &[Setting]) -> Result<()> {
         for name in ["shallow", "info/exclude", "info/attributes"] {
             let from = common.join(name);
-            files::if_present(fs::copy(&from, own.join(name))).cannot("copy", &from)?;
+            files::if_present(fs::copy(&from, git_folder.join(name))).cannot("copy", &from)?;
         }
-        let names = |folder: &Path| files::entries(folder).map(|entry| entry.file_name());
+
         let hooks = hooks_in(common, settings).unwrap_or_else(|| common.join("hooks"));
         for name in names(&hooks).filter(|name| !name.to_string_lossy().ends_with(".sample")) {
-            self.copy(&hooks.join(&name), &own.join("hooks").join(&name))?;
+            self.copy(&hooks.join(&name), &git_folder.join("hooks").join(&name))?;
         }
-        // What a filter keeps in the git folder, such as git-crypt's keys, is copied too. git's own folders are never a filter's.
-        let filters: Vec<_> = settings
-            .iter()
-            .filter(|setting| setting.key.starts_with("filter."))
-            .collect();
-        let is_a_filters = |name: &std::ffi::OsString| {
-            let is_named = |setting: &&Setting| {
-                let mut words = setting
-                    .value
-                    .split(|byte| !byte.is_ascii_alphanumeric() && !b"-_.".contains(byte));
-                words.any(|word| word == name.as_encoded_bytes())
-            };
-            let is_gits = ["index", "lfs", "logs", "modules", "worktrees"]
-                .iter()
-                .any(|gits| name == gits);
-            filters.iter().any(is_named) && !is_gits && !own.join(name).exists()
-        };
-        for name in names(common).filter(is_a_filters) {
-            self.copy(&common.join(&name), &own.join(&name))?;
+        // What a filter keeps in the git folder, such as git-crypt's keys, is copied too.
+        for name in names(common) {
+            if belongs_to_a_filter(&name, settings) && !git_folder.join(&name).exists() {
+                self.copy(&common.join(&name), &git_folder.join(&name))?;
+            }
         }
         Ok(())
     }
+}
+
+/// Whether an entry of the user's git folder is one that a filter's settings name, and is not git's own.
+fn belongs_to_a_filter(name: &OsStr, settings: &[Setting]) -> bool {
+    if GITS_OWN_ENTRIES.iter().any(|entry| name == *entry) {
+        return false;
+    }
+    let is_a_separator = |byte: &u8| !byte.is_ascii_alphanumeric() && !b"-_.".contains(byte);
+    settings
+        .iter()
+        .filter(|setting| setting.key.starts_with("filter."))
+        .flat_map(|setting| setting.value.split(is_a_separator))
+        .any(|word| word == name.as_encoded_bytes())
+}
+
+/// The names of a folder's entries.
+fn names(folder: &Path) -> impl Iterator<Item = OsString> + use<> {
+    files::entries(folder).map(|entry| entry.file_name())
+}
+
+/// Has a git folder borrow the objects in the folder `objects`.
+fn write_alternates(git_folder: &Path, objects: &Path) -> Result<()> {
+    let with_quotes = quoted(objects.as_os_str().as_encoded_bytes());
+    let without_quotes = &with_quotes[1..with_quotes.len() - 1];
+    // git-lfs reads this file too, for the project's LFS objects, and takes a path as it stands.
+    let needs_quotes = without_quotes.contains(&b'\\');
+    let entry = if needs_quotes { &with_quotes[..] } else { without_quotes };
+    write(&git_folder.join("objects/info/alternates"), [entry, b"\n"].concat())
 }
 
 fn write(file: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     files::replace(file, |file| file.write_all(content.as_ref()))
-}
-
-/// Every setting that holds in the repository, apart from those of our own command line.
-pub fn settings_of(git: &Git) -> Result<Vec<Setting>> {
-    let listed = git.run(["config", "--list", "-z", "--show-scope"])?;
-    let fields: Vec<_> = entries(&listed).collect();
-    let mut settings = Vec::new();
-    // Each setting is its scope, and then its key with any value on the next line.
-    for [scope, setting] in fields.as_chunks::<2>().0 {
-        if *scope == b"command" {
-            continue;
-        }
-        let mut parts = setting.splitn(2, |byte| *byte == b'\n');
-        settings.push(Setting {
-            key: String::from_utf8_lossy(parts.next().unwrap_or_default()).into_owned(),
-            value: parts.next().unwrap_or(b"true").to_vec(),
-            is_local: matches!(*scope, b"local" | b"worktree"),
-        });
-    }
-    Ok(settings)
 }
 
 /// The value of `core.hooksPath`, if that is a place in the git folder.
@@ -240,72 +191,9 @@ fn hooks_in(common: &Path, settings: &[Setting]) -> Option<PathBuf> {
     hooks.starts_with(common).then_some(hooks)
 }
 
-/// The config file of a job's repository: the user's settings without their credentials, and then our own.
-fn config(settings: &[Setting], root: &Path) -> Vec<u8> {
-    let has = |key: &str| settings.iter().any(|setting| setting.key == key);
-    // What the user's files give only to repositories in certain places, git would not give to this one.
-    let takes_all = settings.iter().any(|setting| setting.key.starts_with("includeif."));
-    let is_lent = |Setting { key, is_local, .. }: &&Setting| {
-        let is_listed = NOT_COPIED_SETTINGS
-            .iter()
-            .any(|name| key == name || name.ends_with('.') && key.starts_with(name));
-        let is_needed = ["extensions.objectformat", "extensions.partialclone"].contains(&key.as_str());
-        let is_a_credential = key.ends_with(".extraheader") || without_credentials_in_urls(key) != *key;
-        (*is_local || takes_all) && (is_needed || !is_listed) && !key.ends_with(".pushurl") && !is_a_credential
-    };
-    let mut text = NO_PUSH.as_bytes().to_vec();
-    let mut add = |key: &str, value: &[u8]| text.extend(entry(key, value));
-    for (key, fallback) in [("user.name", NAME), ("user.email", EMAIL)] {
-        if !has(key) {
-            add(key, fallback.as_bytes());
-        }
-    }
-    for Setting { key, value, .. } in settings.iter().filter(is_lent) {
-        match key.strip_prefix("remote.").and_then(|key| key.strip_suffix(".url")) {
-            Some(remote) => {
-                let local = root.join(path(value));
-                let url = without_credentials_in_urls(&String::from_utf8_lossy(value));
-                add(
-                    key,
-                    if local.exists() {
-                        local.as_os_str().as_encoded_bytes()
-                    } else {
-                        url.as_bytes()
-                    },
-                );
-                add(&format!("remote.{remote}.pushurl"), NO_PUSH_URL.as_bytes());
-            }
-            None => add(key, value),
-        }
-    }
-    for (key, value) in OWN_SETTINGS {
-        add(key, value.as_bytes());
-    }
-    text
-}
-
-/// Writes one setting, in a section of its own.
-fn entry(key: &str, value: &[u8]) -> Vec<u8> {
-    let (section, name) = key.rsplit_once('.').unwrap_or_default();
-    let section = match section.split_once('.') {
-        Some((section, subsection)) => [section.as_bytes(), b" ", &quoted(subsection.as_bytes())].concat(),
-        None => section.into(),
-    };
-    [
-        b"[",
-        &section[..],
-        b"]\n\t",
-        name.as_bytes(),
-        b" = ",
-        &quoted(value),
-        b"\n",
-    ]
-    .concat()
-}
-
 /// Copies the user's refs into one `packed-refs` file, so that the only refs with files of their own are those that the
 /// job has moved or made.
-fn copy_refs(git: &Git, own: &Path) -> Result<()> {
+fn copy_refs(git: &Git, git_folder: &Path) -> Result<()> {
     let listed = git.run(
         ["for-each-ref", "--format=%(symref) %(objectname) %(refname)"]
             .iter()
@@ -313,41 +201,52 @@ fn copy_refs(git: &Git, own: &Path) -> Result<()> {
     )?;
     let mut packed = Vec::new();
     for entry in listed.split_inclusive(|byte| *byte == b'\n') {
-        match entry
-            .trim_ascii_end()
-            .splitn(3, |byte| *byte == b' ')
-            .collect::<Vec<_>>()[..]
-        {
+        let fields: Vec<_> = entry.trim_ascii_end().splitn(3, |byte| *byte == b' ').collect();
+        match fields[..] {
+            // A ref that is not symbolic has no target, and the rest of its line is in the form of `packed-refs`.
             [b"", ..] => packed.extend(&entry[1..]),
-            [target, _, name] => write(&own.join(path(name)), [b"ref: ", target, b"\n"].concat())?,
+            [target, _, name] => write(&git_folder.join(path(name)), [b"ref: ", target, b"\n"].concat())?,
             _ => {}
         }
     }
-    write(&own.join("packed-refs"), packed)
+    write(&git_folder.join("packed-refs"), packed)
 }
 
-/// The name and the folder of each submodule that the user has checked out.
-fn submodules(git: &Git) -> Result<Vec<(PathBuf, PathBuf)>> {
+/// Lists the submodules that the user has checked out.
+fn submodules(git: &Git) -> Result<Vec<Submodule>> {
     if !git.root.join(".gitmodules").is_file() {
         return Ok(Vec::new());
     }
     let listed = git
         .run_on_untrusted(&["config", "--file", ".gitmodules", "--list", "-z"])?
         .unwrap_or_default();
-    let is_below = |path: &Path| {
-        path.iter().next().is_some()
-            && path
-                .components()
-                .all(|part| matches!(part, std::path::Component::Normal(_)))
-    };
-    let submodule = |entry: &[u8]| {
-        let (key, folder) = entry.split_at(memchr::memchr(b'\n', entry)?);
-        let name = path(key.strip_prefix(b"submodule.")?.strip_suffix(b".path")?);
-        let folder = path(&folder[1..]);
-        let is_there = git_folders(&git.root.join(&folder))
-            .last()
-            .is_some_and(|common| common.join("objects").is_dir());
-        (is_below(&name) && is_below(&folder) && is_there).then_some((name, folder))
-    };
-    Ok(entries(&listed).filter_map(submodule).collect())
+    let mut submodules = Vec::new();
+    for entry in entries(&listed) {
+        if let Some(submodule) = Submodule::parse(entry)
+            && leads_downwards(&submodule.name)
+            && leads_downwards(&submodule.folder)
+            && let Some(common) = git_folders(&git.root.join(&submodule.folder)).pop()
+            && common.join("objects").is_dir()
+        {
+            submodules.push(submodule);
+        }
+    }
+    Ok(submodules)
+}
+
+impl Submodule {
+    /// Reads one setting of `.gitmodules`, if that is `submodule.NAME.path` with the folder on the next line.
+    fn parse(entry: &[u8]) -> Option<Self> {
+        let line_break = memchr::memchr(b'\n', entry)?;
+        let key = &entry[..line_break];
+        Some(Self {
+            name: path(key.strip_prefix(b"submodule.")?.strip_suffix(b".path")?),
+            folder: path(&entry[line_break + 1..]),
+        })
+    }
+}
+
+/// Whether a path names something inside the folder that it is joined to.
+fn leads_downwards(path: &Path) -> bool {
+    path.iter().next().is_some() && path.components().all(|part| matches!(part, Component::Normal(_)))
 }

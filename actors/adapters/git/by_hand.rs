@@ -28,9 +28,11 @@ impl Workspace {
         let Some(head) = self.repository().branch(&self.branch)?.filter(|head| head != known) else {
             return Ok(None);
         };
-        let is_ours = self.repository().commit_detail(&head, "%ce")? == WORKER_EMAIL
-            || self.repository().is_ancestor(&head, known)?;
-        Ok((!is_ours).then_some(head))
+        let is_by_a_worker = self.repository().commit_detail(&head, "%ce")? == WORKER_EMAIL;
+        if is_by_a_worker || self.repository().is_ancestor(&head, known)? {
+            return Ok(None);
+        }
+        Ok(Some(head))
     }
 
     /// Whether a person has put commits on the job's branch that the folder lacks.

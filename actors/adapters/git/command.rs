@@ -90,7 +90,7 @@ impl Git {
             .git_context
             .env
             .iter()
-            .filter(|(name, _)| !REDIRECTIONS.iter().any(|bad| name == bad));
+            .filter(|(name, _)| !REDIRECTIONS.iter().any(|redirection| name == redirection));
         program.current_dir(&self.root).env_clear().envs(inherited);
         program.envs([("GIT_TERMINAL_PROMPT", "0"), ("GCM_INTERACTIVE", "never")]);
         program
@@ -111,7 +111,7 @@ impl Git {
         let tool = tool.into();
         let name = name_of(&tool.command);
         let failure = |code: ErrorCode, how| code.because(format!("`{name}` {how} in {}", self.root.display()));
-        match self.git_context.bounds.output(tool) {
+        match self.git_context.tool_limits.output(tool) {
             Ok(output) if output.status.code().is_some() => Ok(output),
             Ok(output) => Err(failure(ErrorCode::Io, Ended::Exited(output.status).to_string())),
             Err(ended @ Ended::Stopped) => Err(failure(ErrorCode::Stopped, ended.to_string())),
@@ -164,9 +164,11 @@ impl Git {
 
     /// The error for a command that exited with a code that means failure.
     pub(super) fn failure(&self, name: &str, output: &Output) -> Error {
-        let said = Some(line(&output.stderr)).filter(|said| !said.is_empty());
-        let said = said.unwrap_or_else(|| format!("it {}", Ended::Exited(output.status)));
-        ErrorCode::Io.because(format!("`{name}` failed in {}: {said}", self.root.display()))
+        let mut why = line(&output.stderr);
+        if why.is_empty() {
+            why = format!("it {}", Ended::Exited(output.status));
+        }
+        ErrorCode::Io.because(format!("`{name}` failed in {}: {why}", self.root.display()))
     }
 }
 
@@ -181,10 +183,12 @@ pub fn version(folder: &Path, git_context: &GitContext) -> Result<Vec<u32>> {
 
 /// Gives a command its stdin through a file, so that neither side can block on a full pipe.
 pub(super) fn with_stdin(command: Command, input: &[u8]) -> Result<Tool> {
-    let file = tempfile::tempfile().and_then(|file| file.write_all_at(input, 0).map(|()| file));
+    let temp_folder = std::env::temp_dir();
+    let file = tempfile::tempfile().cannot("write to", &temp_folder)?;
+    file.write_all_at(input, 0).cannot("write to", &temp_folder)?;
     Ok(Tool {
         command,
-        input: Some(file.cannot("write to", &std::env::temp_dir())?),
+        input: Some(file),
     })
 }
 

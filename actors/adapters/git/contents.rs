@@ -10,13 +10,16 @@ use crate::model::{ErrorCode, Result};
 pub struct ChangedFile {
     /// The file's path from the root.
     pub path: PathBuf,
+    /// The id of the earlier blob, unless the file is new.
     pub before: Option<String>,
+    /// The id of the later blob, unless the file was removed.
     pub after: Option<String>,
 }
 
 impl Repository {
     /// The plain files that differ between two commits. A link or a submodule counts as no file.
     pub fn changed_files(&self, from: &str, to: &str) -> Result<Vec<ChangedFile>> {
+        // The mode of a plain file is 100644 or 100755.
         let blob = |version: Edit| version.mode.starts_with("100").then_some(version.id);
         let mut changed = Vec::new();
         for (before, after) in self.git.edits_both_ways(from, to)? {
@@ -67,11 +70,12 @@ impl Repository {
 
     /// The size of each blob, in bytes.
     pub fn sizes(&self, blobs: &[&str]) -> Result<Vec<u64>> {
-        let said = self.cat_file(blobs, "--batch-check=%(objectsize)")?;
-        let sizes: Option<Vec<_>> = line(&said).lines().map(|size| size.parse().ok()).collect();
-        sizes
-            .filter(|sizes| sizes.len() == blobs.len())
-            .ok_or_else(|| ErrorCode::Io.because("git lacks a saved file"))
+        let printed = self.cat_file(blobs, "--batch-check=%(objectsize)")?;
+        let sizes: Option<Vec<_>> = line(&printed).lines().map(|size| size.parse().ok()).collect();
+        match sizes {
+            Some(sizes) if sizes.len() == blobs.len() => Ok(sizes),
+            _ => Err(ErrorCode::Io.because("git lacks a saved file")),
+        }
     }
 
     /// The text of each blob. A blob of more than `largest` bytes is given as its size and id.
@@ -83,8 +87,8 @@ impl Repository {
             .filter(|(_, size)| **size <= largest)
             .map(|(id, _)| *id)
             .collect();
-        let said = self.cat_file(&small, "--batch=%(objectsize)")?;
-        let mut rest = &said[..];
+        let printed = self.cat_file(&small, "--batch=%(objectsize)")?;
+        let mut rest = &printed[..];
         let mut texts = Vec::new();
         for (id, size) in blobs.iter().zip(sizes) {
             if size > largest {
@@ -114,7 +118,8 @@ impl Repository {
         ]);
         let output = self.git.output(super::with_stdin(search, longest.as_bytes())?)?;
         match output.status.code() {
-            Some(code @ (0 | 1)) => Ok(code == 0),
+            Some(0) => Ok(true),
+            Some(1) => Ok(false),
             _ => Err(self.git.failure("git grep", &output)),
         }
     }

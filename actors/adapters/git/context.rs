@@ -12,7 +12,10 @@ use crate::{
 /// Runs work that calls git on a thread of its own, so that a git that hangs holds up no sweep and no other job.
 pub async fn call<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     let (done, result) = tokio::sync::oneshot::channel();
-    std::thread::spawn(move || drop(done.send(std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)))));
+    std::thread::spawn(move || {
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+        let _ = done.send(outcome);
+    });
     result
         .await
         .expect("the thread always answers")
@@ -23,7 +26,7 @@ pub async fn call<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) 
 #[derive(Clone)]
 pub struct GitContext {
     pub(super) env: Arc<Environment>,
-    pub(super) bounds: ToolLimits,
+    pub(super) tool_limits: ToolLimits,
 }
 
 impl GitContext {
@@ -32,7 +35,7 @@ impl GitContext {
     pub fn new(env: &Arc<Environment>, limits: &Limits, owner: &Path, force_stop: &CancellationToken) -> Self {
         Self {
             env: Arc::clone(env),
-            bounds: ToolLimits::new(limits, Self::tag(owner), force_stop),
+            tool_limits: ToolLimits::new(limits, Self::tag(owner), force_stop),
         }
     }
 
@@ -44,13 +47,13 @@ impl GitContext {
     /// Makes the calls heed a stop. Once `stop` is cancelled, a call that takes longer than the grace period fails as
     /// [`Error::stopped`] does.
     pub fn until(mut self, stop: &CancellationToken) -> Self {
-        self.bounds.stop = stop.clone();
+        self.tool_limits.stop = stop.clone();
         self
     }
 
     /// Whether the time that a stop allows has run out. See [`ToolLimits::is_over`].
     pub fn is_over(&self, stopped: &mut Option<std::time::Instant>) -> bool {
-        self.bounds.is_over(stopped)
+        self.tool_limits.is_over(stopped)
     }
 
     /// Asks until `attempt` gives something, as when it waits for a lock. A stop ends the wait.

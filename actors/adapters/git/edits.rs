@@ -38,6 +38,7 @@ impl Git {
         ])?;
         let fields: Vec<_> = entries(&output).collect();
         let mut edits = Vec::new();
+        // Each file has two fields: `:OLD_MODE NEW_MODE OLD_ID NEW_ID STATUS`, and its path.
         for pair in fields.chunks_exact(2) {
             let summary = line(&pair[0][1..]);
             if let [old_mode, new_mode, old_id, new_id, _] = summary.split(' ').collect::<Vec<_>>()[..] {
@@ -54,10 +55,12 @@ impl Git {
 
     /// Applies the edits to the index, and leaves the files alone.
     pub(super) fn edit_index<'a>(&self, edits: impl IntoIterator<Item = &'a Edit>) -> Result<()> {
-        let entry = |Edit { path, mode, id }: &Edit| {
-            [format!("{mode} {id}\t").as_bytes(), path.as_os_str().as_bytes(), b"\0"].concat()
-        };
-        let entries: Vec<_> = edits.into_iter().flat_map(entry).collect();
+        let mut entries: Vec<u8> = Vec::new();
+        for Edit { path, mode, id } in edits {
+            entries.extend_from_slice(format!("{mode} {id}\t").as_bytes());
+            entries.extend_from_slice(path.as_os_str().as_bytes());
+            entries.push(0);
+        }
         if entries.is_empty() {
             return Ok(());
         }

@@ -92,7 +92,7 @@ impl WorkFolder {
     /// Makes the folder if it is missing, and takes its own repository away.
     pub fn begin_again(&self) -> Result<()> {
         self.unlock()?;
-        if !self.path.symlink_metadata().is_ok_and(|folder| folder.is_dir()) {
+        if !is_folder(&self.path) {
             files::remove(&self.beside("index"))?;
             files::remove(&self.path)?;
             fs::create_dir_all(&self.path).cannot("create", &self.path)?;
@@ -116,6 +116,7 @@ impl WorkFolder {
             git.run(read_tree)?;
         }
         let mut modes = HashMap::new();
+        // Each entry starts with six octal digits for the mode, and has its path after a tab.
         for entry in entries(&git.run(["ls-files", "-z", "--stage"])?) {
             let mode = str::from_utf8(&entry[..6])
                 .ok()
@@ -179,6 +180,7 @@ impl WorkFolder {
         self.untracked(&["--no-empty-directory"])
     }
 
+    /// The files and whole folders that are not in our index. `which` has further options for `git ls-files`.
     fn untracked(&self, which: &[&str]) -> Result<BTreeSet<PathBuf>> {
         let listed = self
             .git()
@@ -289,11 +291,12 @@ impl WorkFolder {
 
 /// Copies an index with its time, by which git tells a file that changed in the same instant as the index.
 pub(super) fn copy_index(index: &Path, to: &Path) -> Result<()> {
-    let copied = index.metadata().and_then(|index| index.modified()).and_then(|time| {
+    let copy = || -> std::io::Result<()> {
+        let time = index.metadata()?.modified()?;
         fs::copy(index, to)?;
         fs::File::open(to)?.set_modified(time)
-    });
-    copied.cannot("copy", index)
+    };
+    copy().cannot("copy", index)
 }
 
 impl Git {
@@ -316,6 +319,7 @@ impl Git {
     }
 }
 
+/// Whether a folder is at the path. A link to one does not count.
 pub(super) fn is_folder(path: &Path) -> bool {
     path.symlink_metadata().is_ok_and(|file| file.is_dir())
 }

@@ -9,25 +9,30 @@ pub(super) fn entries(output: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 /// Writes paths as `-z --stdin` takes them.
 pub(super) fn nul_separated<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Vec<u8> {
-    paths
-        .into_iter()
-        .flat_map(|path| [path.as_os_str().as_bytes(), b"\0"])
-        .flatten()
-        .copied()
-        .collect()
+    let mut list = Vec::new();
+    for path in paths {
+        list.extend_from_slice(path.as_os_str().as_bytes());
+        list.push(0);
+    }
+    list
 }
 
 /// Quotes text as git reads a value in a config file, or a path in a list of alternates.
 pub(super) fn quoted(text: &[u8]) -> Vec<u8> {
-    let escaped = text.iter().flat_map(|byte| match byte {
-        b'"' => b"\\\"",
-        b'\\' => b"\\\\",
-        b'\n' => b"\\n",
-        other => std::slice::from_ref(other),
-    });
-    b"\"".iter().chain(escaped).chain(b"\"").copied().collect()
+    let mut quoted = vec![b'"'];
+    for byte in text {
+        match byte {
+            b'"' => quoted.extend_from_slice(b"\\\""),
+            b'\\' => quoted.extend_from_slice(b"\\\\"),
+            b'\n' => quoted.extend_from_slice(b"\\n"),
+            other => quoted.push(*other),
+        }
+    }
+    quoted.push(b'"');
+    quoted
 }
 
+/// A path from the bytes that git prints, which need not be UTF-8.
 pub(super) fn path(bytes: &[u8]) -> PathBuf {
     OsStr::from_bytes(bytes).into()
 }

@@ -101,11 +101,12 @@ impl Repository {
         tip: &str,
     ) -> Result<HashSet<String>> {
         let asked: String = commits.map(|commit| format!("{commit}\n")).collect();
-        let said = line(&self.git.run_with_stdin(
+        let printed = line(&self.git.run_with_stdin(
             self.git.command(["cat-file", "--batch-check=%(objectname)"]),
             asked.as_bytes(),
         )?);
-        let (missing, present): (Vec<_>, Vec<_>) = said.lines().partition(|entry| entry.contains(' '));
+        // git answers `NAME missing` for a commit that it does not have.
+        let (missing, present): (Vec<_>, Vec<_>) = printed.lines().partition(|entry| entry.contains(' '));
         let range = format!("^{tip}\n{}\n", present.join("\n"));
         let beyond = line(
             &self
@@ -136,12 +137,12 @@ impl Repository {
     /// Lists each commit, followed by its parents.
     pub fn with_parents(&self, commits: &[&String]) -> Result<Vec<Vec<String>>> {
         let asked: String = commits.iter().map(|commit| format!("{commit}\n")).collect();
-        let said = self.git.run_with_stdin(
+        let printed = self.git.run_with_stdin(
             self.git
                 .command(["rev-list", "--no-walk=unsorted", "--parents", "--stdin"]),
             asked.as_bytes(),
         )?;
-        Ok(line(&said)
+        Ok(line(&printed)
             .lines()
             .map(|entry| entry.split(' ').map(str::to_owned).collect())
             .collect())

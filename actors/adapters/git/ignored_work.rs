@@ -46,42 +46,52 @@ impl Workspace {
             return Ok(());
         }
         let repository = self.repository();
-        let git = self.folder.git();
         if repository.is_private
             && GivenFiles::of(&self.folder, &note.provided)?.is_the_users(file)
             && !repository.tracks(&note.base, file)?
         {
-            let own = self.folder.path.join(file);
-            let seen = match &note.provided.layer {
-                Some(layer) if own.symlink_metadata().is_err() => layer.join(file),
-                _ => own,
-            };
-            // A file that the job has removed and now writes anew replaces the user's.
-            let original = if seen.is_file() {
-                seen
-            } else {
-                self.folder.checkout.join(file)
-            };
-            if original.is_file() {
-                let is_a_program = original.metadata().cannot("read", &original)?.permissions().mode() & 0o100 != 0;
-                let id = git.run([
-                    "hash-object".as_ref(),
-                    "-w".as_ref(),
-                    "--no-filters".as_ref(),
-                    original.as_os_str(),
-                ])?;
-                let mode = if is_a_program { "100755" } else { "100644" };
-                let edit = [Edit {
-                    path: file.to_owned(),
-                    mode: mode.into(),
-                    id: line(&id),
-                }];
-                git.edit_index(&edit)?;
-                note.given = repository.edited(&note.given, &edit)?;
-                note.base = repository.commit(&note.given, &[], "The checkout as the job saw it\n")?;
-            }
+            self.add_to_base(&mut note, file)?;
         }
         note.write(&self.folder.path)
+    }
+
+    /// Puts a file into the note's base, with the content that the job sees now.
+    fn add_to_base(&self, note: &mut Note, file: &Path) -> Result<()> {
+        let in_folder = self.folder.path.join(file);
+        let seen = match &note.provided.layer {
+            Some(layer) if in_folder.symlink_metadata().is_err() => layer.join(file),
+            _ => in_folder,
+        };
+        // A file that the job has removed and now writes anew replaces the user's.
+        let original = if seen.is_file() {
+            seen
+        } else {
+            self.folder.checkout.join(file)
+        };
+        if !original.is_file() {
+            return Ok(());
+        }
+
+        let git = self.folder.git();
+        let is_a_program = original.metadata().cannot("read", &original)?.permissions().mode() & 0o100 != 0;
+        let id = git.run([
+            "hash-object".as_ref(),
+            "-w".as_ref(),
+            "--no-filters".as_ref(),
+            original.as_os_str(),
+        ])?;
+        let mode = if is_a_program { "100755" } else { "100644" };
+        let edit = [Edit {
+            path: file.to_owned(),
+            mode: mode.into(),
+            id: line(&id),
+        }];
+        git.edit_index(&edit)?;
+
+        let repository = self.repository();
+        note.given = repository.edited(&note.given, &edit)?;
+        note.base = repository.commit(&note.given, &[], "The checkout as the job saw it\n")?;
+        Ok(())
     }
 
     /// The new files that git ignores, and that count as the job's work.
@@ -89,18 +99,18 @@ impl Workspace {
         &self,
         note: &Note,
         given: &mut GivenFiles<'_>,
-        wishes: &IgnoredFileRules<'_>,
+        rules: &IgnoredFileRules<'_>,
         staged: &Staged,
     ) -> Result<NewIgnored> {
         let mut found = given.find_new_ignored()?;
         let written = note.written.iter().map(PathBuf::from);
         let named: Vec<_> = written
-            .chain(wishes.named.iter().cloned())
+            .chain(rules.named.iter().cloned())
             .filter(|file| staged.taken.binary_search(file).is_err() && given.is_new(file))
             .collect();
         // What our index has by now is either not ignored, or has been taken already.
         found.files.extend(self.unsaved_among(named)?);
-        let forbidden: Vec<_> = found.files.extract_if(.., |file| !(wishes.may_change)(file)).collect();
+        let forbidden: Vec<_> = found.files.extract_if(.., |file| !(rules.may_change)(file)).collect();
         if !forbidden.is_empty() {
             // A later save that knows no contract must leave them out too.
             for file in &forbidden {

@@ -13,6 +13,12 @@ pub struct BranchWork {
     pub head: String,
 }
 
+/// The commits at which the two refs of a job's branch stand. Either ref may be missing.
+struct BranchRefs {
+    head: Option<String>,
+    base: Option<String>,
+}
+
 /// The name of the ref that records a job branch's base.
 fn base_ref(branch: &str) -> String {
     format!("refs/pi-actors-bases/{branch}")
@@ -61,28 +67,30 @@ impl Repository {
     }
 
     /// The commit of a job's branch, and its recorded base.
-    fn head_and_base(&self, branch: &str) -> Result<(Option<String>, Option<String>)> {
-        let names = [format!("refs/heads/{branch}"), base_ref(branch)];
+    fn head_and_base(&self, branch: &str) -> Result<BranchRefs> {
+        let head_name = format!("refs/heads/{branch}");
+        let base_name = base_ref(branch);
         let listed = self.git.line([
             "for-each-ref",
             "--format=%(refname) %(objectname)",
-            &names[0],
-            &names[1],
+            &head_name,
+            &base_name,
         ])?;
         let commit_of = |name: &str| {
             listed
                 .lines()
                 .find_map(|entry| entry.strip_prefix(name)?.strip_prefix(' '))
         };
-        Ok((
-            commit_of(&names[0]).map(str::to_owned),
-            commit_of(&names[1]).map(str::to_owned),
-        ))
+        Ok(BranchRefs {
+            head: commit_of(&head_name).map(str::to_owned),
+            base: commit_of(&base_name).map(str::to_owned),
+        })
     }
 
     /// The work on a job's branch in a plain batch's own repository, which only we write.
     pub fn recorded_work(&self, branch: &str) -> Result<Option<BranchWork>> {
-        match self.head_and_base(branch)? {
+        let refs = self.head_and_base(branch)?;
+        match (refs.head, refs.base) {
             (Some(head), Some(base)) if head != base => Ok(Some(BranchWork { base, head })),
             _ => Ok(None),
         }
@@ -90,7 +98,8 @@ impl Repository {
 
     /// The work on a job's branch that the tip lacks, if there is any.
     pub fn work_beyond(&self, branch: &str, tip: &str) -> Result<Option<BranchWork>> {
-        let (Some(head), recorded) = self.head_and_base(branch)? else {
+        let BranchRefs { head, base: recorded } = self.head_and_base(branch)?;
+        let Some(head) = head else {
             return Ok(None);
         };
         if recorded.as_ref() == Some(&head) || self.is_ancestor(&head, tip)? {
@@ -104,7 +113,7 @@ impl Repository {
 
     /// The commit that `work`, which is on the job's branch, builds on.
     pub fn base_of(&self, branch: &str, work: &str, tip: &str) -> Result<String> {
-        self.choose_base(self.head_and_base(branch)?.1, work, tip)
+        self.choose_base(self.head_and_base(branch)?.base, work, tip)
     }
 
     /// Chooses the base of a job's work. The recorded base counts, unless a person has since rebased the branch or
@@ -116,8 +125,8 @@ impl Repository {
         };
         match shared {
             Some(shared) if shared != recorded => {
-                let holds = self.is_ancestor(&shared, &recorded)? && self.is_ancestor(&recorded, head)?;
-                Ok(if holds { recorded } else { shared })
+                let is_recorded_valid = self.is_ancestor(&shared, &recorded)? && self.is_ancestor(&recorded, head)?;
+                Ok(if is_recorded_valid { recorded } else { shared })
             }
             _ => Ok(recorded),
         }

@@ -29,21 +29,30 @@ pub(super) enum Entry {
     Submodule(String),
 }
 
+/// The entries of an index, by their paths from the root.
 pub(super) type Index = HashMap<PathBuf, Entry>;
 
 /// Lists a checkout's git folders. The first is its `.git`. If that is a file, the folder that it names follows, and
 /// then the folder that all worktrees share.
 pub fn git_folders(root: &Path) -> Vec<PathBuf> {
-    let named_in = |file: &Path, label: &[u8]| {
-        let text = files::read_regular_file(file, Size(8 << 10)).ok()?;
-        Some(files::real(
-            &file.parent()?.join(path(text.strip_prefix(label)?.trim_ascii_end())),
-        ))
+    let dot_git = root.join(".git");
+    if !dot_git.exists() {
+        return Vec::new();
+    }
+    let Some(linked) = folder_named_in(&dot_git, b"gitdir: ") else {
+        return vec![dot_git];
     };
-    let first = Some(root.join(".git")).filter(|first| first.exists());
-    let own = first.as_ref().and_then(|first| named_in(first, b"gitdir: "));
-    let common = own.as_ref().and_then(|own| named_in(&own.join("commondir"), b""));
-    [first, own, common].into_iter().flatten().collect()
+    match folder_named_in(&linked.join("commondir"), b"") {
+        Some(common) => vec![dot_git, linked, common],
+        None => vec![dot_git, linked],
+    }
+}
+
+/// The folder whose path a file of git's holds after `label`. A relative path starts beside the file.
+fn folder_named_in(file: &Path, label: &[u8]) -> Option<PathBuf> {
+    let text = files::read_regular_file(file, Size(8 << 10)).ok()?;
+    let named = path(text.strip_prefix(label)?.trim_ascii_end());
+    Some(files::real(&file.parent()?.join(named)))
 }
 
 impl JobRepository {
@@ -107,7 +116,9 @@ impl JobRepository {
 
     /// The job's own list of files to ignore.
     pub(super) fn excludes(&self) -> Option<PathBuf> {
-        Some(self.folder.join("info/exclude")).filter(|file| file.symlink_metadata().is_ok_and(|file| file.is_file()))
+        let file = self.folder.join("info/exclude");
+        let is_a_file = file.symlink_metadata().is_ok_and(|metadata| metadata.is_file());
+        is_a_file.then_some(file)
     }
 
     /// The lock files in the repository, which a git of the worker's leaves when it is killed.
@@ -118,6 +129,7 @@ impl JobRepository {
             .collect()
     }
 
+    /// The text of a file in the git folder, if it can be read.
     fn text(&self, name: impl AsRef<Path>) -> Option<String> {
         files::read_regular_file(&self.folder.join(name), Size(256 << 20))
             .ok()
@@ -125,10 +137,12 @@ impl JobRepository {
     }
 }
 
+/// Whether the text is a whole object id, of SHA-1 or SHA-256.
 fn is_id(text: &str) -> bool {
     matches!(text.len(), 40 | 64) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
+/// The arguments that make git list an index for [`read_index`].
 const LIST_INDEX: [&str; 4] = ["ls-files", "-z", "-t", "--stage"];
 
 /// Parses the output of [`LIST_INDEX`]. Each entry is `TAG MODE ID STAGE`, a tab and the path.

@@ -32,23 +32,38 @@ impl Workspace {
     pub fn record_landing(&self, work: &str, commit: &str) -> Result<()> {
         let repository = self.repository();
         self.release()?;
-        if let Some(head) = repository.branch(&self.branch)? {
-            let grep = format!("--grep=^{LEFT_BEHIND}$");
-            let range = format!("{commit}..{head}");
-            let has_changes_by_hand = head != work && head != commit && self.head_made_by_hand(work)?.is_some();
-            if has_changes_by_hand || !repository.git.line(["rev-list", "-1", &grep, &range, "--"])?.is_empty() {
-                let aside = Self::aside(&self.branch);
-                let kept = match repository.branch(&aside)? {
-                    Some(earlier) if earlier != head => repository.commit(
-                        &format!("{head}^{{tree}}"),
-                        &[&head, &earlier],
-                        "Keep earlier work too\n",
-                    )?,
-                    _ => head,
-                };
-                repository.move_branch(&aside, &kept, None)?;
-            }
+        if let Some(head) = repository.branch(&self.branch)?
+            && self.has_work_that_did_not_land(&head, work, commit)?
+        {
+            self.keep_aside(head)?;
         }
         repository.move_job_branch(&self.branch, commit, commit)
+    }
+
+    /// Whether the branch's `head` has more than the `work` that has landed as `commit`: a person's commits, or what
+    /// the job left behind.
+    fn has_work_that_did_not_land(&self, head: &str, work: &str, commit: &str) -> Result<bool> {
+        if head != work && head != commit && self.head_made_by_hand(work)?.is_some() {
+            return Ok(true);
+        }
+        let grep = format!("--grep=^{LEFT_BEHIND}$");
+        let range = format!("{commit}..{head}");
+        let left_behind = self.repository().git.line(["rev-list", "-1", &grep, &range, "--"])?;
+        Ok(!left_behind.is_empty())
+    }
+
+    /// Puts `head` on the job's [`aside`](Self::aside) branch, whose history keeps what it had before.
+    fn keep_aside(&self, head: String) -> Result<()> {
+        let repository = self.repository();
+        let aside = Self::aside(&self.branch);
+        let kept = match repository.branch(&aside)? {
+            Some(earlier) if earlier != head => repository.commit(
+                &format!("{head}^{{tree}}"),
+                &[&head, &earlier],
+                "Keep earlier work too\n",
+            )?,
+            _ => head,
+        };
+        repository.move_branch(&aside, &kept, None)
     }
 }

@@ -3,7 +3,11 @@
 
 use std::path::PathBuf;
 
-use super::{Note, Workspace, edits::SUBMODULE_MODE, job_repository::JobRepository};
+use super::{
+    Note, Workspace,
+    edits::{Edit, SUBMODULE_MODE},
+    job_repository::JobRepository,
+};
 use crate::model::{IoContext, Result};
 
 /// The most ignored files that a queue keeps for one job. There is a limit because they go into the user's repository.
@@ -39,7 +43,7 @@ impl Workspace {
                 .path
                 .join(&file)
                 .symlink_metadata()
-                .is_ok_and(|it| it.len() <= LARGEST_KEPT_ASIDE);
+                .is_ok_and(|metadata| metadata.len() <= LARGEST_KEPT_ASIDE);
             if is_small && kept.len() < MOST_KEPT_ASIDE {
                 kept.push(file)
             } else {
@@ -71,18 +75,25 @@ impl Workspace {
         let stashes = job.stashes();
         commits.extend(stashes.iter().cloned());
         commits.retain(|commit| commit != note.start() && !note.kept.contains(commit));
-        let here = if commits.is_empty() { None } else { job.head()? };
+        let checked_out = if commits.is_empty() { None } else { job.head()? };
         let mut trees = Vec::new();
-        for commit in commits.into_iter().filter(|commit| Some(commit) != here.as_ref()) {
+        for commit in commits
+            .into_iter()
+            .filter(|commit| Some(commit) != checked_out.as_ref())
+        {
             let mut known = vec![format!("^{}", note.start())];
-            if let Some(here) = &here {
-                known.push(format!("^{here}"));
+            if let Some(checked_out) = &checked_out {
+                known.push(format!("^{checked_out}"));
             }
             // Listing the commit's objects also proves that they can be read.
             let mut list = vec!["rev-list", "--objects", "--missing=allow-promisor", &commit];
             list.extend(known.iter().map(String::as_str));
             list.push("--");
-            if job.git.run_on_untrusted(&list)?.is_none_or(|own| own.is_empty()) {
+            if job
+                .git
+                .run_on_untrusted(&list)?
+                .is_none_or(|new_objects| new_objects.is_empty())
+            {
                 continue;
             }
             let mut edits = job.git.edits(&note.base, &commit)?;
@@ -94,24 +105,30 @@ impl Workspace {
                     job.git
                         .edits(&note.base, &untracked)?
                         .into_iter()
-                        .filter(|edit| edit.mode != "000000"),
+                        .filter(|edit| !edit.is_a_removal()),
                 );
             }
             edits.retain(|edit| !self.folder.is_copied(&edit.path) && edit.mode != SUBMODULE_MODE);
-            let blobs: String = edits
-                .iter()
-                .filter(|edit| edit.mode != "000000")
-                .map(|edit| format!("{}\n", edit.id))
-                .collect();
-            let pack = job.git.run_with_stdin(
-                job.git.command(["pack-objects", "--quiet", "--stdout"]),
-                blobs.as_bytes(),
-            )?;
-            let project = &self.repository().git;
-            project.run_with_stdin(project.command(["unpack-objects", "-q"]), &pack)?;
+            self.copy_blobs_into_project(&job, &edits)?;
             trees.push(self.repository().edited(&note.base, &edits)?);
             note.kept.insert(commit);
         }
         Ok(trees)
+    }
+
+    /// Copies the blobs that the edits name from the job's repository into the one that keeps its work.
+    fn copy_blobs_into_project(&self, job: &JobRepository, edits: &[Edit]) -> Result<()> {
+        let blobs: String = edits
+            .iter()
+            .filter(|edit| !edit.is_a_removal())
+            .map(|edit| format!("{}\n", edit.id))
+            .collect();
+        let pack = job.git.run_with_stdin(
+            job.git.command(["pack-objects", "--quiet", "--stdout"]),
+            blobs.as_bytes(),
+        )?;
+        let project = &self.repository().git;
+        project.run_with_stdin(project.command(["unpack-objects", "-q"]), &pack)?;
+        Ok(())
     }
 }

@@ -94,41 +94,44 @@ impl Repository {
 impl WorkFolder {
     /// Gives the folder a repository of its own, with the `HEAD`, the index and the submodules that `record` has.
     fn convert(&self, record: &Path) -> Result<()> {
-        let own = self.path.join(".git");
+        let git_folder = self.path.join(".git");
         let note = match Note::read(&self.path)? {
             Some(note) if self.path.is_dir() => note,
             // The folder holds no job's work, and its next job gives it a repository.
-            _ if own.is_file() => return files::remove(&own),
+            _ if git_folder.is_file() => return files::remove(&git_folder),
             _ => return Ok(()),
         };
         let project = self.repository.git.with("GIT_DIR", record);
-        let here = project.commit_named("HEAD")?;
+        let checked_out = project.commit_named("HEAD")?;
         let on_branch = self.repository.branch(&note.branch)?;
-        files::remove(&own)?;
+        files::remove(&git_folder)?;
         self.init_job_repository(on_branch.as_ref().unwrap_or(&note.head), Some(&note.branch), None)?;
-        if let Some(here) = here.filter(|here| Some(here) != on_branch.as_ref()) {
-            self.set_head(&here, None)?;
+        if let Some(checked_out) = checked_out.filter(|checked_out| Some(checked_out) != on_branch.as_ref()) {
+            self.set_head(&checked_out, None)?;
         }
-        files::remove(&own.join("index"))?;
+        files::remove(&git_folder.join("index"))?;
         if record.join("index").is_file() {
-            self.copy(&record.join("index"), &own.join("index"))?;
+            self.copy(&record.join("index"), &git_folder.join("index"))?;
         }
         if record.join("modules").is_dir() {
-            files::remove(&own.join("modules"))?;
-            self.copy(&record.join("modules"), &own.join("modules"))?;
-            self.repoint_submodules(record, &own)?;
+            files::remove(&git_folder.join("modules"))?;
+            self.copy(&record.join("modules"), &git_folder.join("modules"))?;
+            self.repoint_submodules(record, &git_folder)?;
         }
         Ok(())
     }
 
-    /// Makes each checked-out submodule use its git folder in `own`, in place of the one in `record`.
-    fn repoint_submodules(&self, record: &Path, own: &Path) -> Result<()> {
+    /// Makes each checked-out submodule use its git folder in `git_folder`, in place of the one in `record`.
+    fn repoint_submodules(&self, record: &Path, git_folder: &Path) -> Result<()> {
         for link in files::below(&self.path).filter(|file| file.ends_with(".git")) {
             let tree = link.parent().unwrap_or(&link);
-            let moved = git_folders(tree)
-                .get(1)
-                .and_then(|old| Some(own.join(old.strip_prefix(record).ok()?)));
-            let Some(moved) = moved else { continue };
+            let Some(old) = git_folders(tree).into_iter().nth(1) else {
+                continue;
+            };
+            let Ok(inside_record) = old.strip_prefix(record) else {
+                continue;
+            };
+            let moved = git_folder.join(inside_record);
             let git = Git {
                 variables: Vec::new(),
                 ..self.repository.git.clone()

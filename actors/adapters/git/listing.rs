@@ -47,6 +47,39 @@ pub struct Unlisted {
     pub unwatched: Vec<PathBuf>,
 }
 
+impl Listing {
+    /// Adds one entry of `git status --porcelain=v2`, whose first byte says what kind it is.
+    fn add_status_entry(&mut self, entry: &[u8]) {
+        // The path is the last field, and may have spaces. An unmerged file has two more fields before it.
+        let field_count = if entry[0] == b'u' { 11 } else { 9 };
+        let fields: Vec<_> = entry.splitn(field_count, |byte| *byte == b' ').collect();
+        match (entry[0], &fields[..]) {
+            (b'#', [_, b"branch.oid", head]) if *head != b"(initial)" => self.head = Some(line(head)),
+            (b'#', [_, b"branch.head", name]) if *name != b"(detached)" => self.branch = Some(line(name)),
+            // A changed file or an unmerged one, with the mode and the id that `HEAD` has.
+            (b'1', [_, _, _, mode, _, _, id, _, name]) | (b'u', [_, _, _, _, mode, _, _, _, id, _, name]) => {
+                self.changed.insert(path(name), blob(mode, id));
+            }
+            // With `--untracked-files=all`, only a repository is listed as a whole folder.
+            (b'?', _) if entry.ends_with(b"/") => {
+                self.nested.insert(path_without_final_slash(&entry[2..]));
+            }
+            (b'?', _) => {
+                self.changed.entry(path(&entry[2..])).or_default();
+            }
+            (b'!', _) => {
+                self.ignored.insert(path_without_final_slash(&entry[2..]));
+            }
+            _ => {}
+        }
+    }
+}
+
+fn path_without_final_slash(name: &[u8]) -> PathBuf {
+    path(name).components().collect()
+}
+
+/// The blob with this octal mode and this id. A mode of zeros means that there is no file.
 fn blob(mode: &[u8], id: &[u8]) -> Option<Blob> {
     let mode = u32::from_str_radix(&line(mode), 8).ok().filter(|mode| *mode != 0)?;
     Some(Blob { id: line(id), mode })
@@ -66,19 +99,7 @@ impl Git {
         let more = ["--untracked-files=all", "--ignored=matching", "--ignore-submodules=all"];
         let mut listing = Listing::default();
         for entry in entries(&self.run(status.iter().chain(&more))?) {
-            let fields = |count| entry.splitn(count, |byte| *byte == b' ').collect::<Vec<_>>();
-            let whole = |name: &[u8]| path(name).components().collect();
-            match (entry[0], &fields(if entry[0] == b'u' { 11 } else { 9 })[..]) {
-                (b'#', [_, b"branch.oid", head]) if *head != b"(initial)" => listing.head = Some(line(head)),
-                (b'#', [_, b"branch.head", name]) if *name != b"(detached)" => listing.branch = Some(line(name)),
-                (b'1', [_, _, _, mode, _, _, id, _, name]) | (b'u', [_, _, _, _, mode, _, _, _, id, _, name]) => {
-                    listing.changed.insert(path(name), blob(mode, id));
-                }
-                (b'?', _) if entry.ends_with(b"/") => drop(listing.nested.insert(whole(&entry[2..]))),
-                (b'?', _) => drop(listing.changed.entry(path(&entry[2..])).or_default()),
-                (b'!', _) => drop(listing.ignored.insert(whole(&entry[2..]))),
-                _ => {}
-            }
+            listing.add_status_entry(entry);
         }
         if let Some(since) = since
             && let Some(head) = &listing.head
@@ -129,8 +150,11 @@ impl Git {
 
     /// Whether the checkout has edits, a stash, or commits that no remote has.
     pub fn has_work_of_its_own(&self) -> Result<bool> {
-        let unpushed = || self.line(["rev-list", "-1", "--all", "--not", "--remotes", "--tags"]);
-        Ok(!self.listing(None)?.changed.is_empty() || !unpushed()?.is_empty())
+        if !self.listing(None)?.changed.is_empty() {
+            return Ok(true);
+        }
+        let unpushed = self.line(["rev-list", "-1", "--all", "--not", "--remotes", "--tags"])?;
+        Ok(!unpushed.is_empty())
     }
 
     /// Finds what no listing shows.
@@ -138,11 +162,17 @@ impl Git {
         let mut submodules = Vec::new();
         let mut unwatched = Vec::new();
         for entry in entries(&self.run(["ls-files", "-z", "-v", "--stage"])?) {
-            let name = memchr::memchr(b'\t', entry).map(|tab| path(&entry[tab + 1..]));
+            // Each entry is `TAG MODE ID STAGE`, a tab and the path. The tag is `S` for `--skip-worktree`, and in lower
+            // case for `--assume-unchanged`.
+            let Some(tab) = memchr::memchr(b'\t', entry) else {
+                continue;
+            };
+            let name = path(&entry[tab + 1..]);
+            let is_unwatched = entry[0] == b'S' || entry[0].is_ascii_lowercase();
             if entry[2..].starts_with(SUBMODULE_MODE.as_bytes()) {
-                submodules.extend(name);
-            } else if entry[0] == b'S' || entry[0].is_ascii_lowercase() {
-                unwatched.extend(name.filter(|name| self.root.join(name).symlink_metadata().is_ok()));
+                submodules.push(name);
+            } else if is_unwatched && self.root.join(&name).symlink_metadata().is_ok() {
+                unwatched.push(name);
             }
         }
         Ok(Unlisted { submodules, unwatched })

@@ -106,7 +106,9 @@ impl Note {
 
     pub(super) fn read(folder: &Path) -> Result<Option<Self>> {
         let path = Self::path(folder);
-        let text = files::if_present(fs::read(&path)).cannot("read", &path)?;
+        let Some(text) = files::if_present(fs::read(&path)).cannot("read", &path)? else {
+            return Ok(None);
+        };
         let damaged = |cause| {
             ErrorCode::Io.because(format!(
                 "{} is damaged ({cause}); copy what you need out of {}, and remove the file",
@@ -114,8 +116,7 @@ impl Note {
                 folder.display()
             ))
         };
-        text.map(|text| serde_json::from_slice(&text).map_err(damaged))
-            .transpose()
+        serde_json::from_slice(&text).map(Some).map_err(damaged)
     }
 
     pub(super) fn write(&self, folder: &Path) -> Result<()> {

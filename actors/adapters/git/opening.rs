@@ -1,13 +1,14 @@
 //! Makes a job's folder ready for a worker: with the job's earlier work on a new base, or as a crash left it.
 
-use std::path::PathBuf;
+use std::{collections::BTreeSet, path::PathBuf};
 
 use super::{
-    BranchWork, IgnoredFileRules, Note, ProvidedFiles, SaveState, Workspace, given::GivenFiles,
+    BranchWork, IgnoredFileRules, Note, ProvidedFiles, SaveState, Workspace, folder::is_folder, given::GivenFiles,
     job_repository::JobRepository, workspace::note_path,
 };
 use crate::{files, model::Result};
 
+/// The subject of the commit that puts a job's earlier work on a new base.
 const CARRIED_OVER: &str = "Carry the job's work over to the new tip";
 
 /// What there is to know about a folder that has just been filled for a job.
@@ -48,11 +49,11 @@ impl Workspace {
             head: tip.to_owned(),
             provided: fresh.provided,
             before_checks: None,
-            written: [].into(),
-            ignored_work: [].into(),
-            required: [].into(),
+            written: BTreeSet::new(),
+            ignored_work: BTreeSet::new(),
+            required: BTreeSet::new(),
             empty_folders: Vec::new(),
-            kept: [].into(),
+            kept: BTreeSet::new(),
             saving: SaveState::Due,
         };
         if let Some(before) = fresh.before {
@@ -60,44 +61,60 @@ impl Workspace {
             note.ignored_work = before.ignored_work;
         }
         if fresh.has_run_setup {
-            let mut given = GivenFiles::of(folder, &note.provided)?;
-            let staged = folder.stage_given(&given)?;
-            let ignored = folder.ignored()?;
-            for file in ignored.iter().flat_map(|entry| folder.files_below(entry)) {
-                if !note.ignored_work.contains(&note_path(&file)) {
-                    given.adopt(&file);
-                }
-            }
-            self.adopt_output(&note, &mut given, &staged)?;
-            note.given = staged.tree;
-            note.provided.paths.extend(ignored.iter().map(|entry| note_path(entry)));
+            self.adopt_output_of_setup(&mut note)?;
         }
-        let mut carried = None;
-        if let Some(earlier) = earlier {
-            let (joined, conflicts) = repository.merge_with_base(&earlier.base, tip, &earlier.head)?;
-            let mut edits = repository.edits(tip, &joined)?;
-            edits.retain(|edit| !conflicts.iter().any(|conflict| edit.path.starts_with(conflict)));
-            folder
-                .git()
-                .run(["read-tree", "--reset", "-u", &repository.edited(&note.given, &edits)?])?;
-            for marker in edits.iter().filter(|edit| Self::empty_folder(&edit.path).is_some()) {
-                files::remove(&folder.path.join(&marker.path))?;
-            }
-            let tree = repository.edited(tip, &edits)?;
-            note.head = repository.commit_for_a_job(&tree, &[tip, &earlier.head], &format!("{CARRIED_OVER}\n"))?;
-            if !repository.is_private {
-                folder.move_head(&note.head, branch)?;
-                note.start = Some(note.head.clone());
-            }
-            carried = Some(RebasedWork { earlier, conflicts });
-        }
+
+        let rebased = match earlier {
+            Some(earlier) => Some(self.rebase_earlier_work(&mut note, tip, earlier)?),
+            None => None,
+        };
         // No one looks at a plain batch's branch, so it need not exist until it has work.
-        if repository.is_private && carried.is_none() {
+        if repository.is_private && rebased.is_none() {
             note.write(&folder.path)?;
         } else {
             self.advance(&note, &note.given, &note.head)?;
         }
-        Ok(carried)
+        Ok(rebased)
+    }
+
+    /// Counts all that `setup` has left in the folder as given, apart from the ignored files that are the job's work.
+    fn adopt_output_of_setup(&self, note: &mut Note) -> Result<()> {
+        let folder = &self.folder;
+        let mut given = GivenFiles::of(folder, &note.provided)?;
+        let staged = folder.stage_given(&given)?;
+        let ignored = folder.ignored()?;
+        for file in ignored.iter().flat_map(|entry| folder.files_below(entry)) {
+            if !note.ignored_work.contains(&note_path(&file)) {
+                given.adopt(&file);
+            }
+        }
+        self.adopt_output(note, &mut given, &staged)?;
+
+        note.given = staged.tree;
+        note.provided.paths.extend(ignored.iter().map(|entry| note_path(entry)));
+        Ok(())
+    }
+
+    /// Writes the job's earlier work into the folder, apart from the files that conflict with `tip`, and commits it.
+    fn rebase_earlier_work(&self, note: &mut Note, tip: &str, earlier: BranchWork) -> Result<RebasedWork> {
+        let Self { folder, branch } = self;
+        let repository = self.repository();
+        let (joined, conflicts) = repository.merge_with_base(&earlier.base, tip, &earlier.head)?;
+        let mut edits = repository.edits(tip, &joined)?;
+        edits.retain(|edit| !conflicts.iter().any(|conflict| edit.path.starts_with(conflict)));
+
+        folder.hold(&repository.edited(&note.given, &edits)?)?;
+        for marker in edits.iter().filter(|edit| Self::empty_folder(&edit.path).is_some()) {
+            files::remove(&folder.path.join(&marker.path))?;
+        }
+
+        let tree = repository.edited(tip, &edits)?;
+        note.head = repository.commit_for_a_job(&tree, &[tip, &earlier.head], &format!("{CARRIED_OVER}\n"))?;
+        if !repository.is_private {
+            folder.move_head(&note.head, branch)?;
+            note.start = Some(note.head.clone());
+        }
+        Ok(RebasedWork { earlier, conflicts })
     }
 
     /// Makes the folder fit for a worker to go on with the files as they are. A crash may have come while the checks
@@ -108,8 +125,8 @@ impl Workspace {
         }
         let folder = &self.folder;
         let note = self.existing_note()?;
-        let own = folder.path.join(".git");
-        if own.symlink_metadata().is_ok_and(|own| own.is_dir()) && own.join("HEAD").is_file() {
+        let git_folder = folder.path.join(".git");
+        if is_folder(&git_folder) && git_folder.join("HEAD").is_file() {
             if let Some(job) = JobRepository::of(&folder.git()) {
                 for lock in job.locks() {
                     if lock.strip_prefix(&folder.path).is_ok_and(|lock| folder.encloses(lock)) {
@@ -118,7 +135,7 @@ impl Workspace {
                 }
             }
         } else if !self.repository().is_private {
-            files::remove(&own)?;
+            files::remove(&git_folder)?;
             folder.init_job_repository(&note.head, Some(&self.branch), note.provided.aside.as_deref())?;
             folder.move_head(&note.head, &self.branch)?;
         }

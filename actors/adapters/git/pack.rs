@@ -15,19 +15,14 @@ impl Repository {
     /// The revisions, one on each line, that stand for all that leads to the tips. What a remote has is left out, apart from
     /// its copies of branches whose names start with one of `own`, which another clone may not have fetched.
     pub fn range_to_send<'a>(&self, tips: impl Iterator<Item = &'a String>, own: &[&str]) -> Result<String> {
-        let is_own = |name: &str| {
-            name.splitn(4, '/')
-                .last()
-                .is_some_and(|it| own.iter().any(|own| it.starts_with(own)))
-        };
-        let known = self
-            .refs_under("refs/remotes")?
-            .into_iter()
-            .filter(|(name, _)| !is_own(name));
-        let range: String = tips
-            .map(|tip| format!("{tip}\n"))
-            .chain(known.map(|(_, commit)| format!("^{commit}\n")))
-            .collect();
+        let mut range: String = tips.map(|tip| format!("{tip}\n")).collect();
+        for (name, commit) in self.refs_under("refs/remotes")? {
+            // The name is `refs/remotes/REMOTE/BRANCH`.
+            let branch = name.splitn(4, '/').last().unwrap_or_default();
+            if !own.iter().any(|prefix| branch.starts_with(prefix)) {
+                range += &format!("^{commit}\n");
+            }
+        }
         Ok(range)
     }
 
@@ -37,10 +32,8 @@ impl Repository {
             .git
             .command(["-c", "pack.packSizeLimit=0", "pack-objects", "--quiet", "--revs"]);
         pack.arg(folder.join("commits"));
-        Ok(folder.join(format!(
-            "commits-{}.pack",
-            line(&self.git.run_with_stdin(pack, range.as_bytes())?)
-        )))
+        let hash = line(&self.git.run_with_stdin(pack, range.as_bytes())?);
+        Ok(folder.join(format!("commits-{hash}.pack")))
     }
 
     /// Takes in a pack, and says whether git then has all that leads to the tips.
@@ -60,10 +53,7 @@ impl Repository {
             "--not",
             "--all",
         ]);
-        Ok(self
-            .git
-            .output(super::with_stdin(walk, tips.as_bytes())?)?
-            .status
-            .success())
+        let walked = self.git.output(super::with_stdin(walk, tips.as_bytes())?)?;
+        Ok(walked.status.success())
     }
 }

@@ -12,7 +12,7 @@ use super::{
     BranchWork, Git, GitContext, Listing, Repository,
     edits::Edit,
     git_folders, quoted,
-    repository::{EMAIL, NAME},
+    repository::{FALLBACK_EMAIL, FALLBACK_NAME},
 };
 use crate::{
     files,
@@ -22,8 +22,21 @@ use crate::{
 
 /// The attributes that override the project's own, so that a file comes out with the very bytes that went in.
 const ATTRIBUTES: &str = "* -text -filter -ident -working-tree-encoding\n";
+/// The start of what is added to the repository's config file. It overrides the user's own settings.
 const SETTINGS: &str = "[core]\n\tautocrlf = false\n\tprotectNTFS = false\n\ttrustctime = true\n\tcheckStat = default\n\
     \tcompression = 1\n\tfsyncMethod = batch\n\tlogAllRefUpdates = false\n";
+
+/// The ignore rules for a project that is outside git: its dependencies, and Cargo's build output.
+fn excludes_outside_git(root: &Path) -> String {
+    let mut excludes = String::new();
+    for name in DEPENDENCY_NAMES {
+        excludes += &format!("{name}/\n");
+    }
+    if root.join("Cargo.toml").exists() {
+        excludes += "/target/\n";
+    }
+    excludes
+}
 
 /// One file of a job's change, with both its versions on disk.
 pub struct ExtractedFile {
@@ -41,45 +54,47 @@ impl Repository {
     /// Makes the repository unless it is there, and has it follow the checkout at `root`: it borrows that one's objects,
     /// and ignores what that one does.
     pub fn create_private(folder: &Path, root: &Path, git_context: &GitContext) -> Result<Self> {
-        let users = git_folders(root).pop();
+        let users_git_folder = git_folders(root).pop();
         let repository = Self::private(folder, git_context);
         // The attributes are written last, so a repository that has them is whole.
         if !folder.join("info/attributes").exists() {
-            files::remove(folder)?;
-            fs::create_dir_all(folder).cannot("create", folder)?;
-            let format = match users {
-                Some(_) => Git::at(root, git_context).line(["rev-parse", "--show-object-format"])?,
-                None => "sha1".into(),
-            };
-            let mut init = repository.git.command(["init", "--quiet", "--bare", "--template="]);
-            init.arg(format!("--object-format={format}"))
-                .env("GIT_DEFAULT_REF_FORMAT", "files");
-            repository.git.run_to_success(init)?;
-            let config = folder.join("config");
-            let written = fs::read_to_string(&config).cannot("read", &config)?;
-            files::keep(
-                &config,
-                &format!("{written}{SETTINGS}[user]\n\tname = {NAME}\n\temail = {EMAIL}\n"),
-            )?;
-            files::keep(&folder.join("info/attributes"), ATTRIBUTES)?;
+            repository.init_private(root, users_git_folder.is_some())?;
         }
-        let excludes = match &users {
-            Some(users) => {
-                let objects = quoted(users.join("objects").as_os_str().as_bytes());
+        let excludes = match &users_git_folder {
+            Some(users_git_folder) => {
+                let objects = quoted(users_git_folder.join("objects").as_os_str().as_bytes());
                 files::replace(&folder.join("objects/info/alternates"), |file| file.write_all(&objects))?;
-                fs::read(users.join("info/exclude")).unwrap_or_default()
+                fs::read(users_git_folder.join("info/exclude")).unwrap_or_default()
             }
-            None => {
-                let cargo = root.join("Cargo.toml").exists().then_some("/target");
-                DEPENDENCY_NAMES
-                    .into_iter()
-                    .chain(cargo)
-                    .flat_map(|name| format!("{name}/\n").into_bytes())
-                    .collect()
-            }
+            None => excludes_outside_git(root).into_bytes(),
         };
         files::replace(&folder.join("info/exclude"), |file| file.write_all(&excludes))?;
         Ok(repository)
+    }
+
+    /// Makes this private repository anew, with the object format of the checkout at `root` if that is in git.
+    fn init_private(&self, root: &Path, is_in_git: bool) -> Result<()> {
+        let folder = &self.common;
+        files::remove(folder)?;
+        fs::create_dir_all(folder).cannot("create", folder)?;
+
+        let format = if is_in_git {
+            Git::at(root, self.git_context()).line(["rev-parse", "--show-object-format"])?
+        } else {
+            "sha1".into()
+        };
+        let mut init = self.git.command(["init", "--quiet", "--bare", "--template="]);
+        init.arg(format!("--object-format={format}"))
+            .env("GIT_DEFAULT_REF_FORMAT", "files");
+        self.git.run_to_success(init)?;
+
+        let config = folder.join("config");
+        let written = fs::read_to_string(&config).cannot("read", &config)?;
+        files::keep(
+            &config,
+            &format!("{written}{SETTINGS}[user]\n\tname = {FALLBACK_NAME}\n\temail = {FALLBACK_EMAIL}\n"),
+        )?;
+        files::keep(&folder.join("info/attributes"), ATTRIBUTES)
     }
 
     /// Lists a folder that is outside git, by the ignore files that it has and by this repository's.
@@ -97,12 +112,8 @@ impl Repository {
     pub fn extract(&self, work: &BranchWork, scratch: &Path) -> Result<Vec<ExtractedFile>> {
         let mut extracted = Vec::new();
         let mut versions = Vec::new();
-        for (number, (before, after)) in self
-            .git
-            .edits_both_ways(&work.base, &work.head)?
-            .into_iter()
-            .enumerate()
-        {
+        let changes = self.git.edits_both_ways(&work.base, &work.head)?;
+        for (number, (before, after)) in changes.into_iter().enumerate() {
             let names = ["before", "after"].map(|side| PathBuf::from(format!("{number}.{side}")));
             extracted.push(ExtractedFile {
                 path: after.path.clone(),

@@ -34,7 +34,11 @@ impl Repository {
     pub fn upstream(&self, name: Option<&str>) -> Result<Upstream> {
         let listed = self.git.line(["remote"])?;
         let remotes: Vec<_> = listed.lines().collect();
-        let name = name.unwrap_or(if let [only] = remotes[..] { only } else { "origin" });
+        let default = match remotes[..] {
+            [only] => only,
+            _ => "origin",
+        };
+        let name = name.unwrap_or(default);
         if !remotes.contains(&name) {
             let nearest = did_you_mean(name, remotes);
             return Err(ErrorCode::Usage.because(format!("there is no remote `{name}` to push to{nearest}")));
@@ -66,17 +70,23 @@ impl Upstream {
             &target,
         ]);
         let output = git.output(push)?;
-        let why = match line(&output.stdout) {
-            _ if output.status.success() => return Ok(()),
-            said if said.contains("[rejected]") => format!(
+        if output.status.success() {
+            return Ok(());
+        }
+
+        let printed = line(&output.stdout);
+        let why = if printed.contains("[rejected]") {
+            format!(
                 "it has commits there that are not here, and they are left alone; fetch them, and merge {}/{branch} into it",
                 self.name
-            ),
-            said => redact(&one_line(&format!("{} {said}", line(&output.stderr)), 1000)),
+            )
+        } else {
+            redact(&one_line(&format!("{} {printed}", line(&output.stderr)), 1000))
         };
         Err(ErrorCode::Io.because(format!("cannot push {branch} to {}: {why}", self.name)))
     }
 
+    /// Whether GitHub's `gh` program is on `PATH`.
     pub fn has_gh(&self) -> bool {
         let path = self.repository.git.git_context.env.get(OsStr::new("PATH"));
         which::which_in_global("gh", path).is_ok_and(|mut found| found.next().is_some())
@@ -84,17 +94,15 @@ impl Upstream {
 
     /// The address of the page on which a person can open the pull request.
     pub fn page_for(&self, request: &PullRequest) -> Option<String> {
-        let base = request
-            .base
-            .as_ref()
-            .map(|base| format!("{base}..."))
-            .unwrap_or_default();
+        let site = self.site.as_ref()?;
+        let base = match &request.base {
+            Some(base) => format!("{base}..."),
+            None => String::new(),
+        };
         let range = format!("{base}{}", request.head)
             .replace('%', "%25")
             .replace('#', "%23");
-        self.site
-            .as_ref()
-            .map(|site| format!("https://{site}/compare/{range}?expand=1"))
+        Some(format!("https://{site}/compare/{range}?expand=1"))
     }
 }
 

@@ -49,7 +49,7 @@ pub struct Opened {
 /// A row of `gh pr list`.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Listed {
+struct ListedRequest {
     number: u64,
     url: String,
     #[serde(default)]
@@ -58,6 +58,7 @@ struct Listed {
     is_cross_repository: bool,
 }
 
+/// Why a call of `gh` failed, which decides whether it is made again.
 enum Failure {
     /// GitHub refused the call for now, and may have said for how long.
     RateLimited {
@@ -141,14 +142,15 @@ impl PullRequests {
     }
 }
 
-fn find_open(gh: &impl Gh, head: &str) -> Result<Option<Listed>, Failure> {
+/// Finds the open pull request of the branch `head`.
+fn find_open(gh: &impl Gh, head: &str) -> Result<Option<ListedRequest>, Failure> {
     let fields = "number,url,body,isCrossRepository";
     let printed = call(
         gh,
         "gh pr list",
         &["pr", "list", "--head", head, "--state", "open", "--json", fields],
     )?;
-    let listed: Vec<Listed> = serde_json::from_str(&printed)
+    let listed: Vec<ListedRequest> = serde_json::from_str(&printed)
         .map_err(|cause| ErrorCode::Io.because(format!("cannot read what `gh pr list` printed: {cause}")))?;
     // `--head` also finds a fork's branch of the same name.
     Ok(listed.into_iter().find(|request| !request.is_cross_repository))
@@ -170,7 +172,7 @@ fn create(gh: &impl Gh, request: &PullRequest, body_file: &str) -> Result<String
 
 /// Replaces a request's body through the REST API. Before gh 2.82.1, `gh pr edit` also asks for classic projects, which
 /// GitHub refuses.
-fn update(gh: &impl Gh, open: &Listed, request: &PullRequest, body_file: &str) -> Result<(), Failure> {
+fn update(gh: &impl Gh, open: &ListedRequest, request: &PullRequest, body_file: &str) -> Result<(), Failure> {
     let unreadable = || ErrorCode::Io.because(format!("`gh pr list` printed {}, which is no pull request", open.url));
     // The address is `https://HOST/OWNER/REPOSITORY/pull/NUMBER`. `gh api` does not take the host from the remote.
     let (_scheme, address) = open.url.split_once("://").ok_or_else(unreadable)?;

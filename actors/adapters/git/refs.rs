@@ -122,10 +122,8 @@ impl Repository {
             self.git.output(command)?
         } else {
             command.arg("--stdin");
-            self.git.output(with_stdin(
-                command,
-                changes.iter().map(RefChange::to_line).collect::<String>().as_bytes(),
-            )?)?
+            let lines: String = changes.iter().map(RefChange::to_line).collect();
+            self.git.output(with_stdin(command, lines.as_bytes())?)?
         };
         let _ = fs::remove_file(&receipt);
         Ok(if output.status.success() {
@@ -140,30 +138,21 @@ impl Repository {
     fn clear_stale_locks(&self, changes: &[RefChange<'_>]) -> Result<()> {
         let _one_at_a_time = Lock::wait_for(&self.lock_path("stale-locks")?)?;
         let receipts = self.abandoned_receipts();
-        let is_ours = |lock: &PathBuf| {
-            let since = |receipt: &PathBuf| modified_at(lock)?.duration_since(modified_at(receipt)?).ok();
-            receipts.iter().filter_map(since).any(|since| since < 5 * STALE_AFTER)
-        };
-        let shared = SHARED_LOCKS.iter().map(|name| self.common.join(name)).filter(is_ours);
-        let own = changes
-            .iter()
-            .map(|change| self.common.join(format!("{}.lock", change.name())));
-        let found: Vec<_> = own
-            .chain(shared)
-            .filter_map(|lock| Some((identity(&lock)?, lock)))
-            .collect();
-        let youngest = found
-            .iter()
-            .filter_map(|(_, lock)| Some(modified_at(lock)?.elapsed().unwrap_or_default()))
-            .min();
-        std::thread::sleep(youngest.map_or(Duration::ZERO, |age| STALE_AFTER.saturating_sub(age)));
-        for (_, lock) in found.iter().filter(|(seen, lock)| identity(lock) == Some(*seen)) {
-            tracing::info!("removing {}, which a killed git left", lock.display());
-            fs::remove_file(lock).cannot("remove", lock)?;
+        let mut suspects = Vec::new();
+        for change in changes {
+            suspects.push(self.common.join(format!("{}.lock", change.name())));
         }
+        for name in SHARED_LOCKS {
+            let lock = self.common.join(name);
+            if receipts.iter().any(|receipt| was_made_just_after(&lock, receipt)) {
+                suspects.push(lock);
+            }
+        }
+        remove_locks_that_stay(suspects)?;
+
         if !SHARED_LOCKS.iter().any(|name| self.common.join(name).exists()) {
-            for receipt in receipts.iter() {
-                drop(fs::remove_file(receipt));
+            for receipt in &receipts {
+                let _ = fs::remove_file(receipt);
             }
         }
         Ok(())
@@ -180,11 +169,54 @@ impl Repository {
     }
 }
 
+/// Whether a lock was made so soon after a receipt that the receipt's git may have made it.
+fn was_made_just_after(lock: &Path, receipt: &Path) -> bool {
+    if let Some(locked_at) = modified_at(lock)
+        && let Some(begun_at) = modified_at(receipt)
+        && let Ok(delay) = locked_at.duration_since(begun_at)
+    {
+        delay < 5 * STALE_AFTER
+    } else {
+        false
+    }
+}
+
+/// Waits until the youngest of these locks counts as abandoned, and removes those that are still the same files.
+fn remove_locks_that_stay(locks: Vec<PathBuf>) -> Result<()> {
+    let mut found = Vec::new();
+    let mut wait = Duration::ZERO;
+    for lock in locks {
+        if let Some(seen) = identity(&lock) {
+            let age = seen.modified_at.elapsed().unwrap_or_default();
+            wait = wait.max(STALE_AFTER.saturating_sub(age));
+            found.push((lock, seen));
+        }
+    }
+    std::thread::sleep(wait);
+
+    for (lock, seen) in found {
+        if identity(&lock) == Some(seen) {
+            tracing::info!("removing {}, which a killed git left", lock.display());
+            fs::remove_file(&lock).cannot("remove", &lock)?;
+        }
+    }
+    Ok(())
+}
+
 fn modified_at(file: &Path) -> Option<SystemTime> {
     file.metadata().ok()?.modified().ok()
 }
 
-/// The inode and the time of a file, which tell it from a later one of the same name.
-fn identity(file: &Path) -> Option<(u64, SystemTime)> {
-    Some((file.metadata().ok()?.ino(), modified_at(file)?))
+/// What tells a file from a later one of the same name.
+#[derive(PartialEq)]
+struct FileIdentity {
+    inode: u64,
+    modified_at: SystemTime,
+}
+
+fn identity(file: &Path) -> Option<FileIdentity> {
+    Some(FileIdentity {
+        inode: file.metadata().ok()?.ino(),
+        modified_at: modified_at(file)?,
+    })
 }

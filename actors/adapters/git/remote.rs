@@ -12,6 +12,7 @@ use crate::{
 };
 
 const LONGEST_TRANSFER: Span = Span(Duration::from_secs(600));
+/// The time from SIGTERM to SIGKILL for a transfer that is ended.
 const KILL_AFTER: Duration = Duration::from_secs(2);
 /// The most transfers at a time. It is below the ten connections at which sshd begins to refuse new ones.
 const MOST_TRANSFERS: usize = 8;
@@ -22,7 +23,7 @@ pub struct Remote {
     pub repository: Repository,
     /// A remote's name, or a URL.
     name: String,
-    turns: Arc<Semaphore>,
+    transfer_permits: Arc<Semaphore>,
 }
 
 impl Remote {
@@ -30,7 +31,7 @@ impl Remote {
         Self {
             repository,
             name: name.to_owned(),
-            turns: Arc::new(Semaphore::new(MOST_TRANSFERS)),
+            transfer_permits: Arc::new(Semaphore::new(MOST_TRANSFERS)),
         }
     }
 
@@ -87,6 +88,7 @@ impl Remote {
         self.move_large_files("fetch LFS files from", "fetch", commits).await
     }
 
+    /// Runs `git lfs COMMAND` for the commits that keep files in LFS. `verb` names the action in an error.
     async fn move_large_files(&self, verb: &str, command: &str, commits: String) -> Result<()> {
         let repository = self.repository.clone();
         let commits = call(move || with_large_files(&repository, &commits)).await?;
@@ -97,6 +99,7 @@ impl Remote {
         }
     }
 
+    /// Pushes each commit to its ref. `how` is the option that says when a ref may be overwritten.
     async fn push(&self, how: &str, refs: &[(String, String)]) -> Result<()> {
         let push = [
             "push",
@@ -113,12 +116,12 @@ impl Remote {
 
     /// Runs a git command on the remote, and returns its stdout. `verb` names the action in an error.
     async fn run(&self, verb: &str, command: &[&str], refs: &[String]) -> Result<String> {
-        let _turn = self.turns.acquire().await;
+        let _permit = self.transfer_permits.acquire().await;
         let git = &self.repository.git;
         let mut transfer = git.command(command);
         transfer.args(["--", &self.name]).args(refs);
         // No stop ends a transfer. Its caller does that, by dropping it.
-        let bounds = ToolLimits {
+        let tool_limits = ToolLimits {
             limit: LONGEST_TRANSFER.0,
             stop: CancellationToken::new(),
             grace: Grace {
@@ -126,9 +129,9 @@ impl Remote {
                 force_stop: CancellationToken::new(),
             },
             kill_after: KILL_AFTER,
-            tag: git.git_context.bounds.tag.clone(),
+            tag: git.git_context.tool_limits.tag.clone(),
         };
-        let why = match bounds.output_async(transfer.into()).await {
+        let why = match tool_limits.output_async(transfer.into()).await {
             Ok(output) if output.status.success() => return Ok(line(&output.stdout)),
             Ok(output) => line(&output.stderr),
             Err(Ended::NotStarted(cause)) => return Err(cause).cannot("run git in", &git.root),
@@ -141,7 +144,8 @@ impl Remote {
 
 /// The commits among these that keep files in LFS. There are none where LFS is not set up, since git then treats
 /// pointers as files.
-fn with_large_files(Repository { git, .. }: &Repository, commits: &str) -> Result<Vec<String>> {
+fn with_large_files(repository: &Repository, commits: &str) -> Result<Vec<String>> {
+    let git = &repository.git;
     let mut found = Vec::new();
     if git.line(["config", "--default=", "filter.lfs.clean"])?.is_empty() {
         return Ok(found);

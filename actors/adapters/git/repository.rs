@@ -24,9 +24,10 @@ pub struct Repository {
     roles_without_identity: Arc<OnceLock<Vec<&'static str>>>,
 }
 
-/// The name that commits in a repository that has no identity.
-pub(super) const NAME: &str = "pi-actors";
-pub(super) const EMAIL: &str = "pi-actors@localhost";
+/// The name on commits in a repository that has no identity.
+pub(super) const FALLBACK_NAME: &str = "pi-actors";
+/// The address on commits in a repository that has no identity.
+pub(super) const FALLBACK_EMAIL: &str = "pi-actors@localhost";
 
 impl Repository {
     /// Opens the repository of the checkout at `root`.
@@ -63,18 +64,17 @@ impl Repository {
         self
     }
 
-    /// Gives the calls the mark of another owner. See [`GitContext::tag`].
+    /// Gives the calls the process tag of another owner. See [`GitContext::tag`].
     pub fn owned_by(mut self, owner: &Path) -> Self {
-        self.git.git_context.bounds.tag = GitContext::tag(owner);
+        self.git.git_context.tool_limits.tag = GitContext::tag(owner);
         self
     }
 
     /// The path of one of our lock files, in a place where every checkout of the repository sees it.
     pub fn lock_path(&self, name: &str) -> Result<PathBuf> {
         let folder = self.common.join("pi-actors");
-        std::fs::create_dir_all(&folder)
-            .cannot("create", &folder)
-            .map(|()| folder.join(name))
+        std::fs::create_dir_all(&folder).cannot("create", &folder)?;
+        Ok(folder.join(name))
     }
 
     pub fn version(&self) -> Result<Vec<u32>> {
@@ -148,16 +148,14 @@ impl Repository {
 
     /// Whether the commit has this path.
     pub fn tracks(&self, commit: &str, path: &Path) -> Result<bool> {
-        Ok(!self
-            .git
-            .run([
-                "--literal-pathspecs".as_ref(),
-                "ls-tree".as_ref(),
-                commit.as_ref(),
-                "--".as_ref(),
-                path.as_os_str(),
-            ])?
-            .is_empty())
+        let listed = self.git.run([
+            "--literal-pathspecs".as_ref(),
+            "ls-tree".as_ref(),
+            commit.as_ref(),
+            "--".as_ref(),
+            path.as_os_str(),
+        ])?;
+        Ok(!listed.is_empty())
     }
 
     /// The tree that joining the two gives, and the files that conflict in it.
@@ -171,12 +169,12 @@ impl Repository {
             ours,
             theirs,
         ]))?;
-        let mut said = entries(&output.stdout);
-        let (Some(tree), Some(0 | 1)) = (said.next().map(line), output.status.code()) else {
+        let mut printed = entries(&output.stdout);
+        let (Some(tree), Some(0 | 1)) = (printed.next().map(line), output.status.code()) else {
             let why = line(&output.stderr);
             return Err(ErrorCode::Io.because(format!("git cannot join {theirs} with {ours}: {why}")));
         };
-        let mut conflicts: Vec<_> = said.map(path).collect();
+        let mut conflicts: Vec<_> = printed.map(path).collect();
         // Some conflicts, such as those of renamed folders, name no file.
         if conflicts.is_empty() && !output.status.success() {
             conflicts.push(".".into());
@@ -190,6 +188,7 @@ impl Repository {
         self.commit_with(tree, parents, message, None)
     }
 
+    /// Makes a commit as [`Repository::commit`] does, with another address for its committer if one is given.
     pub(super) fn commit_with(
         &self,
         tree: &str,
@@ -204,8 +203,8 @@ impl Repository {
         );
         for role in self.roles_without_identity()? {
             command
-                .env(format!("GIT_{role}_NAME"), NAME)
-                .env(format!("GIT_{role}_EMAIL"), EMAIL);
+                .env(format!("GIT_{role}_NAME"), FALLBACK_NAME)
+                .env(format!("GIT_{role}_EMAIL"), FALLBACK_EMAIL);
         }
         if let Some(email) = committer_email {
             command.env("GIT_COMMITTER_EMAIL", email);
@@ -260,13 +259,14 @@ impl Repository {
         let mut files = Vec::new();
         let mut lines = 0;
         for entry in entries(&output) {
+            // The fields are the lines added, the lines removed and the path. A binary file has `-` for both counts.
             let mut fields = entry.splitn(3, |byte| *byte == b'\t');
-            lines += fields
-                .by_ref()
-                .take(2)
-                .filter_map(|count| line(count).parse::<u64>().ok())
-                .sum::<u64>();
-            files.extend(fields.next().map(|name| PathBuf::from(&*String::from_utf8_lossy(name))));
+            for count in fields.by_ref().take(2) {
+                lines += line(count).parse::<u64>().unwrap_or(0);
+            }
+            if let Some(name) = fields.next() {
+                files.push(PathBuf::from(&*String::from_utf8_lossy(name)));
+            }
         }
         Ok((files, lines))
     }
@@ -275,22 +275,21 @@ impl Repository {
 impl Git {
     pub(super) fn commit_named(&self, revision: &str) -> Result<Option<String>> {
         let asked = format!("{}^{{commit}}\n", revision.replace('\n', " "));
-        let said = line(&self.run_with_stdin(
+        let printed = line(&self.run_with_stdin(
             self.command(["cat-file", "--batch-check=%(objectname)"]),
             asked.as_bytes(),
         )?);
-        match said.split_once(' ') {
+        match printed.split_once(' ') {
             // git repeats the name, and says that it is missing or ambiguous.
             Some(_) => Ok(None),
-            None if said.is_empty() => Err(ErrorCode::Io.because(format!("git said nothing about {revision}"))),
-            None => Ok(Some(said)),
+            None if printed.is_empty() => Err(ErrorCode::Io.because(format!("git said nothing about {revision}"))),
+            None => Ok(Some(printed)),
         }
     }
 
     pub(super) fn is_ancestor(&self, commit: &str, of: &str) -> Result<bool> {
-        Ok(self
-            .run(["rev-list", "--max-count=1", commit, &format!("^{of}"), "--"])?
-            .is_empty())
+        let beyond = self.run(["rev-list", "--max-count=1", commit, &format!("^{of}"), "--"])?;
+        Ok(beyond.is_empty())
     }
 
     /// The newest commit that both have, or `None` if they have no history in common.

@@ -13,8 +13,10 @@ use super::{
 };
 use crate::model::{IoContext, Result};
 
+/// The subject of the commit for a [`SideTree::NoLongerHeld`].
 const NO_LONGER_HELD: &str = "Keep what the job's folder no longer holds";
 
+/// The subject of a commit that holds the job's work.
 const SAVED: &str = "Save the job's work";
 
 /// A tree that goes into the branch's history without counting as the job's work.
@@ -35,9 +37,9 @@ struct JobsTree {
 
 impl Workspace {
     /// Commits what the job has made of the folder.
-    pub fn save(&self, wishes: &IgnoredFileRules<'_>) -> Result<Saved> {
+    pub fn save(&self, rules: &IgnoredFileRules<'_>) -> Result<Saved> {
         let note = self.existing_note()?;
-        let saved = self.save_from_note(note.clone(), wishes);
+        let saved = self.save_from_note(note.clone(), rules);
         if saved.is_err() {
             let failed = Note {
                 saving: SaveState::Failed,
@@ -49,7 +51,7 @@ impl Workspace {
     }
 
     /// Makes the save, starting from this note.
-    fn save_from_note(&self, mut note: Note, wishes: &IgnoredFileRules<'_>) -> Result<Saved> {
+    fn save_from_note(&self, mut note: Note, rules: &IgnoredFileRules<'_>) -> Result<Saved> {
         let folder = &self.folder;
         let repository = self.repository();
         let git = self.folder.git();
@@ -57,18 +59,11 @@ impl Workspace {
         let head_before = note.head.clone();
         let mut given = GivenFiles::of(folder, &note.provided)?;
         // What does not count as the job's work, but may be someone's, goes into the branch's history all the same.
-        let mut side_trees = Vec::new();
-        for tree in self.commits_left_behind(&mut note)? {
-            side_trees.push(SideTree::LeftBehind(tree));
-        }
-        if let Some(before) = note.before_checks.take() {
-            let whole = self.undo_checks(&note, &mut given, &before)?;
-            side_trees.push(SideTree::NoLongerHeld(self.jobs_tree(&note, &whole)?.tree));
-        }
+        let side_trees = self.collect_side_trees(&mut note, &mut given)?;
         let staged = folder.stage(&git, &note, &given)?;
         let mut has_staged_more =
-            !repository.is_private && folder.stage_required(&mut note, &wishes.required, &given)?;
-        let new_ignored = self.ignored_work(&note, &mut given, wishes, &staged)?;
+            !repository.is_private && folder.stage_required(&mut note, &rules.required, &given)?;
+        let new_ignored = self.ignored_work(&note, &mut given, rules, &staged)?;
         let mut ignored = Vec::from_iter(new_ignored.files);
         note.ignored_work = ignored.iter().map(|file| note_path(file)).collect();
         if repository.is_private {
@@ -84,7 +79,7 @@ impl Workspace {
             mut tree,
             dangling_pointers,
         } = self.jobs_tree(&note, &whole)?;
-        if let Some(folders) = &wishes.empty_folders {
+        if let Some(folders) = &rules.empty_folders {
             note.empty_folders.clone_from(folders);
         }
         if repository.is_private && !note.empty_folders.is_empty() {
@@ -112,13 +107,7 @@ impl Workspace {
         } else {
             SaveState::Failed
         };
-        if !repository.is_private {
-            self.advance(&note, &whole, &self.with_changes_by_hand(&head_before, &note.head)?)?;
-        } else if note.head != head_before || note.head != note.base {
-            self.advance(&note, &whole, &note.head)?;
-        } else {
-            note.write(&folder.path)?;
-        }
+        self.record_save(&note, &whole, &head_before)?;
         let has_committed = || JobRepository::of(&git).is_some_and(|job| !job.branch_heads().is_empty());
         Ok(Saved {
             commit: note.head,
@@ -133,6 +122,30 @@ impl Workspace {
             has_own_history: repository.is_private && (!staged.nested.is_empty() || has_committed()),
             whole,
         })
+    }
+
+    /// Finds the side trees of a save, and takes back the output of any checks that were interrupted.
+    fn collect_side_trees(&self, note: &mut Note, given: &mut GivenFiles<'_>) -> Result<Vec<SideTree>> {
+        let mut side_trees = Vec::new();
+        for tree in self.commits_left_behind(note)? {
+            side_trees.push(SideTree::LeftBehind(tree));
+        }
+        if let Some(before) = note.before_checks.take() {
+            let whole = self.undo_checks(note, given, &before)?;
+            side_trees.push(SideTree::NoLongerHeld(self.jobs_tree(note, &whole)?.tree));
+        }
+        Ok(side_trees)
+    }
+
+    /// Ends a save: moves the job's branch and writes the note. A plain batch's job gets no branch until it has work.
+    fn record_save(&self, note: &Note, whole: &str, head_before: &str) -> Result<()> {
+        if !self.repository().is_private {
+            self.advance(note, whole, &self.with_changes_by_hand(head_before, &note.head)?)
+        } else if note.head != head_before || note.head != note.base {
+            self.advance(note, whole, &note.head)
+        } else {
+            note.write(&self.folder.path)
+        }
     }
 
     /// Commits each side tree that has a change which `work` lacks. Returns whether the job left any of those behind.
@@ -230,11 +243,8 @@ impl Workspace {
             .stage(&self.folder.git().with("GIT_INDEX_FILE", index), &note, &given)?
             .tree;
         // The note is read again, since the job's checks may have begun to write meanwhile.
-        let whole = note
-            .before_checks
-            .clone()
-            .or(self.note()?.and_then(|note| note.before_checks))
-            .unwrap_or(whole);
+        let before_checks_now = self.note()?.and_then(|note| note.before_checks);
+        let whole = note.before_checks.clone().or(before_checks_now).unwrap_or(whole);
         let tree = self.jobs_tree(&note, &whole)?.tree;
         let head = self
             .repository()

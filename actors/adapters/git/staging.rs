@@ -80,18 +80,18 @@ impl WorkFolder {
         }
         let git = self.git();
         let mut wanted = Vec::new();
-        let ours = git.index()?;
-        let is_elsewhere = |folder: &Path| {
+        let our_index = git.index()?;
+        let is_another_repository = |folder: &Path| {
             !folder.as_os_str().is_empty()
-                && (ours.contains_key(folder) || self.path.join(folder).join(".git").exists())
+                && (our_index.contains_key(folder) || self.path.join(folder).join(".git").exists())
         };
         for files in required
             .iter()
-            .filter(|files| !files.iter().any(|file| ours.contains_key(file)))
+            .filter(|files| !files.iter().any(|file| our_index.contains_key(file)))
         {
             for file in files {
                 let is_the_jobs = !given.is_untouched(file) && !is_tool_cache(file);
-                if is_the_jobs && self.can_be_tracked(file) && !file.ancestors().any(is_elsewhere) {
+                if is_the_jobs && self.can_be_tracked(file) && !file.ancestors().any(is_another_repository) {
                     wanted.push(file.clone());
                 }
             }
@@ -202,24 +202,24 @@ impl WorkFolder {
         let Some(job) = JobRepository::of(git) else {
             return Ok(IndexIntent::default());
         };
-        let Some(theirs) = job.index()? else {
+        let Some(jobs_index) = job.index()? else {
             return Ok(IndexIntent::default());
         };
-        let ours = git.index()?;
+        let our_index = git.index()?;
         let mut intent = IndexIntent {
-            untracked: self.forgotten(git, &job, &ours, &theirs, note)?,
+            untracked: self.forgotten(git, &job, &our_index, &jobs_index, note)?,
             excludes: job.excludes(),
             ..IndexIntent::default()
         };
         let is_not_checked_out = |file: &Path| {
             self.can_be_tracked(file) && !self.path.join(file).join(".git").exists() && is_folder(&self.path.join(file))
         };
-        for (file, entry) in &theirs {
+        for (file, entry) in &jobs_index {
             match entry {
                 Entry::Skipped if self.path.join(file).symlink_metadata().is_err() => {
                     intent.skipped.insert(file.clone());
                 }
-                Entry::Submodule(id) if ours.get(file) != Some(entry) && is_not_checked_out(file) => {
+                Entry::Submodule(id) if our_index.get(file) != Some(entry) && is_not_checked_out(file) => {
                     intent.pointers.push(Edit {
                         path: file.clone(),
                         mode: SUBMODULE_MODE.into(),
@@ -229,8 +229,8 @@ impl WorkFolder {
                 _ => {}
             }
         }
-        let is_new = |file: &PathBuf| theirs.contains_key(file) && !ours.contains_key(file);
-        if theirs.keys().any(is_new) {
+        let is_new = |file: &PathBuf| jobs_index.contains_key(file) && !our_index.contains_key(file);
+        if jobs_index.keys().any(is_new) {
             intent.forced = tracked_though_ignored(&job.git)?;
             intent.forced.retain(|file| is_new(file) && self.can_be_tracked(file));
         }
@@ -242,19 +242,19 @@ impl WorkFolder {
         &self,
         git: &Git,
         job: &JobRepository,
-        ours: &Index,
-        theirs: &Index,
+        our_index: &Index,
+        jobs_index: &Index,
         note: &Note,
     ) -> Result<HashSet<PathBuf>> {
         let files_of = |commit: &str| {
             job.git
                 .paths::<HashSet<_>>(&["ls-tree", "-r", "-z", "--name-only", commit])
         };
-        let at_first = files_of(note.start())?;
-        let is_forgotten = |file: &&PathBuf| !theirs.contains_key(*file) && self.can_be_tracked(file);
-        let mut untracked: HashSet<_> = at_first.iter().filter(is_forgotten).cloned().collect();
+        let tracked_at_start = files_of(note.start())?;
+        let is_forgotten = |file: &&PathBuf| !jobs_index.contains_key(*file) && self.can_be_tracked(file);
+        let mut untracked: HashSet<_> = tracked_at_start.iter().filter(is_forgotten).cloned().collect();
         // An index that was emptied, or made anew, says nothing about any one file.
-        if untracked.len() > 1 && !at_first.iter().any(|file| theirs.contains_key(file)) {
+        if untracked.len() > 1 && !tracked_at_start.iter().any(|file| jobs_index.contains_key(file)) {
             untracked.clear();
         }
         if !untracked.is_empty() {
@@ -268,16 +268,19 @@ impl WorkFolder {
             untracked.retain(|file| known.contains(file));
         }
         // An earlier save took these. They go if git ignores them now, and the job does not track them.
-        let is_only_ours = |file: &PathBuf| {
-            !theirs.contains_key(file) && !at_first.contains(file) && !note.required.contains(&*file.to_string_lossy())
+        let is_only_in_our_index = |file: &PathBuf| {
+            !jobs_index.contains_key(file)
+                && !tracked_at_start.contains(file)
+                && !note.required.contains(&*file.to_string_lossy())
         };
-        if ours.keys().any(is_only_ours) {
-            untracked.extend(tracked_though_ignored(git)?.into_iter().filter(is_only_ours));
+        if our_index.keys().any(is_only_in_our_index) {
+            untracked.extend(tracked_though_ignored(git)?.into_iter().filter(is_only_in_our_index));
         }
         Ok(untracked)
     }
 }
 
+/// The files in the index that the ignore rules match.
 fn tracked_though_ignored(git: &Git) -> Result<Vec<PathBuf>> {
     git.paths(&["ls-files", "-z", "--cached", "--ignored", "--exclude-standard"])
 }

@@ -19,11 +19,12 @@ impl WorkFolder {
         let git = self.git();
         let mut changes = Vec::new();
         for (folder, files) in changes_below(&git, &git.index()?)? {
-            let files = files.iter().filter_map(|file| file.strip_prefix(&self.path).ok());
-            changes.push((
-                folder,
-                files.filter(|file| !is_tool_cache(file)).map(Path::to_owned).collect(),
-            ));
+            let from_root = files.iter().filter_map(|file| file.strip_prefix(&self.path).ok());
+            let changed = from_root
+                .filter(|file| !is_tool_cache(file))
+                .map(Path::to_owned)
+                .collect();
+            changes.push((folder, changed));
         }
         Ok(changes)
     }
@@ -80,10 +81,8 @@ fn changed_files(git: &Git, commit: &str) -> Result<Vec<PathBuf>> {
         };
         changed.extend(entries(&listed).map(|file| git.root.join(path(file))));
     }
-    changed.extend(
-        changes_below(&repository.git, &index)?
-            .into_iter()
-            .flat_map(|(_, files)| files),
-    );
+    for (_, files) in changes_below(&repository.git, &index)? {
+        changed.extend(files);
+    }
     Ok(changed)
 }

@@ -33,7 +33,7 @@ impl Workspace {
                     .path
                     .join(path)
                     .metadata()
-                    .is_ok_and(|it| it.permissions().mode() & 0o100 != 0);
+                    .is_ok_and(|metadata| metadata.permissions().mode() & 0o100 != 0);
                 edits.push(Edit {
                     path: path.clone(),
                     mode: if is_a_program { "100755" } else { "100644" }.into(),
@@ -58,12 +58,7 @@ impl Workspace {
             return Ok(true);
         }
         let given = GivenFiles::of(&self.folder, &note.provided)?;
-        // Tools keep caches and locks among packages, and note there when they last installed the project.
-        let is_bookkeeping = |inside: &Path| {
-            let names = || inside.iter().map(|name| name.to_string_lossy());
-            names().any(|name| name.starts_with('.') && name != ".bin" && name != ".pnpm")
-                || names().any(|name| name.ends_with(".dist-info")) && !inside.ends_with("entry_points.txt")
-        };
+
         for entry in note.provided.paths.iter().map(Path::new) {
             let kind =
                 generated::kind_of(&root.join(entry)).or_else(|| generated::kind_of(&self.folder.checkout.join(entry)));
@@ -80,6 +75,15 @@ impl Workspace {
         }
         Ok(false)
     }
+}
+
+/// Whether a path inside a folder of packages is only a tool's bookkeeping. Tools keep caches and locks there, and note
+/// when they last installed the project.
+fn is_bookkeeping(inside: &Path) -> bool {
+    let names = || inside.iter().map(|name| name.to_string_lossy());
+    let is_hidden = names().any(|name| name.starts_with('.') && name != ".bin" && name != ".pnpm");
+    let is_package_metadata = names().any(|name| name.ends_with(".dist-info"));
+    is_hidden || (is_package_metadata && !inside.ends_with("entry_points.txt"))
 }
 
 impl WorkFolder {
@@ -109,7 +113,7 @@ impl WorkFolder {
             // A job may have put a link or a file where a folder is needed.
             let folders: Vec<_> = file.ancestors().skip(1).collect();
             for folder in folders.into_iter().rev().map(|folder| self.path.join(folder)) {
-                if !folder.symlink_metadata().is_ok_and(|it| it.is_dir()) {
+                if !folder.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
                     files::remove(&folder)?;
                     fs::create_dir(&folder).cannot("create", &folder)?;
                 }

@@ -62,6 +62,7 @@ pub enum InSource {
 /// A function that gives the treatment of a path from the root.
 pub type Choice<'a> = dyn FnMut(&Path, InSource) -> MirrorAction + 'a;
 
+/// What a folder's listing says about one of its entries.
 #[derive(Clone, Copy)]
 struct Entry {
     kind: FileType,
@@ -72,10 +73,15 @@ struct Entry {
 pub struct Mirror<'a> {
     from: &'a Path,
     to: &'a Path,
+    /// The stamps that the last run gave, by which a file that has not changed is known.
     before: Stamps,
+    /// The stamps that this run has given so far.
     after: Stamps,
+    /// The context that says when a stop must end the run.
     git_context: &'a GitContext,
+    /// The time at which the run first noticed a stop.
     stopped_at: Option<Instant>,
+    /// The start of the run, in milliseconds since 1970.
     began_ms: i64,
     /// The `.env` files that are copied as they are, and the folders that hold such files. All others get stand-ins.
     real_env_files: BTreeSet<PathBuf>,
@@ -104,12 +110,12 @@ impl<'a> Mirror<'a> {
 
     /// Whether the file is a `.env` file whose secrets are replaced in the copy.
     fn gets_stand_ins(&self, file: &Path) -> bool {
-        let is_a_librarys = || {
+        let is_in_dependencies = || {
             file.ancestors()
                 .skip(1)
                 .any(|folder| generated::kind_by_name(folder) == Some(Generated::Dependencies))
         };
-        is_env_file(file) && !files::is_within(file, &self.real_env_files) && !is_a_librarys()
+        is_env_file(file) && !files::is_within(file, &self.real_env_files) && !is_in_dependencies()
     }
 
     /// Keeps the stamps of the paths that this mirror leaves alone.
@@ -124,7 +130,7 @@ impl<'a> Mirror<'a> {
 
     /// Treats every path of the two folders as `choose` says.
     pub fn run(&mut self, choose: &mut Choice<'_>) -> Result<()> {
-        self.folder(Path::new(""), true, choose)
+        self.mirror_folder(Path::new(""), true, choose)
     }
 
     /// Copies one file, with the folders on the way to it. Returns false if the source has no such file, or if
@@ -132,26 +138,23 @@ impl<'a> Mirror<'a> {
     pub fn add_file(&mut self, file: &Path) -> Result<bool> {
         let to = self.to.join(file);
         let parent = to.parent().unwrap_or(self.to);
-        let is_a_file = self
-            .from
-            .join(file)
-            .symlink_metadata()
-            .is_ok_and(|it| it.is_file() || it.is_symlink());
+        let is_a_file = files::is_file_or_link(&self.from.join(file));
         if !is_a_file || files::real(parent) != parent || fs::create_dir_all(parent).is_err() {
             return Ok(false);
         }
-        self.file(file, MirrorAction::Copy)?;
+        self.mirror_file(file, MirrorAction::Copy)?;
         Ok(to.symlink_metadata().is_ok())
     }
 
-    fn folder(&mut self, folder: &Path, is_in_source: bool, choose: &mut Choice<'_>) -> Result<()> {
+    /// Makes one folder, and treats each entry that either side has in it as `choose` says.
+    fn mirror_folder(&mut self, folder: &Path, is_in_source: bool, choose: &mut Choice<'_>) -> Result<()> {
         if self.git_context.is_over(&mut self.stopped_at) {
             return Err(Error::stopped());
         }
         let from = self.from.join(folder);
         let to = self.to.join(folder);
         // A folder that we may not read, such as a database's volume, looks empty.
-        let theirs = if is_in_source {
+        let source_entries = if is_in_source {
             entries(&from).unwrap_or_default()
         } else {
             BTreeMap::new()
@@ -161,14 +164,14 @@ impl<'a> Mirror<'a> {
             _ => None,
         };
         make_folder(&to, source_mode).cannot("create", &to)?;
-        let ours = entries(&to).cannot("read", &to)?;
+        let copy_entries = entries(&to).cannot("read", &to)?;
 
         // What the source lacks goes first, since some file systems take two spellings for one name.
-        let only_ours = ours.keys().filter(|name| !theirs.contains_key(*name));
-        for name in only_ours.chain(theirs.keys()) {
+        let only_in_copy = copy_entries.keys().filter(|name| !source_entries.contains_key(*name));
+        for name in only_in_copy.chain(source_entries.keys()) {
             let path = folder.join(name);
-            let source = theirs.get(name);
-            let own = ours.get(name);
+            let source = source_entries.get(name);
+            let copy = copy_entries.get(name);
             let in_source = match source.map(|source| source.kind) {
                 Some(kind) if kind.is_dir() => InSource::Folder,
                 Some(kind) if kind.is_file() || kind.is_symlink() => InSource::File,
@@ -176,14 +179,15 @@ impl<'a> Mirror<'a> {
             };
             match choose(&path, in_source) {
                 MirrorAction::Leave => {}
-                MirrorAction::Enter => self.folder(&path, in_source == InSource::Folder, choose)?,
-                MirrorAction::Remove if own.is_none() => {}
+                MirrorAction::Enter => self.mirror_folder(&path, in_source == InSource::Folder, choose)?,
+                MirrorAction::Remove if copy.is_none() => {}
                 MirrorAction::Remove => files::remove(&self.to.join(&path))?,
-                _ if in_source == InSource::Folder => self.folder(&path, true, choose)?,
+                _ if in_source == InSource::Folder => self.mirror_folder(&path, true, choose)?,
                 _ if in_source == InSource::Nothing => files::remove(&self.to.join(&path))?,
-                MirrorAction::Link if self.gets_stand_ins(&path) => self.file(&path, MirrorAction::Copy)?,
-                MirrorAction::Link if source.map(|it| it.inode) == own.map(|it| it.inode) && self.is_linked(&path) => {}
-                treatment => self.file(&path, treatment)?,
+                MirrorAction::Link if self.gets_stand_ins(&path) => self.mirror_file(&path, MirrorAction::Copy)?,
+                MirrorAction::Link
+                    if source.map(|entry| entry.inode) == copy.map(|entry| entry.inode) && self.is_linked(&path) => {}
+                action => self.mirror_file(&path, action)?,
             }
         }
         Ok(())
@@ -194,7 +198,8 @@ impl<'a> Mirror<'a> {
         self.before.get(file).is_none()
     }
 
-    fn file(&mut self, file: &Path, treatment: MirrorAction) -> Result<()> {
+    /// Copies or links one file, unless it is up to date already.
+    fn mirror_file(&mut self, file: &Path, action: MirrorAction) -> Result<()> {
         let from = self.from.join(file);
         let to = self.to.join(file);
         // A link to a `.env` file that lies elsewhere would lead to the real values.
@@ -206,21 +211,21 @@ impl<'a> Mirror<'a> {
         let Ok(source) = source else {
             return files::remove(&to);
         };
-        if let Ok(own) = to.symlink_metadata() {
+        if let Ok(copy) = to.symlink_metadata() {
             let pair = StampPair {
-                copy: stamp_of(&own),
+                copy: stamp_of(&copy),
                 source: stamp_of(&source),
             };
             if self.before.get(file) == Some(pair) {
                 self.after.insert(file, pair);
                 return Ok(());
             }
-            if treatment == MirrorAction::Link && (own.dev(), own.ino()) == (source.dev(), source.ino()) {
+            if action == MirrorAction::Link && (copy.dev(), copy.ino()) == (source.dev(), source.ino()) {
                 return Ok(());
             }
             files::remove(&to)?;
         }
-        if treatment == MirrorAction::Link && fs::hard_link(&from, &to).is_ok() {
+        if action == MirrorAction::Link && fs::hard_link(&from, &to).is_ok() {
             return Ok(());
         }
         if source.len() >= LARGE_FILE && files::free_space(self.to).is_some_and(|free| free < 2 * source.len()) {
@@ -228,41 +233,35 @@ impl<'a> Mirror<'a> {
             let folder = self.to.display();
             return Err(ErrorCode::Io.because(format!("cannot copy {from} to {folder}: {}", files::NO_SPACE)));
         }
-        match self.copy(file, &source, treatment) {
+        match self.write_copy(file, &source, action) {
             // A file that has just gone, or that the user may not read, is left out.
             Err(cause) if matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied) => {
-                files::remove(&to)
+                return files::remove(&to);
             }
-            copied => {
-                let own = copied.and_then(|()| to.symlink_metadata()).cannot("copy", &from)?;
-                let is_settled = files::changed_at(&source) < self.began_ms - TICK_MS;
-                let source = if is_settled { stamp_of(&source) } else { NEVER_MATCHES };
-                self.after.insert(
-                    file,
-                    StampPair {
-                        copy: stamp_of(&own),
-                        source,
-                    },
-                );
-                Ok(())
-            }
+            copied => copied.cannot("copy", &from)?,
         }
+
+        let copy = to.symlink_metadata().cannot("copy", &from)?;
+        let is_settled = files::changed_at(&source) < self.began_ms - TICK_MS;
+        let pair = StampPair {
+            copy: stamp_of(&copy),
+            source: if is_settled { stamp_of(&source) } else { NEVER_MATCHES },
+        };
+        self.after.insert(file, pair);
+        Ok(())
     }
 
-    fn copy(&self, file: &Path, source: &Metadata, treatment: MirrorAction) -> io::Result<()> {
-        let relinks = treatment == MirrorAction::CopyAndRelink;
+    /// Writes the copy of one file or link, where nothing is yet.
+    fn write_copy(&self, file: &Path, source: &Metadata, action: MirrorAction) -> io::Result<()> {
+        let relinks = action == MirrorAction::CopyAndRelink;
         let from = self.from.join(file);
         let to = self.to.join(file);
         if source.is_symlink() {
-            let target = fs::read_link(&from)?;
-            return symlink(
-                if relinks {
-                    relink::relinked_path(target, self.from, self.to)
-                } else {
-                    target
-                },
-                &to,
-            );
+            let mut target = fs::read_link(&from)?;
+            if relinks {
+                target = relink::relinked_path(target, self.from, self.to);
+            }
+            return symlink(target, &to);
         }
         if self.gets_stand_ins(file) && source.len() <= LARGE_FILE {
             let bytes = fs::read(&from)?;
@@ -285,7 +284,7 @@ impl<'a> Mirror<'a> {
         }
         // The standard library clones the file where the file system can, and then the copy takes no room.
         fs::copy(&from, &to)?;
-        let time = if treatment == MirrorAction::CopyAsNew {
+        let time = if action == MirrorAction::CopyAsNew {
             std::time::SystemTime::now()
         } else {
             source.modified()?
@@ -321,7 +320,7 @@ fn make_folder(path: &Path, source_mode: Option<u32>) -> io::Result<()> {
         Some(mode) => mode,
         None => path.parent().unwrap_or(path).metadata()?.mode(),
     };
-    let mode = mode & 0o777 | 0o700;
+    let mode = (mode & 0o777) | 0o700;
     if path.metadata()?.mode() & 0o7777 != mode {
         fs::set_permissions(path, Permissions::from_mode(mode))?;
     }
