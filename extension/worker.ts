@@ -59,7 +59,7 @@ interface FailureFacts extends Refusal {
   oauthProvider?: string;
 }
 
-/** Mirrors `Ask` in actors/adapters/pi/record.rs. */
+/** Mirrors `Ask` in actors/adapters/pi/ask.rs. */
 type Ask =
   | ({ ask: "permit"; prices?: { input: number; output: number; cacheRead: number } } & Size & Caching)
   | ({ ask: "failed" } & FailureFacts)

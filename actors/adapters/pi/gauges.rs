@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use super::failure::wait::time;
+use super::failure::wait::wait_named_by;
 use crate::model::{RateLimitBucket, RateLimitKind};
 
 /// The largest number in a header that can be a real limit.
 const LARGEST_LIMIT: f64 = 1e12;
 
+/// Each kind of limit, with the word for it in the names of headers.
 const KINDS: [(&str, RateLimitKind); 4] = [
     ("requests", RateLimitKind::Requests),
     ("input-tokens", RateLimitKind::InputTokens),
@@ -19,53 +20,66 @@ const KINDS: [(&str, RateLimitKind); 4] = [
 
 /// Reads the limits that a response's headers tell of. The headers' names must be in lower case.
 pub fn gauges(headers: &BTreeMap<String, String>, now: Timestamp) -> Vec<RateLimitBucket> {
-    let number = |name: String| {
-        headers
-            .get(&name)?
-            .trim()
-            .parse::<f64>()
-            .ok()
-            .filter(|it| (0.0..=LARGEST_LIMIT).contains(it))
-    };
-    let anthropic_gauge = |name: &str, kind: RateLimitKind| {
-        let part = |part| number(format!("anthropic-ratelimit-{name}-{part}"));
-        // Anthropic rounds what is left of tokens to the nearest thousand.
-        let size = part("limit")?;
-        let rounding = if kind == RateLimitKind::Requests { 0.0 } else { 500.0 };
-        Some(RateLimitBucket {
-            kind,
-            size,
-            level: part("remaining")? - rounding,
-            per_second: size / 60.0,
-        })
-    };
-    let generic_gauge = |name: &str, kind: RateLimitKind| {
-        let size = number(format!("x-ratelimit-limit-{name}"))?;
-        let level = number(format!("x-ratelimit-remaining-{name}"))?;
-        let full_in = headers
-            .get(&format!("x-ratelimit-reset-{name}"))
-            .and_then(|value| time(value, now));
-        // The limit is usually a minute's. Groq's on requests is a day's, which only the reset tells.
-        let shown = full_in
-            .filter(|it| !it.is_zero() && level < size)
-            .map(|it| (size - level) / it.as_secs_f64());
-        let is_another_span = |rate: &f64| !(size / 120.0..size / 30.0).contains(rate);
-        Some(RateLimitBucket {
-            kind,
-            size,
-            level,
-            per_second: shown.filter(is_another_span).unwrap_or(size / 60.0),
-        })
-    };
     let mut gauges = Vec::new();
     for (name, kind) in KINDS {
-        if let Some(gauge) = anthropic_gauge(name, kind).or_else(|| generic_gauge(name, kind))
+        if let Some(gauge) = anthropic_gauge(headers, name, kind).or_else(|| generic_gauge(headers, name, kind, now))
             && gauge.size >= 1.0
         {
             gauges.push(gauge);
         }
     }
     gauges
+}
+
+/// Reads one limit from the `anthropic-ratelimit-…` headers. Such a limit is always a minute's.
+fn anthropic_gauge(headers: &BTreeMap<String, String>, name: &str, kind: RateLimitKind) -> Option<RateLimitBucket> {
+    let size = number_in(headers, &format!("anthropic-ratelimit-{name}-limit"))?;
+    let remaining = number_in(headers, &format!("anthropic-ratelimit-{name}-remaining"))?;
+    // Anthropic rounds what is left of tokens to the nearest thousand.
+    let rounding = if kind == RateLimitKind::Requests { 0.0 } else { 500.0 };
+    Some(RateLimitBucket {
+        kind,
+        size,
+        level: remaining - rounding,
+        per_second: size / 60.0,
+    })
+}
+
+/// Reads one limit from the `x-ratelimit-…` headers that most other providers send.
+fn generic_gauge(
+    headers: &BTreeMap<String, String>,
+    name: &str,
+    kind: RateLimitKind,
+    now: Timestamp,
+) -> Option<RateLimitBucket> {
+    let size = number_in(headers, &format!("x-ratelimit-limit-{name}"))?;
+    let level = number_in(headers, &format!("x-ratelimit-remaining-{name}"))?;
+
+    // The limit is usually a minute's. Groq's on requests is a day's, which only the reset tells.
+    let mut per_second = size / 60.0;
+    if let Some(reset) = headers.get(&format!("x-ratelimit-reset-{name}"))
+        && let Some(full_in) = wait_named_by(reset, now)
+        && !full_in.is_zero()
+        && level < size
+    {
+        let refill_rate = (size - level) / full_in.as_secs_f64();
+        let fits_a_minute = (size / 120.0..size / 30.0).contains(&refill_rate);
+        if !fits_a_minute {
+            per_second = refill_rate;
+        }
+    }
+    Some(RateLimitBucket {
+        kind,
+        size,
+        level,
+        per_second,
+    })
+}
+
+/// The number in a header, if it can be a real limit.
+fn number_in(headers: &BTreeMap<String, String>, name: &str) -> Option<f64> {
+    let number = headers.get(name)?.trim().parse::<f64>().ok()?;
+    (0.0..=LARGEST_LIMIT).contains(&number).then_some(number)
 }
 
 #[cfg(test)]

@@ -23,6 +23,7 @@ pub const PI_VERSION: &str = "1.11.0";
 pub const OLDEST_PI: &str = "1.10.0";
 /// The oldest version of Node that runs pi.
 pub const OLDEST_NODE: [u32; 2] = [22, 19];
+/// The major version of Node that is installed along with pi.
 const NODE_VERSION: &str = "24";
 
 /// Whether the `pi` on `PATH` runs, and is new enough for pi-actors.
@@ -32,7 +33,7 @@ pub fn pi_is_usable() -> bool {
         .env("PI_OFFLINE", "1")
         .stdin(Stdio::null())
         .output();
-    asked.is_ok_and(|said| version(&String::from_utf8_lossy(&said.stdout)) >= version(OLDEST_PI))
+    asked.is_ok_and(|output| version(&String::from_utf8_lossy(&output.stdout)) >= version(OLDEST_PI))
 }
 
 /// Installs [`PI_VERSION`] and a Node that can run it into the user's cache folder with npm, unless they are there
@@ -102,5 +103,5 @@ fn has_usable_node(programs: &Path) -> bool {
         .env("PATH", path)
         .stdin(Stdio::null())
         .output();
-    asked.is_ok_and(|said| version(&String::from_utf8_lossy(&said.stdout))[..] >= OLDEST_NODE[..])
+    asked.is_ok_and(|output| version(&String::from_utf8_lossy(&output.stdout))[..] >= OLDEST_NODE[..])
 }

@@ -44,6 +44,7 @@ pub(super) struct Running {
     conditions: Option<String>,
     /// pi's variables, if they are no longer those that it started with.
     environment: Option<Environment>,
+    /// The task that writes to pi's stdin, which ends when this is dropped.
     _writer: AbortOnDropHandle<()>,
 }
 
@@ -56,17 +57,19 @@ pub(super) fn lines<Stream: AsyncRead>(stdout: Stream) -> Lines<Stream> {
 
 impl PiProcess {
     pub async fn start(launcher: &Launcher, invocation: &Invocation) -> io::Result<Self> {
-        let (mut input, its_input) = pipe_to_child()?;
-        let (output, its_output) = pipe_from_child()?;
-        let (stderr, its_errors) = pipe_from_child()?;
+        let (mut input, childs_stdin) = pipe_to_child()?;
+        let (output, childs_stdout) = pipe_from_child()?;
+        let (stderr, childs_stderr) = pipe_from_child()?;
         let child = launcher
-            .spawn(&invocation.words(), [its_input, its_output, its_errors])
+            .spawn(&invocation.words(), [childs_stdin, childs_stdout, childs_stderr])
             .await?;
         let (stdin, mut unwritten) = mpsc::unbounded_channel::<Vec<u8>>();
         let _writer = AbortOnDropHandle::new(tokio::task::spawn_local(async move {
-            while let Some(line) = unwritten.recv().await
-                && input.write_all(&line).await.is_ok()
-            {}
+            while let Some(line) = unwritten.recv().await {
+                if input.write_all(&line).await.is_err() {
+                    break;
+                }
+            }
         }));
         let stdout = lines(output);
         let started = Instant::now();
@@ -126,6 +129,7 @@ impl PiProcess {
             variables,
         })
         .await?;
+        // This empties stderr, so that only what the new session writes there counts below.
         self.has_written_to_stderr();
         self.call(Command::SwitchSession(session.into())).await?;
         // What would end a new pi at its start is only a line on stderr here, and pi goes on without the missing part.
@@ -134,9 +138,7 @@ impl PiProcess {
         let model = [&state["model"]["provider"], &state["model"]["id"]].map(|part| part.as_str().unwrap_or_default());
         let has_our_extension = commands["commands"]
             .as_array()
-            .into_iter()
-            .flatten()
-            .any(|it| it["name"] == NEXT_JOB);
+            .is_some_and(|commands| commands.iter().any(|command| command["name"] == NEXT_JOB));
         let is_as_asked = state["sessionFile"] == session && invocation.model == Some(model.join("/"));
         if is_as_asked && has_our_extension && !self.has_written_to_stderr() {
             Ok(())

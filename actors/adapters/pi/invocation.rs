@@ -20,6 +20,7 @@ pub struct Invocation {
     /// How to start the same pi with less memory, if that can be done. It then replaces `command`.
     pub lean_start: Option<LeanStart>,
     pub extensions: Vec<OsString>,
+    /// Whether pi may load the project's own settings and extensions.
     pub trust_project: bool,
     pub model: Option<String>,
     pub thinking: Option<Thinking>,
@@ -98,14 +99,12 @@ impl Invocation {
         option("--thinking", self.thinking.map(|level| level.to_string().into()));
         option("--tools", self.tools.as_ref().map(|tools| tools.join(",").into()));
         option("--session", self.session.as_ref().map(Into::into));
-        option(
-            if self.is_bare {
-                "--system-prompt"
-            } else {
-                "--append-system-prompt"
-            },
-            self.system_prompt.as_ref().map(Into::into),
-        );
+        let prompt_option = if self.is_bare {
+            "--system-prompt"
+        } else {
+            "--append-system-prompt"
+        };
+        option(prompt_option, self.system_prompt.as_ref().map(Into::into));
         if !self.extensions.iter().any(|extension| extension == LLAMA_EXTENSION) {
             option("--extension", Some(LLAMA_EXTENSION.into()));
         }

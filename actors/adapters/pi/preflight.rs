@@ -69,11 +69,8 @@ async fn list_llama_models(launcher: &Launcher, invocation: &Invocation) -> Opti
                 command,
                 result: Ok(answer),
             }) if command == "get_commands" => {
-                if !answer["commands"]
-                    .as_array()?
-                    .iter()
-                    .any(|command| command["name"] == LIST_LLAMA_MODELS)
-                {
+                let commands = answer["commands"].as_array()?;
+                if !commands.iter().any(|command| command["name"] == LIST_LLAMA_MODELS) {
                     return None;
                 }
                 session.send(&Command::Extension(LIST_LLAMA_MODELS));
@@ -89,6 +86,7 @@ async fn list_llama_models(launcher: &Launcher, invocation: &Invocation) -> Opti
     None
 }
 
+/// Starts pi once, and reads its model from its answers.
 async fn ask_for_the_model(launcher: &Launcher, invocation: &Invocation, limit: Span) -> Result<PinnedModel> {
     let refusal = |message| ErrorCode::Preflight.because(message);
     let (session, mut outputs) = Session::start(launcher, invocation, Logs::default())
@@ -136,6 +134,7 @@ async fn ask_for_the_model(launcher: &Launcher, invocation: &Invocation, limit: 
     }
 }
 
+/// The message for a pi that could not be started. `is_missing` says that its program was not found.
 fn cannot_start(cause: &str, is_missing: bool) -> String {
     let advice = if is_missing {
         format!("install it with `npm install -g @earendil-works/pi-coding-agent@{PI_VERSION}`, or set worker.command")

@@ -16,6 +16,7 @@ use crate::{
     process::Launcher,
 };
 
+/// How long a remembered result counts.
 const FRESH_FOR: Duration = Duration::from_secs(600);
 
 /// The place where the result of one kind of preflight is remembered.
@@ -38,12 +39,10 @@ impl RecentPreflight {
         }
         let variable = |name: &str| launcher.env.get(OsStr::new(name)).map(PathBuf::from);
         let program = |name: &str| {
-            let path = which::which_in_global(name, variable("PATH"))
-                .ok()?
-                .next()?
-                .canonicalize()
-                .ok()?;
-            Some((path.metadata().and_then(|file| file.modified()).ok()?, path))
+            let mut found = which::which_in_global(name, variable("PATH")).ok()?;
+            let path = found.next()?.canonicalize().ok()?;
+            let modified_at = path.metadata().ok()?.modified().ok()?;
+            Some((modified_at, path))
         };
         let folder = pi_config_folder(
             |name| launcher.env.get(name).cloned(),

@@ -23,16 +23,18 @@ const WORKER_MODULES: [(&str, &str); 3] = [
 pub fn pi_config_folder(variable: impl FnOnce(&OsStr) -> Option<OsString>, home: &Path) -> PathBuf {
     let named = variable(OsStr::new("PI_CODING_AGENT_DIR")).filter(|folder| !folder.is_empty());
     let folder = named.map_or_else(|| PathBuf::from("~/.pi/agent"), PathBuf::from);
+    if let Ok(rest) = folder.strip_prefix("~") {
+        return home.join(rest);
+    }
     folder
-        .strip_prefix("~")
-        .map_or_else(|_| folder.clone(), |rest| home.join(rest))
 }
 
 /// Writes the file that Node runs before a worker's pi below this folder, and returns its path.
 pub fn lean_start_preload(folder: &Path) -> Result<PathBuf> {
     const SOURCE: &str = include_str!("../../../extension/lean-start.cjs");
     let path = folder.join(format!("extension/lean-start-{:016x}.cjs", digest(SOURCE)));
-    files::keep(&path, SOURCE).map(|()| path)
+    files::keep(&path, SOURCE)?;
+    Ok(path)
 }
 
 /// Writes the worker extension below this folder, and returns its path. The path depends on the content, so that two
@@ -58,5 +60,6 @@ pub fn unpack_extension(folder: &Path, name: &str, source: &str) -> Result<PathB
 /// no job can write, and outlives the attempt.
 pub fn system_prompt_file(state_dir: &Path, text: &str) -> Result<PathBuf> {
     let path = state_dir.join(format!("extension/system-{:016x}.md", digest(text)));
-    files::keep(&path, text).map(|()| path)
+    files::keep(&path, text)?;
+    Ok(path)
 }

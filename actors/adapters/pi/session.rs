@@ -51,6 +51,7 @@ pub struct Exit {
     pub logs_capped: bool,
 }
 
+/// The logs to which a session copies pi's output, with secrets masked.
 #[derive(Default)]
 pub struct Logs {
     pub stdout: CappedLog,
@@ -60,8 +61,11 @@ pub struct Logs {
 /// One session of a running pi. Dropping it stops pi.
 pub struct Session {
     stdin: Option<Stdin>,
+    /// The channel that hands pi's stdin back, when pi is kept for another job.
     release: Option<oneshot::Sender<Stdin>>,
+    /// The token that starts pi's time to leave by itself.
     closed: CancellationToken,
+    /// The token that has pi stopped at once.
     stopped: CancellationToken,
     /// The time at which pi was started, which may be before this session.
     pub started: Instant,
@@ -79,11 +83,8 @@ impl Session {
 
     /// Begins a session on a running pi. The channel of outputs is short, so that a flood waits in the pipe, and in the
     /// end in pi, and not in our memory.
-    pub fn of(
-        PiProcess { stdin, running }: PiProcess,
-        launcher: &Launcher,
-        logs: Logs,
-    ) -> (Self, mpsc::Receiver<Output>) {
+    pub fn of(process: PiProcess, launcher: &Launcher, logs: Logs) -> (Self, mpsc::Receiver<Output>) {
+        let PiProcess { stdin, running } = process;
         let (outputs, receiver) = mpsc::channel(16);
         let (release, released) = oneshot::channel();
         let closed = CancellationToken::new();
@@ -209,6 +210,7 @@ async fn relay_output(
     let _ = outputs.send(last).await;
 }
 
+/// Masks, logs and parses each line of pi's stdout, and sends its record on. Lines that cannot be parsed are counted.
 async fn read_records(
     lines: &mut Lines<impl AsyncRead + Unpin>,
     mask: &Mask,
@@ -222,7 +224,8 @@ async fn read_records(
             Err(AnyDelimiterCodecError::Io(_)) => return,
             Err(AnyDelimiterCodecError::MaxChunkLengthExceeded) => {
                 let why = format!("pi wrote a line past the limit of {LONGEST_LINE}");
-                return drop(outputs.send(Output::Unreadable(why)).await);
+                let _ = outputs.send(Output::Unreadable(why)).await;
+                return;
             }
         };
         let masked = mask.apply(&line);
@@ -242,20 +245,23 @@ async fn read_records(
             record = Record::parse(&line);
         }
         match record {
-            Ok(record) => drop(outputs.send(Output::Record(record)).await),
+            Ok(record) => {
+                let _ = outputs.send(Output::Record(record)).await;
+            }
             Err(_) if line.trim_ascii().is_empty() => {}
             Err(error) => {
                 tracing::debug!(%error, "a line from pi is malformed");
                 *malformed += 1;
             }
         }
-        // Or every worker would keep a buffer the size of its longest line.
+        // The buffer is made anew, or every worker would keep one the size of its longest line.
         if line.len() > READ_BUFFER {
             *lines.read_buffer_mut() = lines.read_buffer()[..].into();
         }
     }
 }
 
+/// Masks and logs pi's stderr, and leaves its end in `kept`.
 async fn read_stderr(mut stderr: impl AsyncRead + Unpin, mask: &Mask, log: &mut CappedLog, kept: &mut String) {
     let mut chunk = vec![0; STDERR_TAIL];
     let mut held = Vec::new();

@@ -9,7 +9,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::record::{Message, tool_summary, without_lone_surrogates};
+use super::message::{Message, tool_summary, without_lone_surrogates};
 
 /// One thing that was said or done in a job's pi session. The text is raw: see [`printable`](crate::printable).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -47,9 +47,10 @@ impl TranscriptEntry {
     }
 }
 
+/// The fields that we read of one line of a session file.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Entry {
+struct SessionLine {
     message: Message,
     /// The text of a message from an extension.
     content: Value,
@@ -91,41 +92,37 @@ fn holds(path: &Path, is_wanted: fn(&TranscriptEntry) -> bool) -> bool {
 
 /// The entries in one line of a session file. A torn line has none, and pi skips it too.
 pub(super) fn entries_of_line(line: &[u8]) -> Vec<TranscriptEntry> {
-    let Entry { message, content } = serde_json::from_slice(&without_lone_surrogates(line)).unwrap_or_default();
-    let block = |block: &Value| {
-        let text = |key: &str| {
-            block[key]
-                .as_str()
-                .filter(|text| !text.trim().is_empty())
-                .map(str::to_owned)
-        };
-        let call = || {
-            Some(TranscriptEntry::ToolCall(tool_summary(
-                &text("name")?,
-                &block["arguments"],
-            )))
-        };
-        text("thinking")
-            .map(TranscriptEntry::Thinking)
-            .or(text("text").map(TranscriptEntry::Text))
-            .or_else(call)
-    };
+    let SessionLine { message, content } = serde_json::from_slice(&without_lone_surrogates(line)).unwrap_or_default();
+
     match message.role.as_str() {
         "user" => vec![TranscriptEntry::Prompt(message.text())],
         "toolResult" if message.is_error => vec![TranscriptEntry::ToolError(message.text())],
         "toolResult" => vec![TranscriptEntry::ToolResult(message.text())],
-        "assistant" => message
-            .blocks()
-            .iter()
-            .filter_map(block)
-            .chain(message.error_message.clone().map(TranscriptEntry::Error))
-            .collect(),
-        _ => content
-            .as_str()
-            .map(|text| TranscriptEntry::Prompt(text.to_owned()))
-            .into_iter()
-            .collect(),
+        "assistant" => {
+            let mut entries: Vec<_> = message.blocks().iter().filter_map(entry_of_block).collect();
+            if let Some(error) = &message.error_message {
+                entries.push(TranscriptEntry::Error(error.clone()));
+            }
+            entries
+        }
+        _ => match content.as_str() {
+            Some(text) => vec![TranscriptEntry::Prompt(text.to_owned())],
+            None => Vec::new(),
+        },
     }
+}
+
+/// The entry for one block of a message from the model, unless the block is blank.
+fn entry_of_block(block: &Value) -> Option<TranscriptEntry> {
+    let field = |key: &str| block[key].as_str().filter(|text| !text.trim().is_empty());
+    if let Some(thinking) = field("thinking") {
+        return Some(TranscriptEntry::Thinking(thinking.to_owned()));
+    }
+    if let Some(text) = field("text") {
+        return Some(TranscriptEntry::Text(text.to_owned()));
+    }
+    let tool = field("name")?;
+    Some(TranscriptEntry::ToolCall(tool_summary(tool, &block["arguments"])))
 }
 
 /// Copies a session. pi goes on in the folder that the first line names, so that line gets the new one.
@@ -136,9 +133,13 @@ pub fn copy_session_to_folder(from: &Path, to: &mut dyn io::Write, cwd: &Path) -
     from.read_until(b'\n', &mut first)?;
     let mut header: Value = serde_json::from_slice(&first)?;
     let cwd = Value::from(cwd.to_string_lossy());
-    let has_moved = header
-        .get_mut("cwd")
-        .is_some_and(|folder| std::mem::replace(folder, cwd.clone()) != cwd);
+    let mut has_moved = false;
+    if let Some(folder) = header.get_mut("cwd") {
+        has_moved = *folder != cwd;
+        *folder = cwd;
+    }
+
     writeln!(to, "{header}")?;
-    io::copy(&mut from, to).map(|_| has_moved)
+    io::copy(&mut from, to)?;
+    Ok(has_moved)
 }

@@ -5,12 +5,14 @@ use std::collections::BTreeMap;
 use regex::{Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
 
-/// What the worker extension knows of a failed call. `retryable` and `overflow` are pi's own judgement.
+/// What the worker extension knows of a failed call.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct FailureFacts {
     pub(super) message: String,
+    /// Whether pi takes the error for one that passes.
     pub(super) retryable: bool,
+    /// Whether pi takes the error for an overflow of the context.
     pub(super) overflow: bool,
     /// Whether the provider had begun its reply, so that the error came in mid-stream.
     pub(super) accepted: bool,

@@ -9,6 +9,7 @@ use super::{pattern, reply::ErrorReply};
 /// The words with which pi begins the error of a failed refresh, whatever the cause. The provider's name follows.
 pub(super) const REFRESH_FAILED: &str = "OAuth refresh failed for ";
 
+/// The pattern of a failed refresh, which captures the provider's name and the cause.
 static REFRESH: LazyLock<Regex> = LazyLock::new(|| pattern(&format!("(?s){REFRESH_FAILED}([^\\s:]+)(.*)")));
 /// The pattern of a failed refresh's status. Each provider words it differently: `status=400`, `(HTTP 400)`, `failed
 /// (400)`, `: 400 Bad Request`.
@@ -47,6 +48,6 @@ pub(super) fn command_to_log_in(reply: &ErrorReply<'_>) -> Option<String> {
     {
         return Some(format!("pi auth login {provider}"));
     }
-    let known = CLOUD_LOGINS.iter().find(|(words, _)| words.is_match(&reply.text));
-    known.map(|(_, command)| (*command).to_owned())
+    let (_, command) = CLOUD_LOGINS.iter().find(|(words, _)| words.is_match(&reply.text))?;
+    Some((*command).to_owned())
 }

@@ -7,6 +7,7 @@ use regex::Regex;
 use super::{FailureFacts, pattern};
 use crate::model::text::head;
 
+/// How much of a message, or of an event, is searched.
 const LONGEST_TEXT: usize = 16_000;
 /// The fields in which providers put the name of an error.
 const CODE_FIELDS: [&str; 6] = ["code", "type", "status", "reason", "error_type", "x-amzn-errortype"];
@@ -14,13 +15,16 @@ const CODE_FIELDS: [&str; 6] = ["code", "type", "status", "reason", "error_type"
 /// The pattern of a JSON field. Fields are found by their look and not by parsing, because Google's SDK and gateways
 /// put one JSON body into a string of another, and pi cuts long ones short.
 static FIELD: LazyLock<Regex> = LazyLock::new(|| pattern(r#"["']([a-z0-9_-]+)["']\s*:\s*["']?([^"',{}\[\]]*)"#));
+/// The pattern of an escaped line break or quote, at any depth of nesting. The quote is captured.
 static ESCAPE: LazyLock<Regex> = LazyLock::new(|| pattern(r#"\\+(?:n|("))"#));
 /// The pattern of a status at the start of a message: `429 {…}`, `Mistral API error (429): …`, or either behind a
 /// compaction's `… failed: `.
 static STATUS: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"^(?:[a-z -]+: )*(?:[a-z0-9 ._-]*error \(|error code |http )?([45][0-9][0-9])(?:[ :)]|$)")
 });
+/// The words that show an error to be about a limit.
 static LIMIT: LazyLock<Regex> = LazyLock::new(|| pattern("limit|quota|too many|exceed|exhaust"));
+/// The words for what a limit is counted over. Those for a minute or less are captured.
 static PERIOD: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r"(per[ _-]?(?:min|sec|60 ?s)|/min|\b[io]?[rt]p[ms]\b|\bqp[ms]\b|concurren)",
@@ -55,55 +59,16 @@ impl<'a> ErrorReply<'a> {
             head(&facts.message, LONGEST_TEXT),
             head(&facts.event, LONGEST_TEXT)
         );
-        let text = ESCAPE.replace_all(text.trim(), |found: &regex::Captures<'_>| {
-            found.get(1).map_or(" ", |_| "\"")
-        });
-        let in_body = FIELD
-            .captures_iter(&text)
-            .map(|found| found.extract().1)
-            .map(|[name, value]| (name, value));
-        let fields: Vec<_> = (facts
-            .headers
-            .iter()
-            .map(|(name, value)| (name.as_str(), value.as_str())))
-        .chain(in_body)
-        .map(|(name, value)| (name.to_lowercase(), value.trim().to_owned()))
-        .collect();
-        let named = fields.iter().filter(|(name, _)| CODE_FIELDS.contains(&name.as_str()));
-        // The Responses API and Bedrock reach us as `code: sentence`.
-        let prefixes = text
-            .split(": ")
-            .take(4)
-            .map(|prefix| prefix.trim_start_matches("Error Code "));
-        let codes = named
-            .filter_map(|(_, value)| value.split(':').next())
-            .chain(prefixes)
-            .map(str::to_lowercase);
-        let in_field = || {
-            let numbers = fields
-                .iter()
-                .filter(|(name, _)| ["status_code", "status", "code"].contains(&name.as_str()));
-            numbers
-                .filter_map(|(_, value)| value.parse().ok())
-                .find(|status| (400..600).contains(status))
-        };
-        let status = facts
-            .status
-            .or_else(|| STATUS.captures(&text)?[1].parse().ok())
-            .or_else(in_field);
-        let is_about_a_limit = status == Some(429) || LIMIT.is_match(&text);
-        let period = match PERIOD.captures(&text) {
-            Some(found) if is_about_a_limit && found.get(1).is_some() => Some(Period::MinuteOrLess),
-            Some(_) if is_about_a_limit => Some(Period::DayOrMore),
-            _ => None,
-        };
+        let text = unescaped(text.trim());
+        let fields = fields_of(facts, &text);
+        let status = facts.status.or_else(|| status_in(&text, &fields));
         Self {
             facts,
             status,
-            codes: codes.collect(),
-            period,
+            codes: codes_in(&text, &fields),
+            period: period_in(&text, status),
             fields,
-            text: text.into_owned(),
+            text,
         }
     }
 
@@ -129,9 +94,75 @@ impl<'a> ErrorReply<'a> {
     pub(super) fn asks_for_more_than_the_limit(&self) -> bool {
         static SIZES: LazyLock<Regex> =
             LazyLock::new(|| pattern(r"limit:? ([1-9][0-9]*),(?: used:? [0-9]+,)? requested:? ~?([0-9]+)"));
-        let sizes = SIZES
-            .captures(&self.text)
-            .map(|found| found.extract().1.map(|size| size.parse::<u64>().ok()));
-        sizes.is_some_and(|[limit, requested]| requested > limit)
+        let Some(found) = SIZES.captures(&self.text) else {
+            return false;
+        };
+        let limit = found[1].parse::<u64>().ok();
+        let requested = found[2].parse::<u64>().ok();
+        requested > limit
     }
+}
+
+/// The text with plain quotes for escaped ones, and spaces for escaped line breaks.
+fn unescaped(text: &str) -> String {
+    let replacement = |found: &regex::Captures<'_>| if found.get(1).is_some() { "\"" } else { " " };
+    ESCAPE.replace_all(text, replacement).into_owned()
+}
+
+/// Lists the headers and then the fields in the text, as [`ErrorReply::fields`] has them.
+fn fields_of(facts: &FailureFacts, text: &str) -> Vec<(String, String)> {
+    let mut fields = Vec::new();
+    for (name, value) in &facts.headers {
+        fields.push((name.to_lowercase(), value.trim().to_owned()));
+    }
+    for found in FIELD.captures_iter(text) {
+        let (_, [name, value]) = found.extract();
+        fields.push((name.to_lowercase(), value.trim().to_owned()));
+    }
+    fields
+}
+
+/// Lists every name that the error goes by, in lower case.
+fn codes_in(text: &str, fields: &[(String, String)]) -> Vec<String> {
+    let mut codes = Vec::new();
+    for (name, value) in fields {
+        if CODE_FIELDS.contains(&name.as_str())
+            && let Some(code) = value.split(':').next()
+        {
+            codes.push(code.to_lowercase());
+        }
+    }
+    // The Responses API and Bedrock reach us as `code: sentence`.
+    for prefix in text.split(": ").take(4) {
+        codes.push(prefix.trim_start_matches("Error Code ").to_lowercase());
+    }
+    codes
+}
+
+/// The HTTP status at the start of the text, or else in one of its fields.
+fn status_in(text: &str, fields: &[(String, String)]) -> Option<u16> {
+    if let Some(found) = STATUS.captures(text)
+        && let Ok(status) = found[1].parse::<u16>()
+    {
+        return Some(status);
+    }
+    fields
+        .iter()
+        .filter(|(name, _)| ["status_code", "status", "code"].contains(&name.as_str()))
+        .filter_map(|(_, value)| value.parse::<u16>().ok())
+        .find(|status| (400..600).contains(status))
+}
+
+/// The first period that the text names, if the error is about a limit.
+fn period_in(text: &str, status: Option<u16>) -> Option<Period> {
+    let is_about_a_limit = status == Some(429) || LIMIT.is_match(text);
+    if !is_about_a_limit {
+        return None;
+    }
+    let is_short = PERIOD.captures(text)?.get(1).is_some();
+    Some(if is_short {
+        Period::MinuteOrLess
+    } else {
+        Period::DayOrMore
+    })
 }

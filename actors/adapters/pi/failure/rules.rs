@@ -17,9 +17,13 @@ enum Sign {
     NoStatus,
     /// The error has one of these codes, which commas separate.
     Code(&'static str),
+    /// The header or field of this name has this value.
     Field(&'static str, &'static str),
+    /// The error names a quota of a day or more.
     LongQuotaId,
+    /// The error is about a limit that is counted over this period.
     Per(Period),
+    /// The request alone is larger than the limit.
     LargerThanTheLimit,
     Words(Regex),
     PiSeesOverflow,
@@ -48,6 +52,7 @@ const PERMANENT_CODES: &str = "invalid_api_key, api_key_invalid, invalid_authent
 const TRANSIENT_CODES: &str = "overloaded_error, engine_overloaded_error, server_is_overloaded, server_busy, 1305, \
     modelnotreadyexception, modeltimeoutexception, websocket_connection_limit_reached, tool_use_failed";
 
+// Providers use a broad code for several kinds of error, so one counts only where the sentence says nothing more.
 const BROAD_RATE_CODES: &str = "rate_limit_error, rate_limit_exceeded, rate_limit_reached_error, rate_limited, \
     too_many_requests, resource_exhausted, slow_down, throttlingexception, throttling error, 1302, 1303";
 const BROAD_PERMANENT_CODES: &str = "authentication_error, unauthenticated, not_found_error, invalid_argument, \
@@ -74,6 +79,7 @@ const PERMANENT_WORDS: &str = concat!(
     "|content (management |usage )?(policy|filter)|content_filter|content exists risk|prompt blocked|was flagged",
     "|refused to complete|stopped with: (safety|sensitive|prohibited|blocklist|spii|recitation|guardrail|content)",
 );
+/// The words for a reply that began and broke off.
 pub(super) const CUT_STREAM: &str =
     "(^|: )terminated|ended without|stream (ended|closed|disconnected|was interrupted)|websocket closed";
 /// The words for a broken connection. pi knows more of them, but gives no judgement of a compaction's call.
@@ -83,6 +89,7 @@ const CONNECTION_WORDS: &str = concat!(
     "|(finish_reason|stopped with): (error|malformed)|provider returned (an )?error|retry your request",
 );
 
+/// The rules in order. Each is a class, and the signs that an error must all have to get it.
 static RULES: LazyLock<Vec<(FailureClass, Vec<Sign>)>> = LazyLock::new(|| {
     use Sign::*;
     let status = |status| Status(status..=status);

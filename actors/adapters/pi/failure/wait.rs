@@ -13,6 +13,7 @@ use super::{
 /// The longest wait that is not taken for the reset of a spent allowance. Such a wait is a default, or the rest of the
 /// minute.
 const TOO_SHORT_FOR_A_RESET: Duration = Duration::from_secs(60);
+/// The pattern of a number with a unit of time, as in `1.5s` or `2 hours`. It captures the number and the unit's start.
 const AMOUNT: &str = r"([0-9]+(?:\.[0-9]+)?) ?(ms|milli|d|h|m|s)(?:ays?|ours?|rs?|in(?:ute)?s?|s?ec(?:ond)?s?)?";
 
 /// The wait that the reply asks for. Which of its times counts depends on the error's class.
@@ -24,7 +25,7 @@ pub(super) fn requested_wait(reply: &ErrorReply<'_>, class: FailureClass, now: T
         .get("date")
         .and_then(|date| instant(date))
         .unwrap_or(now);
-    let field = |name| time(reply.field(name)?, now);
+    let field = |name| wait_named_by(reply.field(name)?, now);
     let milliseconds = || seconds(reply.field("retry-after-ms")?.parse::<f64>().ok()? / 1000.0);
     // Google's field is its sentence's time, rounded down.
     let in_body = in_sentence(&reply.text, now)
@@ -37,40 +38,57 @@ pub(super) fn requested_wait(reply: &ErrorReply<'_>, class: FailureClass, now: T
     match class {
         FailureClass::Permanent | FailureClass::DeadLogin => None,
         FailureClass::Transient | FailureClass::Unknown => in_header.or(in_body),
-        FailureClass::RateLimit => in_header.max(in_body).or(reset).or_else(|| spent_meters(reply, now)),
+        FailureClass::RateLimit => in_header
+            .max(in_body)
+            .or(reset)
+            .or_else(|| latest_reset_of_spent_limits(reply, now)),
         FailureClass::Quota => {
             let is_long = |wait: &Duration| *wait > TOO_SHORT_FOR_A_RESET;
-            let is_a_days = reply.period == Some(Period::DayOrMore) || reply.is_about_a_long_quota();
-            let any_length = || {
-                spent_meters(reply, now)
-                    .or(in_body)
-                    .filter(|wait| !is_a_days || is_long(wait))
-            };
-            reset.or(in_body.max(in_header).filter(is_long)).or_else(any_length)
+            let long_wait = in_body.max(in_header).filter(is_long);
+            if let Some(wait) = reset.or(long_wait) {
+                return Some(wait);
+            }
+
+            let wait = latest_reset_of_spent_limits(reply, now).or(in_body)?;
+            let is_for_a_day_or_more = reply.period == Some(Period::DayOrMore) || reply.is_about_a_long_quota();
+            if is_for_a_day_or_more && !is_long(&wait) {
+                None
+            } else {
+                Some(wait)
+            }
         }
     }
 }
 
 /// The latest reset among the limits that are used up. Providers also send the resets of those that are not.
-fn spent_meters(reply: &ErrorReply<'_>, now: Timestamp) -> Option<Duration> {
-    let is_spent = |name: &str| {
-        let name = name
-            .replace("reset-after-seconds", "reset")
-            .replace("reset-at", "reset");
-        let beside = |part| reply.field(&name.replace("reset", part));
-        let number = |part| beside(part)?.parse::<f64>().ok();
-        (number("remaining").map(|left| left <= 0.0))
-            .or_else(|| number("used-percent").map(|used| used >= 100.0))
-            .or_else(|| beside("status").map(|status| status == "rejected"))
-            .unwrap_or(reply.status == Some(429))
-    };
+fn latest_reset_of_spent_limits(reply: &ErrorReply<'_>, now: Timestamp) -> Option<Duration> {
     // Anthropic calls paid overage "rejected" for everyone who has not bought any.
     let is_a_reset = |name: &str| name.contains("-reset") && !name.contains("overage");
     let resets = reply
         .fields
         .iter()
-        .filter(|(name, _)| is_a_reset(name) && is_spent(name));
-    resets.filter_map(|(_, value)| time(value, now)).max()
+        .filter(|(name, _)| is_a_reset(name) && is_limit_spent(reply, name));
+    resets.filter_map(|(_, value)| wait_named_by(value, now)).max()
+}
+
+/// Whether the limit whose reset is in the field `reset_field` is used up. The fields that tell have the same name,
+/// with another word in place of `reset`.
+fn is_limit_spent(reply: &ErrorReply<'_>, reset_field: &str) -> bool {
+    let name = reset_field
+        .replace("reset-after-seconds", "reset")
+        .replace("reset-at", "reset");
+    let sibling = |word| reply.field(&name.replace("reset", word));
+    let number = |word| sibling(word)?.parse::<f64>().ok();
+
+    if let Some(remaining) = number("remaining") {
+        remaining <= 0.0
+    } else if let Some(used_percent) = number("used-percent") {
+        used_percent >= 100.0
+    } else if let Some(status) = sibling("status") {
+        status == "rejected"
+    } else {
+        reply.status == Some(429)
+    }
 }
 
 /// The wait that a sentence names, as in `try again in 20s`.
@@ -80,28 +98,33 @@ fn in_sentence(text: &str, now: Timestamp) -> Option<Duration> {
             r"(?:(?:again|retry|resets?) (?:in|after)|wait(?: for)?|requested) ~?((?:{AMOUNT},? ?)+)\b"
         ))
     });
+    AFTER
+        .captures(text)
+        .and_then(|found| duration(&found[1]))
+        .or_else(|| until_date_in_sentence(text, now))
+}
+
+/// The wait until a coming date that a sentence names, as in `resets at 2030-01-01 08:00 UTC`.
+fn until_date_in_sentence(text: &str, now: Timestamp) -> Option<Duration> {
     static AT: LazyLock<Regex> = LazyLock::new(|| {
         pattern(concat!(
             r"(?:resets?|access|again|retry) (?:at|on|after) ([0-9]{4}-[0-9-]{5})(?:T| at | )([0-9:]{5,8})(?:\.[0-9]+)?",
             r" ?(Z|UTC|[+-][0-9:]{5})?",
         ))
     });
-    let at = || {
-        let found = AT.captures(text)?;
-        let local = format!("{}T{}", &found[1], &found[2]);
-        let then = match found.get(3).map(|zone| zone.as_str()) {
-            Some(zone) => format!("{local}{}", zone.replace("UTC", "Z")).parse().ok()?,
-            // Z.ai is the one provider known to leave the zone out, and means China's.
-            None => Offset::constant(8).to_timestamp(local.parse::<DateTime>().ok()?).ok()?,
-        };
-        (then > now).then(|| until(then, now))
+    let found = AT.captures(text)?;
+    let local = format!("{}T{}", &found[1], &found[2]);
+    let then: Timestamp = match found.get(3).map(|zone| zone.as_str()) {
+        Some(zone) => format!("{local}{}", zone.replace("UTC", "Z")).parse().ok()?,
+        // Z.ai is the one provider known to leave the zone out, and means China's.
+        None => Offset::constant(8).to_timestamp(local.parse::<DateTime>().ok()?).ok()?,
     };
-    AFTER.captures(text).and_then(|found| duration(&found[1])).or_else(at)
+    (then > now).then(|| until(then, now))
 }
 
 /// Reads a time as the wait from now. The value may be seconds from now, seconds or milliseconds since 1970, a date, or
 /// a duration such as `1m30s`.
-pub(in crate::pi) fn time(value: &str, now: Timestamp) -> Option<Duration> {
+pub(in crate::pi) fn wait_named_by(value: &str, now: Timestamp) -> Option<Duration> {
     let since_1970 = |seconds: f64| Some(until(Timestamp::from_millisecond((seconds * 1000.0) as i64).ok()?, now));
     match value.parse::<f64>() {
         Ok(number @ 1e12..) => since_1970(number / 1000.0),
@@ -111,6 +134,7 @@ pub(in crate::pi) fn time(value: &str, now: Timestamp) -> Option<Duration> {
     }
 }
 
+/// Adds up the amounts of time in a text such as `1m30s`.
 fn duration(text: &str) -> Option<Duration> {
     static PART: LazyLock<Regex> = LazyLock::new(|| pattern(AMOUNT));
     let part = |[amount, unit]: [&str; 2]| {
@@ -132,12 +156,14 @@ fn seconds(number: f64) -> Option<Duration> {
     Duration::try_from_secs_f64(number).ok()
 }
 
+/// Reads a date in the form of RFC 3339, or in that of an HTTP header.
 fn instant(text: &str) -> Option<Timestamp> {
     text.parse()
         .ok()
         .or_else(|| Some(rfc2822::parse(text).ok()?.timestamp()))
 }
 
+/// The time from `now` to `then`, or zero if that is past.
 fn until(then: Timestamp, now: Timestamp) -> Duration {
     then.duration_since(now).try_into().unwrap_or_default()
 }
