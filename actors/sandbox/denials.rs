@@ -11,6 +11,7 @@ const MOST_DENIALS: usize = 8;
 
 /// Finds the complaints in a command's output. Each comes with the two lines before it, where some tools name the file.
 pub fn denials(output: &str) -> Vec<String> {
+    // Many phrases lack their first letter, so that they match with a capital or without.
     static WORDS: LazyLock<Regex> = LazyLock::new(|| {
         let words = "ead-only file system|EROFS|ermission denied|EACCES|peration not permitted|o such file|ENOENT|\
             annot find module|not found|annot open|onnection refused|ECONNREFUSED|(?:annot|ailed to|ouldn't) connect|\
@@ -42,6 +43,7 @@ pub fn denials(output: &str) -> Vec<String> {
 pub struct Denial<'a>(pub &'a str);
 
 impl Denial<'_> {
+    /// Whether the complaint's last line has one of these phrases.
     fn complains_of(&self, words: &[&str]) -> bool {
         let complaint = self.0.lines().next_back().unwrap_or_default();
         words.iter().any(|words| complaint.contains(words))

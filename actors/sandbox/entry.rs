@@ -65,7 +65,7 @@ extern "C" fn before_main() {
         return;
     }
     let (mut command, policy) = match confine(policy_json, program) {
-        Ok(confine) => confine,
+        Ok(confined) => confined,
         Err(cause) => fail(&format!("{SETUP_FAILED}{cause}"), EXIT_NOT_SET_UP),
     };
     if policy.moves.is_some() {

@@ -41,11 +41,8 @@ pub fn read_at_most(source: impl Read, limit: Size) -> io::Result<Vec<u8>> {
 pub fn decode(bytes: &[u8]) -> io::Result<String> {
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     if malformed {
-        let line = 1 + text
-            .chars()
-            .take_while(|c| *c != '\u{fffd}')
-            .filter(|c| *c == '\n')
-            .count();
+        let valid_start = text.chars().take_while(|c| *c != char::REPLACEMENT_CHARACTER);
+        let line = 1 + valid_start.filter(|c| *c == '\n').count();
         return Err(io::Error::other(format!(
             "line {line} is not valid UTF-8; save the file as UTF-8"
         )));
@@ -77,12 +74,14 @@ pub fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>
 /// Copies a stream with each secret masked, in little memory. Returns whether it held any secret.
 pub fn copy_masked(mut from: impl Read, to: &mut dyn Write, mask: &Mask) -> io::Result<bool> {
     let mut piece = vec![0; 64 << 10];
+    // The end of a piece may be the start of a secret, so the mask holds it back until the next.
     let mut held = Vec::new();
     let mut has_masked = false;
     loop {
         let length = from.read(&mut piece)?;
         if length == 0 {
-            return to.write_all(&held).map(|()| has_masked);
+            to.write_all(&held)?;
+            return Ok(has_masked);
         }
         let before = [&held, &piece[..length]].concat();
         let masked = mask.apply_next(&mut held, &piece[..length]);

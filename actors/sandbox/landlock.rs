@@ -10,8 +10,8 @@ use std::{
 };
 
 use landlock::{
-    ABI, Access as _, AccessFs, AccessNet, BitFlags, NetPort, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetStatus,
-    Scope, path_beneath_rules,
+    ABI, Access as _, AccessFs, AccessNet, BitFlags, NetPort, RestrictionStatus, Ruleset, RulesetAttr,
+    RulesetCreatedAttr, RulesetError, RulesetStatus, Scope, path_beneath_rules,
 };
 use nix::libc;
 use seccompiler::{
@@ -53,71 +53,102 @@ pub(super) fn confine(policy: &Policy, version: i32) -> io::Result<()> {
             "it needs Linux 6.2 or later, with Landlock switched on",
         ));
     }
-    let abi = ABI::from(version.min(GUARDS_SOCKETS));
-    // Names can be listed anywhere, or the folders above a hidden one could not be.
-    let all = AccessFs::from_all(abi) & !(AccessFs::ReadDir | AccessFs::IoctlDev);
-    let read = all & (AccessFs::ReadFile | AccessFs::Execute | AccessFs::ResolveUnix);
-    let with = |wanted| {
-        policy
-            .rules
-            .iter()
-            .filter(move |(_, access)| **access == wanted)
-            .map(|(path, _)| path.clone())
-    };
-    let hidden: Vec<_> = with(Access::Hidden).collect();
-    let devices = entries(Path::new("/dev"))
-        .filter(|(path, kind)| kind.is_char_device() || path.ends_with("pts") || path.ends_with("dri"));
-    let grants: [(Vec<PathBuf>, BitFlags<AccessFs>); 4] = [
-        (
-            with(Access::Read)
-                .chain(with(Access::Locks))
-                .chain(["/".into()])
-                .flat_map(|folder| paths_except(folder, &hidden))
-                .collect(),
-            read,
-        ),
-        (with(Access::Write).chain(["/dev/shm".into()]).collect(), all),
-        (with(Access::Locks).collect(), AccessFs::MakeDir | AccessFs::RemoveDir),
-        (
-            devices.map(|(path, _)| path).collect(),
-            AccessFs::WriteFile | AccessFs::Truncate,
-        ),
-    ];
-    let restrict = || {
-        let mut rules = Ruleset::default().handle_access(all)?;
-        if version >= SCOPES_SIGNALS && !policy.is_inner {
-            rules = rules.scope(Scope::from_all(abi))?;
-        }
-        let grants = grants
-            .iter()
-            .flat_map(|(paths, access)| path_beneath_rules(paths, *access));
-        let open_ports = if version >= GUARDS_PORTS {
-            open_ports(&policy.network)
-        } else {
-            None
-        };
-        if open_ports.is_some() {
-            rules = rules.handle_access(AccessNet::ConnectTcp)?;
-        }
-        let mut created = rules.create()?.add_rules(grants)?;
-        for port in open_ports.unwrap_or_default() {
-            created = created.add_rule(NetPort::new(port, AccessNet::ConnectTcp))?;
-        }
-        created.restrict_self()
-    };
-    if restrict().map_err(io::Error::other)?.ruleset == RulesetStatus::NotEnforced {
+    let hidden = paths_with(policy, Access::Hidden);
+    if restrict(policy, version, &hidden).map_err(io::Error::other)?.ruleset == RulesetStatus::NotEnforced {
         return Err(io::Error::other("the kernel does not enforce it"));
     }
-    // Our own sockets turn a confined caller away by themselves.
-    let is_a_socket = |path: &&PathBuf| {
-        !crate::is_among_our_sockets(path)
-            && (path.metadata().is_ok_and(|file| file.file_type().is_socket())
-                || entries(path).any(|(_, kind)| kind.is_socket()))
-    };
-    if version < GUARDS_SOCKETS && hidden.iter().any(|path| is_a_socket(&path)) {
+    if version < GUARDS_SOCKETS && hidden.iter().any(|path| has_a_foreign_socket(path)) {
         refuse_local_sockets().map_err(io::Error::other)?;
     }
     Ok(())
+}
+
+/// Some rights, and the paths at and below which a command has them.
+struct Grant {
+    paths: Vec<PathBuf>,
+    rights: BitFlags<AccessFs>,
+}
+
+/// Builds the policy's rules for files, signals and ports, and puts this process under them.
+fn restrict(policy: &Policy, version: i32, hidden: &[PathBuf]) -> Result<RestrictionStatus, RulesetError> {
+    let abi = ABI::from(version.min(GUARDS_SOCKETS));
+    // Names can be listed anywhere, or the folders above a hidden one could not be.
+    let all_rights = AccessFs::from_all(abi) & !(AccessFs::ReadDir | AccessFs::IoctlDev);
+    let grants = file_grants(policy, all_rights, hidden);
+    let open_ports = if version >= GUARDS_PORTS {
+        open_ports(&policy.network)
+    } else {
+        None
+    };
+
+    let mut rules = Ruleset::default().handle_access(all_rights)?;
+    if version >= SCOPES_SIGNALS && !policy.is_inner {
+        rules = rules.scope(Scope::from_all(abi))?;
+    }
+    if open_ports.is_some() {
+        rules = rules.handle_access(AccessNet::ConnectTcp)?;
+    }
+
+    let file_rules = grants
+        .iter()
+        .flat_map(|grant| path_beneath_rules(&grant.paths, grant.rights));
+    let mut created = rules.create()?.add_rules(file_rules)?;
+    for port in open_ports.unwrap_or_default() {
+        created = created.add_rule(NetPort::new(port, AccessNet::ConnectTcp))?;
+    }
+    created.restrict_self()
+}
+
+/// What the policy allows with files: to read, to write, to make locks, and to write to devices.
+fn file_grants(policy: &Policy, all_rights: BitFlags<AccessFs>, hidden: &[PathBuf]) -> [Grant; 4] {
+    let lock_folders = paths_with(policy, Access::Locks);
+
+    let mut readable = paths_with(policy, Access::Read);
+    readable.extend_from_slice(&lock_folders);
+    readable.push("/".into());
+
+    let mut writable = paths_with(policy, Access::Write);
+    writable.push("/dev/shm".into());
+
+    let devices = entries(Path::new("/dev"))
+        .filter(|(path, kind)| kind.is_char_device() || path.ends_with("pts") || path.ends_with("dri"));
+
+    [
+        Grant {
+            paths: readable
+                .into_iter()
+                .flat_map(|folder| paths_except(folder, hidden))
+                .collect(),
+            rights: all_rights & (AccessFs::ReadFile | AccessFs::Execute | AccessFs::ResolveUnix),
+        },
+        Grant {
+            paths: writable,
+            rights: all_rights,
+        },
+        Grant {
+            paths: lock_folders,
+            rights: AccessFs::MakeDir | AccessFs::RemoveDir,
+        },
+        Grant {
+            paths: devices.map(|(path, _)| path).collect(),
+            rights: AccessFs::WriteFile | AccessFs::Truncate,
+        },
+    ]
+}
+
+/// The paths for which the policy has a rule with this access.
+fn paths_with(policy: &Policy, wanted: Access) -> Vec<PathBuf> {
+    let rules = policy.rules.iter().filter(|(_, access)| **access == wanted);
+    rules.map(|(path, _)| path.clone()).collect()
+}
+
+/// Whether the path is another program's socket, or a folder with one. Our own sockets turn a confined caller away by
+/// themselves.
+fn has_a_foreign_socket(path: &Path) -> bool {
+    if crate::is_among_our_sockets(path) {
+        return false;
+    }
+    path.metadata().is_ok_and(|file| file.file_type().is_socket()) || entries(path).any(|(_, kind)| kind.is_socket())
 }
 
 /// The ports that a command may connect to, or `None` if it may connect to all. Landlock knows no addresses, and its

@@ -45,37 +45,32 @@ enum Mount {
 /// Makes this process's mount namespace show the files as the policy says.
 pub(super) fn arrange(policy: &mut Policy) -> io::Result<()> {
     mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC).map_err(failed_at("mount"))?;
-    let mut mounts = BTreeMap::new();
     if !policy.is_inner {
         add_system_rules(policy);
+    }
+    let mounts = prepare_mounts(policy)?;
+
+    if !policy.is_inner && policy.access(Path::new("/")) != Access::Write {
+        make_read_only(CWD, c"/", libc::AT_RECURSIVE).map_err(failed_at("mount_setattr"))?;
+    }
+    attach_all(&mounts, policy)
+}
+
+/// Prepares every mount that the policy needs, by the path at which it is to be attached.
+fn prepare_mounts(policy: &Policy) -> io::Result<BTreeMap<PathBuf, Mount>> {
+    let mut mounts = BTreeMap::new();
+    if !policy.is_inner {
         mounts.extend(private_tmp(policy)?);
         let is_in_use = policy.rules.keys().any(|path| path.starts_with("/dev/shm"));
         if !is_in_use && Path::new("/dev/shm").is_dir() {
             mounts.insert("/dev/shm".into(), Mount::SharedMemory);
         }
     }
-    // Nothing can be mounted over the root, and where `/tmp` is replaced, a rule to read it is met already.
-    let replaced = mounts
-        .keys()
-        .find(|path| **path == files::real(Path::new("/tmp")))
-        .cloned();
-    let needs_a_mount = |path: &PathBuf, access: Access| {
-        // A private `/tmp` leaves out a hidden entry anyway, and each supervisor on the machine has one there.
-        let holds_more = || {
-            policy
-                .rules
-                .keys()
-                .any(|other| other != path && other.starts_with(path))
-        };
-        let is_left_out = access == Access::Hidden && path.parent() == replaced.as_deref() && !holds_more();
-        !policy.substitutes.contains_key(path)
-            && path.parent().is_some()
-            && Some(path) != replaced.as_ref()
-            && !is_left_out
-    };
+    let tmp = files::real(Path::new("/tmp"));
+    let replaced_tmp = mounts.contains_key(&tmp).then_some(tmp.as_path());
     for (path, access) in with_implied_rules(policy) {
         // A path that has just gone needs no rule.
-        if needs_a_mount(&path, access)
+        if needs_a_mount(policy, &path, access, replaced_tmp)
             && let Some(mount) = files::if_present(access_mount(&path, access)).map_err(failed_at(path.display()))?
         {
             mounts.insert(policy.inside(&path), mount);
@@ -99,10 +94,29 @@ pub(super) fn arrange(policy: &mut Policy) -> io::Result<()> {
             mounts.insert(policy.inside(path), mount);
         }
     }
-    if !policy.is_inner && policy.access(Path::new("/")) != Access::Write {
-        make_read_only(CWD, c"/", libc::AT_RECURSIVE).map_err(failed_at("mount_setattr"))?;
+    Ok(mounts)
+}
+
+/// Whether a rule takes a mount of its own. `replaced_tmp` is the path of `/tmp`, if the command gets a private one.
+fn needs_a_mount(policy: &Policy, path: &Path, access: Access, replaced_tmp: Option<&Path>) -> bool {
+    // Nothing can be mounted over the root, and where `/tmp` is replaced, a rule to read it is met already.
+    if policy.substitutes.contains_key(path) || path.parent().is_none() || Some(path) == replaced_tmp {
+        return false;
     }
-    for (path, what) in &mounts {
+    // A private `/tmp` leaves out a hidden entry anyway, and each supervisor on the machine has one there. Such an
+    // entry needs a mount only as the place for deeper rules.
+    if access == Access::Hidden && path.parent() == replaced_tmp {
+        return policy
+            .rules
+            .keys()
+            .any(|other| other != path && other.starts_with(path));
+    }
+    true
+}
+
+/// Attaches the mounts from the root down, and then makes those that hide a folder read-only.
+fn attach_all(mounts: &BTreeMap<PathBuf, Mount>, policy: &Policy) -> io::Result<()> {
+    for (path, what) in mounts {
         files::if_present(attach(what, path)).map_err(failed_at(path.display()))?;
     }
     if let Some(tree) = &policy.tree {
@@ -209,6 +223,36 @@ fn private_tmp(policy: &Policy) -> io::Result<Vec<(PathBuf, Mount)>> {
     if own.is_symlink() {
         return Err(io::Error::other(format!("{} has become a link", own.display())));
     }
+    let mut named = named_paths(policy);
+    named.retain(|path| path.starts_with(&tmp));
+    let command_line = fs::read("/proc/self/cmdline")?;
+    let is_needed = |path: &Path| {
+        named.iter().any(|named| named.starts_with(path))
+            || memchr::memmem::find(&command_line, path.as_os_str().as_encoded_bytes()).is_some()
+    };
+    let visible = entries(&tmp).filter(|entry| policy.access(&entry.path()) != Access::Hidden);
+    let mut shown: Vec<_> = visible
+        .filter_map(|entry| Some((entry.path(), entry.metadata().ok()?)))
+        .collect();
+    shown.sort_by_cached_key(|(path, file)| (!is_needed(path), Reverse(file.ctime())));
+    let mut mounts = vec![(tmp.clone(), Mount::Tree(clone_tree(&own, false)?))];
+    for (position, (path, file)) in shown.into_iter().enumerate() {
+        let place = own.join(path.file_name().unwrap_or_default());
+        // What an earlier command wrote there under the same name comes first.
+        let is_taken = is_written_by_a_command(&place, &file);
+        if position >= MOST_SHOWN_OF_TMP && !is_needed(&path) {
+            break;
+        } else if file.is_symlink() {
+            let _ = fs::read_link(&path).and_then(|target| std::os::unix::fs::symlink(target, place));
+        } else if !is_taken && let Ok(tree) = clone_tree(&path, true) {
+            mounts.push((path, Mount::Tree(tree)));
+        }
+    }
+    Ok(mounts)
+}
+
+/// The paths that a command is told of: in its variables, as its working folder, or by a rule that shows them.
+fn named_paths(policy: &Policy) -> Vec<PathBuf> {
     let mut named = Vec::new();
     for (_, value) in std::env::vars_os() {
         named.extend(std::env::split_paths(&value));
@@ -221,35 +265,17 @@ fn private_tmp(policy: &Policy) -> io::Result<Vec<(PathBuf, Mount)>> {
             named.push(path.clone());
         }
     }
-    named.retain(|path| path.starts_with(&tmp));
-    let line = fs::read("/proc/self/cmdline")?;
-    let is_needed = |path: &Path| {
-        named.iter().any(|named| named.starts_with(path))
-            || memchr::memmem::find(&line, path.as_os_str().as_encoded_bytes()).is_some()
+    named
+}
+
+/// Whether `place` in a private `/tmp` holds more than an empty mount point for the machine's entry of that name.
+fn is_written_by_a_command(place: &Path, machines_entry: &fs::Metadata) -> bool {
+    let Ok(there) = place.symlink_metadata() else {
+        return false;
     };
-    let visible = entries(&tmp).filter(|entry| policy.access(&entry.path()) != Access::Hidden);
-    let mut shown: Vec<_> = visible
-        .filter_map(|entry| Some((entry.path(), entry.metadata().ok()?)))
-        .collect();
-    shown.sort_by_cached_key(|(path, file)| (!is_needed(path), Reverse(file.ctime())));
-    let mut mounts = vec![(tmp.clone(), Mount::Tree(clone_tree(&own, false)?))];
-    for (position, (path, file)) in shown.into_iter().enumerate() {
-        let place = own.join(path.file_name().unwrap_or_default());
-        // What an earlier command wrote there under the same name comes first.
-        let is_taken = place.symlink_metadata().is_ok_and(|there| {
-            there.file_type() != file.file_type() && (there.is_dir() || file.is_dir())
-                || there.is_file() && there.len() > 0
-                || entries(&place).next().is_some()
-        });
-        if position >= MOST_SHOWN_OF_TMP && !is_needed(&path) {
-            break;
-        } else if file.is_symlink() {
-            let _ = fs::read_link(&path).and_then(|target| std::os::unix::fs::symlink(target, place));
-        } else if !is_taken && let Ok(tree) = clone_tree(&path, true) {
-            mounts.push((path, Mount::Tree(tree)));
-        }
-    }
-    Ok(mounts)
+    let is_of_another_kind = there.is_dir() != machines_entry.is_dir();
+    let has_content = there.is_file() && there.len() > 0;
+    is_of_another_kind || has_content || entries(place).next().is_some()
 }
 
 /// Shows `upper` over `lower` at `target`. Every change goes to `upper`, which lies on the disk of the policy's caches.
@@ -261,7 +287,10 @@ fn mount_overlay(lower: &Path, upper: &Path, policy: &Policy, target: &Path) -> 
     let lower = File::open(lower)?;
     // A `volatile` mount, which does not flush the whole disk as it ends, cannot use its working folder twice.
     let working = workings.join(format!("{:016x}", fastrand::u64(..)));
-    let create_and_open = |folder: &Path| fs::create_dir_all(folder).and_then(|()| File::open(folder));
+    let create_and_open = |folder: &Path| {
+        fs::create_dir_all(folder)?;
+        File::open(folder)
+    };
     let upper = create_and_open(upper)?;
     let working = create_and_open(&working)?;
     // By descriptor, since a comma or a colon in a path would be syntax.
@@ -312,14 +341,17 @@ fn attach(what: &Mount, path: &Path) -> io::Result<()> {
         }
     }
     let flags = MountFlags::NOSUID | MountFlags::NODEV;
-    Ok(match what {
-        Mount::Tree(tree) => move_mount(tree, "", CWD, path, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH),
-        Mount::EmptyFolder => mount("hidden", path, "tmpfs", flags, c"mode=0700"),
-        Mount::SharedMemory => mount("shm", path, "tmpfs", flags, c"mode=1777"),
-        Mount::Link(_) => Ok(()),
-    }?)
+    match what {
+        Mount::Tree(tree) => move_mount(tree, "", CWD, path, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?,
+        Mount::EmptyFolder => mount("hidden", path, "tmpfs", flags, c"mode=0700")?,
+        Mount::SharedMemory => mount("shm", path, "tmpfs", flags, c"mode=1777")?,
+        Mount::Link(_) => {}
+    }
+    Ok(())
 }
 
+/// Makes the mount at `path`, which starts at the descriptor `from`, read-only. `flags` are those of
+/// `mount_setattr(2)`.
 fn make_read_only(from: BorrowedFd<'_>, path: &CStr, flags: libc::c_int) -> io::Result<()> {
     let change = libc::mount_attr {
         attr_set: libc::MOUNT_ATTR_RDONLY,
@@ -338,7 +370,8 @@ fn make_read_only(from: BorrowedFd<'_>, path: &CStr, flags: libc::c_int) -> io::
             size_of_val(&change),
         )
     };
-    Ok(nix::Error::result(result).map(drop)?)
+    nix::Error::result(result)?;
+    Ok(())
 }
 
 /// Gives a function that puts the name of a step in front of that step's error.

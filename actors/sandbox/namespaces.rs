@@ -31,6 +31,7 @@ use super::{
 };
 use crate::process::other_pids_with_our_tag;
 
+/// The number of the capability that mounting and unmounting take.
 const CAP_SYS_ADMIN: libc::c_ulong = 21;
 
 /// Applies the policy to this process.
@@ -54,7 +55,7 @@ pub(super) fn confine(policy: &mut Policy) -> io::Result<()> {
 /// makes a copy of that the root of the process's namespace. The old root goes, with the `/tmp` and the overlays in it.
 pub(super) fn move_process(pid: Pid, policy: &mut Policy) -> io::Result<()> {
     let user = foreign_namespace(pid, "user")?;
-    let theirs = foreign_namespace(pid, "mnt")?;
+    let mount_namespace = foreign_namespace(pid, "mnt")?;
     // The tag is checked after the namespaces are opened, so that they cannot be those of a stranger with a reused id.
     if !other_pids_with_our_tag().contains(&pid) {
         return Err(io::Error::other("the process is not ours"));
@@ -63,23 +64,26 @@ pub(super) fn move_process(pid: Pid, policy: &mut Policy) -> io::Result<()> {
     unshare(CloneFlags::CLONE_NEWNS).map_err(failed_at("unshare"))?;
     mounts::arrange(policy)?;
     let root = mounts::clone_tree(Path::new("/"), false)?;
-    setns(theirs, CloneFlags::CLONE_NEWNS).map_err(failed_at("setns"))?;
+    setns(mount_namespace, CloneFlags::CLONE_NEWNS).map_err(failed_at("setns"))?;
     mounts::replace_root(&root).map_err(failed_at("pivot_root"))
 }
 
 /// Enters the user and network namespaces. One command may use the server that an earlier one left running, so it joins
 /// those that the attempt has, if it can.
 fn enter(policy: &Policy) -> io::Result<()> {
-    let keeper = match policy.keeper.as_deref().map(|socket| (socket, keeper::connect(socket))) {
-        Some((_, Ok(keeper))) => keeper,
-        Some((socket, Err(cause))) if matches!(policy.network, Network::Own { .. }) => {
+    let Some(socket) = policy.keeper.as_deref() else {
+        return make_namespaces(&policy.network).map(drop);
+    };
+    let keeper = match keeper::connect(socket) {
+        Ok(keeper) => keeper,
+        Err(cause) if matches!(policy.network, Network::Own { .. }) => {
             return Err(io::Error::other(format!(
                 "cannot reach the supervisor's proxy at {} ({cause}); a worker.wrapper must let commands reach that \
                  folder, or else set sandbox.network = true",
                 socket.display()
             )));
         }
-        _ => return make_namespaces(&policy.network).map(drop),
+        Err(_) => return make_namespaces(&policy.network).map(drop),
     };
     let kept = keeper::receive(keeper.as_fd())?.ok_or_else(|| io::Error::other("the supervisor's proxy is gone"))?;
     if policy.is_pi {
@@ -122,7 +126,9 @@ fn make_namespaces(network: &Network) -> io::Result<Vec<OwnedFd>> {
             let bind = |address: IpAddr| TcpListener::bind((address, *port)).map(OwnedFd::from);
             made.push(bind(Ipv4Addr::LOCALHOST.into()).map_err(failed_at(format!("port {port}")))?);
             // The kernel may have no IPv6.
-            made.extend(bind(Ipv6Addr::LOCALHOST.into()));
+            if let Ok(listener) = bind(Ipv6Addr::LOCALHOST.into()) {
+                made.push(listener);
+            }
         }
     }
     Ok(made)
@@ -140,13 +146,11 @@ fn parent_of(namespace: &OwnedFd) -> nix::Result<OwnedFd> {
 
 /// Opens a process's namespace of this kind, and fails if we are in that same namespace.
 fn foreign_namespace(pid: Pid, kind: &str) -> io::Result<File> {
-    let theirs = File::open(format!("/proc/{pid}/ns/{kind}"))?;
-    let is_ours = theirs.metadata()?.ino() == fs::metadata(format!("/proc/self/ns/{kind}"))?.ino();
-    if is_ours {
-        Err(io::Error::other("it is ours"))
-    } else {
-        Ok(theirs)
+    let namespace = File::open(format!("/proc/{pid}/ns/{kind}"))?;
+    if namespace.metadata()?.ino() == fs::metadata(format!("/proc/self/ns/{kind}"))?.ino() {
+        return Err(io::Error::other("it is ours"));
     }
+    Ok(namespace)
 }
 
 /// Enters a new user namespace, in which we keep our user and group ids.
@@ -156,9 +160,8 @@ fn new_user_namespace() -> io::Result<()> {
     let has_all_ids = if user.is_root() {
         unshare_with_all_ids()?
     } else {
-        unshare(CloneFlags::CLONE_NEWUSER)
-            .map(|()| false)
-            .map_err(failed_at("unshare"))?
+        unshare(CloneFlags::CLONE_NEWUSER).map_err(failed_at("unshare"))?;
+        false
     };
     if !has_all_ids {
         let maps = [
@@ -176,35 +179,42 @@ fn new_user_namespace() -> io::Result<()> {
 /// Enters a new user namespace with every id mapped, and returns whether the mapping worked. Root needs that, since it
 /// works on files of any owner. Only a process that stays outside may write the maps, so a child does.
 fn unshare_with_all_ids() -> io::Result<bool> {
-    let us = getpid();
-    let (mut is_unshared, mut unshared) = io::pipe()?;
+    let parent = getpid();
+    // The parent writes one byte to this pipe once it is in the new namespace.
+    let (reader, mut writer) = io::pipe()?;
     // SAFETY: `main` has not begun, so there is no other thread.
     let ForkResult::Parent { child } = (unsafe { fork() })? else {
-        drop(unshared);
-        let map = |file: &str| {
-            let same = |range: &str| {
-                let parts: Vec<_> = range.split_whitespace().collect();
-                format!("{0} {0} {1}\n", parts[0], parts[2])
-            };
-            let ranges: String = fs::read_to_string(format!("/proc/self/{file}"))?
-                .lines()
-                .map(same)
-                .collect();
-            fs::write(format!("/proc/{us}/{file}"), ranges)
-        };
-        let mapped = is_unshared
-            .read_exact(&mut [0])
-            .and_then(|()| map("uid_map"))
-            .and_then(|()| map("gid_map"));
+        drop(writer);
+        let mapped = map_all_ids_when_told(parent, reader);
         // SAFETY: it ends the process.
         unsafe { libc::_exit(mapped.is_err().into()) }
     };
     let entered = unshare(CloneFlags::CLONE_NEWUSER)
         .map_err(failed_at("unshare"))
-        .and_then(|()| unshared.write_all(&[0]));
-    drop(unshared);
-    let mapped = waitpid(child, None)?;
-    entered.map(|()| mapped == WaitStatus::Exited(child, 0))
+        .and_then(|()| writer.write_all(&[0]));
+    drop(writer);
+
+    // The child is reaped whether or not the namespace was made.
+    let status = waitpid(child, None)?;
+    entered?;
+    Ok(status == WaitStatus::Exited(child, 0))
+}
+
+/// Waits for a byte from the pipe, and then maps each id of ours to itself in the user namespace of `pid`.
+fn map_all_ids_when_told(pid: Pid, mut pipe: io::PipeReader) -> io::Result<()> {
+    pipe.read_exact(&mut [0])?;
+    for file in ["uid_map", "gid_map"] {
+        let mut ranges = String::new();
+        // Each line is the first id inside a namespace, the first id outside it, and the number of ids.
+        for range in fs::read_to_string(format!("/proc/self/{file}"))?.lines() {
+            let parts: Vec<_> = range.split_whitespace().collect();
+            let first = parts[0];
+            let count = parts[2];
+            ranges += &format!("{first} {first} {count}\n");
+        }
+        fs::write(format!("/proc/{pid}/{file}"), ranges)?;
+    }
+    Ok(())
 }
 
 /// Switches on the loopback of a new network namespace.
@@ -215,11 +225,11 @@ fn enable_loopback() -> io::Result<()> {
         let mut request = std::mem::zeroed::<libc::ifreq>();
         request.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
         request.ifr_ifru.ifru_flags = (libc::IFF_UP | libc::IFF_LOOPBACK | libc::IFF_RUNNING) as _;
-        Ok(nix::Error::result(libc::ioctl(
+        nix::Error::result(libc::ioctl(
             socket.as_raw_fd(),
             libc::SIOCSIFFLAGS as _,
             &raw const request,
-        ))
-        .map(drop)?)
+        ))?;
     }
+    Ok(())
 }

@@ -24,6 +24,7 @@ pub struct Sandbox {
 
 /// The advice that ends every error about a sandbox that cannot be had.
 const RUN_WITHOUT_ADVICE: &str = "or run without the sandbox, with --no-sandbox or sandbox.enabled = false";
+/// The advice on how to get the strongest mechanism on Linux.
 const ALLOW_NAMESPACES: &str = "allow user namespaces (on Ubuntu, `sysctl \
     kernel.apparmor_restrict_unprivileged_userns=0`; in Docker, `--security-opt seccomp=unconfined --security-opt \
     apparmor=unconfined`)";
@@ -71,38 +72,43 @@ impl Sandbox {
     /// Tries namespaces and then Landlock, and gives the first that works.
     #[cfg(target_os = "linux")]
     fn probe() -> Result<Self> {
-        let first = Self {
+        let with_namespaces = Self {
             mechanism: Mechanism::Namespaces,
             lacks: None,
             program: entry::program()?,
         };
-        let Err(why) = first.works() else { return Ok(first) };
+        let Err(why) = with_namespaces.works() else {
+            return Ok(with_namespaces);
+        };
+
         let lacks = format!("user namespaces cannot be used ({why})");
-        let second = Self {
+        let with_landlock = Self {
             mechanism: Mechanism::Landlock(landlock::version()),
             lacks: Some(lacks.clone()),
-            ..first
+            ..with_namespaces
         };
-        second.works().map(|()| second).map_err(|why| {
-            refusal(format!(
+        match with_landlock.works() {
+            Ok(()) => Ok(with_landlock),
+            Err(why) => Err(refusal(format!(
                 "this machine has no sandbox: {lacks}, nor Landlock ({why}); {ALLOW_NAMESPACES}, {RUN_WITHOUT_ADVICE}"
-            ))
-        })
+            ))),
+        }
     }
 
     /// Tries Seatbelt, the one mechanism of macOS.
     #[cfg(not(target_os = "linux"))]
     fn probe() -> Result<Self> {
-        let only = Self {
+        let sandbox = Self {
             mechanism: Mechanism::Seatbelt,
             lacks: None,
             program: entry::program()?,
         };
-        only.works().map(|()| only).map_err(|why| {
-            refusal(format!(
+        match sandbox.works() {
+            Ok(()) => Ok(sandbox),
+            Err(why) => Err(refusal(format!(
                 "Seatbelt cannot be used ({why}); leave the sandbox that pi-actors runs in, {RUN_WITHOUT_ADVICE}"
-            ))
-        })
+            ))),
+        }
     }
 
     /// Whether a job's tree can be mounted in place of the user's checkout.
@@ -138,6 +144,7 @@ impl Sandbox {
         are_made && self.mounts() && self.try_policy(&policy).is_ok()
     }
 
+    /// Tries the mechanism with an empty policy. The error says why it does not work.
     fn works(&self) -> Result<(), String> {
         self.try_policy(&Policy::default())
     }
@@ -219,11 +226,11 @@ impl Sandbox {
                 "a path of the sandbox cannot be named ({cause}); rename it, {RUN_WITHOUT_ADVICE}"
             ))
         };
-        let order = serde_json::to_string(&(mechanism, policy)).map_err(unnamable)?;
+        let policy_json = serde_json::to_string(&(mechanism, policy)).map_err(unnamable)?;
         Ok(vec![
             self.program.to_string_lossy().into_owned(),
             entry::FLAG.into(),
-            order,
+            policy_json,
         ])
     }
 }

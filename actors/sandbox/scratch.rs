@@ -30,8 +30,10 @@ impl Scratch {
     /// The scratch folders of an owner. Their path follows from the owner's folder, so whoever sweeps up after a kill
     /// finds them.
     pub fn of(owner: &Path, env: &Environment, caches: Option<PathBuf>) -> Self {
+        // 48 bits of the digest keep the path short.
+        let name = format!("{:012x}", digest(owner.as_os_str().as_encoded_bytes()) >> 16);
         Self {
-            temp: Self::folder_of_all(env).join(format!("{:012x}", digest(owner.as_os_str().as_encoded_bytes()) >> 16)),
+            temp: Self::folder_of_all(env).join(name),
             caches,
         }
     }
@@ -58,29 +60,36 @@ impl Scratch {
 
     /// Makes the folders, and returns the one for `TMPDIR`.
     pub fn create(&self) -> io::Result<PathBuf> {
-        let ours = self.temp.parent().unwrap_or(&self.temp);
-        let own = self.temp.join("t");
-        files::create_private_folder(ours)?;
+        let folder_of_all = self.temp.parent().unwrap_or(&self.temp);
+        let tmpdir = self.temp.join("t");
+        files::create_private_folder(folder_of_all)?;
         if let Some(caches) = &self.caches {
             fs::create_dir_all(caches)?;
         }
         for name in COMPILE_CACHES {
             fs::create_dir_all(self.compiled().join(name))?;
         }
-        if own.symlink_metadata().is_err() {
-            fs::create_dir_all(&own)?;
+        if tmpdir.symlink_metadata().is_err() {
+            fs::create_dir_all(&tmpdir)?;
             for name in COMPILE_CACHES {
-                symlink(self.compiled().join(name), own.join(name))?;
+                symlink(self.compiled().join(name), tmpdir.join(name))?;
             }
         }
-        Ok(own)
+        Ok(tmpdir)
     }
 
     /// Removes the temporary files and the overlays' working folders. Call it once the commands have ended. Blocks.
     pub fn remove(&self) {
-        let workings = self.caches.iter().map(|caches| caches.join(OVERLAY_WORK_FOLDER));
-        for folder in workings.chain([self.temp.clone()]) {
-            files::remove(&folder).unwrap_or_else(|error| tracing::warn!("{error}"));
+        let mut folders = Vec::new();
+        if let Some(caches) = &self.caches {
+            folders.push(caches.join(OVERLAY_WORK_FOLDER));
+        }
+        folders.push(self.temp.clone());
+
+        for folder in folders {
+            if let Err(error) = files::remove(&folder) {
+                tracing::warn!("{error}");
+            }
         }
     }
 }

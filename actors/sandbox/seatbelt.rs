@@ -59,9 +59,10 @@ pub(super) fn command(policy: &Policy, program: &OsStr) -> Command {
 /// The profile's rules for the network. pi must reach its provider wherever that is, so pi is only kept from this
 /// machine's servers.
 fn network_rules(network: &Network, is_pi: bool) -> String {
-    let Network::Shared { refused, .. } = network else {
-        let is_open = *network == Network::Machine;
-        return if is_open { "" } else { "(deny network-outbound)\n" }.to_owned();
+    let refused = match network {
+        Network::Machine => return String::new(),
+        Network::Own { .. } | Network::None => return "(deny network-outbound)\n".to_owned(),
+        Network::Shared { refused, .. } => refused,
     };
     let mut rules = NO_SOCKETS.to_owned();
     if !is_pi {

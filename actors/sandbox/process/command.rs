@@ -79,6 +79,7 @@ pub async fn run_with_whole_output(
     let mut whole = Some(Vec::new());
     let mut keep = |masked: &[u8]| {
         kept.add(masked);
+        // An output that has grown too large is given up for good.
         whole.take_if(|whole| whole.len() + masked.len() > largest);
         if let Some(whole) = &mut whole {
             whole.extend_from_slice(masked);
@@ -88,10 +89,8 @@ pub async fn run_with_whole_output(
     let ended = stream(launcher, words, input, limit, stop, take).await;
     keep(&held);
     let output = String::from_utf8_lossy(&kept.bytes()).trim_end().to_owned();
-    (
-        CommandOutcome { ended, output },
-        whole.map(|whole| String::from_utf8_lossy(&whole).into_owned()),
-    )
+    let whole = whole.map(|whole| String::from_utf8_lossy(&whole).into_owned());
+    (CommandOutcome { ended, output }, whole)
 }
 
 /// Runs a command as [`run`] does, and hands its output to `take` as it comes, unmasked.

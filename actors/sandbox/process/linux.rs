@@ -46,12 +46,12 @@ pub(super) fn prepare_child(stamp: u64) -> io::Result<()> {
         OFlag::O_RDWR | OFlag::O_CLOEXEC,
         Mode::empty(),
     ) {
-        let mut ours = [0; 8];
-        let length = nix::unistd::read(&score, &mut ours).unwrap_or(0);
-        let ours = str::from_utf8(&ours[..length])
-            .ok()
-            .and_then(|ours| ours.trim().parse::<i32>().ok());
-        let _ = nix::unistd::write(score, if ours < Some(500) { &b"700"[..] } else { b"1000" });
+        let mut buffer = [0; 8];
+        let length = nix::unistd::read(&score, &mut buffer).unwrap_or(0);
+        let text = str::from_utf8(&buffer[..length]).unwrap_or_default();
+        let inherited = text.trim().parse::<i32>().unwrap_or(0);
+        let raised: &[u8] = if inherited < 500 { b"700" } else { b"1000" };
+        let _ = nix::unistd::write(score, raised);
     }
     Ok(prctl::set_pdeathsig(Signal::SIGTERM)?)
 }
@@ -65,7 +65,8 @@ pub(super) fn change_tag(pid: Pid, tag: &ProcessTag) -> io::Result<()> {
     };
     // SAFETY: with no place for the old limit, the call only reads `new`, which outlives it.
     let changed = unsafe { libc::prlimit(pid.as_raw(), libc::RLIMIT_LOCKS, &raw const new, ptr::null_mut()) };
-    Ok(nix::Error::result(changed).map(drop)?)
+    nix::Error::result(changed)?;
+    Ok(())
 }
 
 /// Describes the limits and priorities of a process, which another process of the same user can change and which its
@@ -74,7 +75,7 @@ pub(super) fn conditions(pid: Pid) -> io::Result<String> {
     let read = || {
         let process = Process::new(pid.as_raw())?;
         let mut limits = process.limits()?;
-        // One holds the stamp, and Node raises the other by itself.
+        // Two limits must not count: that on file locks holds the stamp, and Node raises that on open files by itself.
         limits.max_file_locks = limits.max_cpu_time;
         if let LimitValue::Value(files) = &mut limits.max_open_files.soft_limit {
             *files = (*files).min(1024);
@@ -113,7 +114,7 @@ pub fn is_confined(pid: i32) -> bool {
         return false;
     }
     match (locks_limit(pid), locks_limit(0)) {
-        (Some(theirs), Some(ours)) => theirs.rlim_max < ours.rlim_max,
+        (Some(process_limit), Some(our_limit)) => process_limit.rlim_max < our_limit.rlim_max,
         _ => true,
     }
 }
@@ -131,7 +132,8 @@ fn locks_limit(pid: i32) -> Option<libc::rlimit> {
         rlim_max: 0,
     };
     // SAFETY: with no new limit given, the call only writes to `limit`, which outlives it.
-    (unsafe { libc::prlimit(pid, libc::RLIMIT_LOCKS, ptr::null(), &raw mut limit) } == 0).then_some(limit)
+    let result = unsafe { libc::prlimit(pid, libc::RLIMIT_LOCKS, ptr::null(), &raw mut limit) };
+    (result == 0).then_some(limit)
 }
 
 /// The live processes that carry one of the tags.
@@ -139,17 +141,21 @@ pub(super) fn tagged_processes(tags: &[ProcessTag]) -> impl Iterator<Item = Tagg
     let entries = crate::files::entries(Path::new("/proc"));
     let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse::<i32>().ok());
     pids.filter(|pid| pid.cast_unsigned() != std::process::id() && has_one_of_the_tags(*pid, tags))
-        .filter_map(|pid| {
-            let stat = Process::new(pid)
-                .and_then(|process| process.stat())
-                .ok()
-                .filter(|stat| stat.state != 'Z')?;
-            let ticks = stat.utime + stat.stime + (stat.cutime + stat.cstime).cast_unsigned();
-            Some(TaggedProcess {
-                pid: Pid::from_raw(pid),
-                cpu: Duration::from_millis(ticks * 1000 / procfs::ticks_per_second()),
-            })
-        })
+        .filter_map(live_process)
+}
+
+/// The process with its CPU time, unless it is gone or only waits to be reaped.
+fn live_process(pid: i32) -> Option<TaggedProcess> {
+    let stat = Process::new(pid).ok()?.stat().ok()?;
+    let is_a_zombie = stat.state == 'Z';
+    if is_a_zombie {
+        return None;
+    }
+    let ticks = stat.utime + stat.stime + (stat.cutime + stat.cstime).cast_unsigned();
+    Some(TaggedProcess {
+        pid: Pid::from_raw(pid),
+        cpu: Duration::from_millis(ticks * 1000 / procfs::ticks_per_second()),
+    })
 }
 
 fn has_one_of_the_tags(pid: i32, tags: &[ProcessTag]) -> bool {
@@ -172,18 +178,18 @@ fn has_one_of_the_tags(pid: i32, tags: &[ProcessTag]) -> bool {
 pub fn free_memory() -> Option<u64> {
     let machine = Meminfo::current().ok()?.mem_available?;
     let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let group = Path::new(
-        groups
-            .lines()
-            .find_map(|line| line.strip_prefix("0::/"))
-            .unwrap_or_default(),
-    );
-    Some(
-        group
-            .ancestors()
-            .filter_map(|group| free_in(&Path::new("/sys/fs/cgroup").join(group)))
-            .fold(machine, u64::min),
-    )
+    let our_group = groups
+        .lines()
+        .find_map(|line| line.strip_prefix("0::/"))
+        .unwrap_or_default();
+
+    let mut free = machine;
+    for group in Path::new(our_group).ancestors() {
+        if let Some(free_in_group) = free_in(&Path::new("/sys/fs/cgroup").join(group)) {
+            free = free.min(free_in_group);
+        }
+    }
+    Some(free)
 }
 
 /// The bytes that a control group may still use, if it has a limit. Its file cache counts as free.

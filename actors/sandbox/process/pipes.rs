@@ -10,14 +10,14 @@ pub const LAST_DRAIN: Duration = Duration::from_millis(250);
 
 /// Makes a pipe that a child reads. Returns our end, and then the child's.
 pub fn pipe_to_child() -> io::Result<(pipe::Sender, OwnedFd)> {
-    let (theirs, ours) = io::pipe()?;
-    Ok((pipe::Sender::from_owned_fd(ours.into())?, theirs.into()))
+    let (childs_end, our_end) = io::pipe()?;
+    Ok((pipe::Sender::from_owned_fd(our_end.into())?, childs_end.into()))
 }
 
 /// Makes a pipe that a child writes to. Returns our end, and then the child's.
 pub fn pipe_from_child() -> io::Result<(pipe::Receiver, OwnedFd)> {
-    let (ours, theirs) = io::pipe()?;
-    Ok((pipe::Receiver::from_owned_fd(ours.into())?, theirs.into()))
+    let (our_end, childs_end) = io::pipe()?;
+    Ok((pipe::Receiver::from_owned_fd(our_end.into())?, childs_end.into()))
 }
 
 /// Runs `exchange`, which reads and writes a child's pipes, until `end` has given the child's outcome. Output that is

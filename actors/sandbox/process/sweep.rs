@@ -11,6 +11,7 @@ use nix::{
 use super::{Grace, ProcessTag, system};
 use crate::blocking;
 
+/// The pause between two looks through the machine's processes.
 const POLL: Duration = Duration::from_millis(20);
 /// The most rounds of SIGKILL. A process that is stuck in the kernel outlives them, and must not hold the batch up.
 const MOST_KILL_ROUNDS: u32 = 100;

@@ -22,9 +22,12 @@ impl ProcessTag {
 
     /// The tag of the processes that belong to a folder, such as an attempt's.
     pub fn of(folder: &Path) -> Self {
+        // The stamp stays below 2^62, so that it fits under a sandbox's lowered limit. The set bit keeps it from being
+        // a small number, such as someone might choose for a real limit.
+        let stamp = (digest(folder.as_os_str().as_bytes()) >> 2) | (1 << 40);
         Self {
             folder: folder.to_owned(),
-            stamp: digest(folder.as_os_str().as_bytes()) >> 2 | 1 << 40,
+            stamp,
         }
     }
 

@@ -56,7 +56,7 @@ pub struct ToolLimits {
 }
 
 impl ToolLimits {
-    /// The bounds that follow from the user's limits.
+    /// The limits for a tool that follow from the user's.
     pub fn new(limits: &Limits, tag: ProcessTag, force_stop: &CancellationToken) -> Self {
         Self {
             limit: limits.command.0.max(SHORTEST_LIMIT),
@@ -80,9 +80,9 @@ impl ToolLimits {
     /// more than `largest` bytes on one stream.
     pub fn output_up_to(&self, tool: Tool, largest: u64) -> Result<Output, Ended> {
         let (sender, receiver) = mpsc::channel();
-        let bounds = self.clone();
+        let limits = self.clone();
         tools_runtime().map_err(Ended::NotStarted)?.spawn(async move {
-            let _ = sender.send(bounds.run(tool, largest, std::future::pending()).await);
+            let _ = sender.send(limits.run(tool, largest, std::future::pending()).await);
         });
         receiver.recv().expect("a tool's task always answers")
     }
@@ -91,9 +91,9 @@ impl ToolLimits {
     /// gets its time to remove lock files.
     pub async fn output_async(&self, tool: Tool) -> Result<Output, Ended> {
         let (mut sender, receiver) = oneshot::channel();
-        let bounds = self.clone();
+        let limits = self.clone();
         tools_runtime().map_err(Ended::NotStarted)?.spawn(async move {
-            let result = bounds.run(tool, u64::MAX, sender.closed()).await;
+            let result = limits.run(tool, u64::MAX, sender.closed()).await;
             let _ = sender.send(result);
         });
         receiver.await.expect("a tool's task always answers")
@@ -118,7 +118,7 @@ impl ToolLimits {
         sleep_until(stopped_at + LAST_DRAIN).await;
     }
 
-    /// Runs the tool until it exits, a bound ends it, or `abandoned` says that no one waits for it any more.
+    /// Runs the tool until it exits, a limit ends it, or `abandoned` says that no one waits for it any more.
     async fn run(&self, tool: Tool, largest: u64, abandoned: impl Future<Output = ()>) -> Result<Output, Ended> {
         let (stdout_pipe, childs_stdout) = pipe_from_child().map_err(Ended::NotStarted)?;
         let (stderr_pipe, childs_stderr) = pipe_from_child().map_err(Ended::NotStarted)?;
@@ -184,6 +184,7 @@ impl ToolLimits {
     }
 }
 
+/// Reads a pipe to its end into `bytes`, and fails as soon as it has given more than `largest`.
 async fn read_up_to(pipe: impl AsyncRead + Unpin, largest: u64, bytes: &mut Vec<u8>) -> io::Result<()> {
     pipe.take(largest.saturating_add(1)).read_to_end(bytes).await?;
     if bytes.len() as u64 > largest {
@@ -207,7 +208,9 @@ fn tools_runtime() -> io::Result<Handle> {
             let _ = sender.send(Ok(runtime.handle().clone()));
             runtime.block_on(std::future::pending())
         }
-        Err(cause) => drop(sender.send(Err(cause))),
+        Err(cause) => {
+            let _ = sender.send(Err(cause));
+        }
     };
     std::thread::Builder::new()
         .name("pi-actors-tools".into())
@@ -220,7 +223,7 @@ fn tools_runtime() -> io::Result<Handle> {
 mod tests {
     use super::*;
 
-    fn bounds_in(folder: &std::path::Path, limit: Duration) -> ToolLimits {
+    fn limits_in(folder: &std::path::Path, limit: Duration) -> ToolLimits {
         let grace = Grace {
             period: Duration::ZERO,
             force_stop: CancellationToken::new(),
@@ -236,12 +239,12 @@ mod tests {
 
     fn run(script: &str, limit: Duration, prepare: impl FnOnce(&ToolLimits)) -> Result<Output, Ended> {
         let folder = tempfile::tempdir().unwrap();
-        let bounds = bounds_in(folder.path(), limit);
+        let limits = limits_in(folder.path(), limit);
         let mut command = Command::new("sh");
         command.args(["-c", script]);
-        prepare(&bounds);
-        let output = bounds.output(command.into());
-        assert_eq!(crate::process::pids_with_tags(&[bounds.tag]), []);
+        prepare(&limits);
+        let output = limits.output(command.into());
+        assert_eq!(crate::process::pids_with_tags(&[limits.tag]), []);
         output
     }
 
@@ -261,11 +264,11 @@ mod tests {
         let hang = "sleep 300 | cat";
         assert!(matches!(run(hang, Duration::ZERO, |_| {}), Err(Ended::TimedOut(_))));
         assert!(matches!(
-            run(hang, Span::LONGEST, |bounds| bounds.stop.cancel()),
+            run(hang, Span::LONGEST, |limits| limits.stop.cancel()),
             Err(Ended::Stopped)
         ));
         assert!(matches!(
-            run(hang, Span::LONGEST, |bounds| bounds.grace.force_stop.cancel()),
+            run(hang, Span::LONGEST, |limits| limits.grace.force_stop.cancel()),
             Err(Ended::Stopped)
         ));
     }
@@ -273,19 +276,19 @@ mod tests {
     #[test]
     fn a_daemon_that_keeps_the_pipes_open_does_not_hold_the_call_up() {
         let folder = tempfile::tempdir().unwrap();
-        let bounds = bounds_in(folder.path(), Span::LONGEST);
+        let limits = limits_in(folder.path(), Span::LONGEST);
         let mut command = Command::new("sh");
         command
             .current_dir(&folder)
             .args(["-c", "(while [ -d \"$PI_JOB_MARK\" ]; do sleep 0.05; done) & echo done"]);
-        assert_eq!(bounds.output(command.into()).unwrap().stdout, b"done\n");
+        assert_eq!(limits.output(command.into()).unwrap().stdout, b"done\n");
     }
 
     #[tokio::test]
     async fn a_tool_that_no_one_waits_for_gets_to_clean_up() {
         let folder = tempfile::tempdir().unwrap();
-        let mut bounds = bounds_in(folder.path(), Span::LONGEST);
-        bounds.kill_after = Duration::from_secs(30);
+        let mut limits = limits_in(folder.path(), Span::LONGEST);
+        limits.kill_after = Duration::from_secs(30);
         let mut command = Command::new("sh");
         command.current_dir(&folder).args([
             "-c",
@@ -298,10 +301,10 @@ mod tests {
             }
         };
         tokio::select! {
-            result = bounds.output_async(command.into()) => panic!("it ended by itself: {result:?}"),
+            result = limits.output_async(command.into()) => panic!("it ended by itself: {result:?}"),
             () = until_lock_exists_is(true) => {}
         }
-        tokio::time::timeout(bounds.kill_after, until_lock_exists_is(false))
+        tokio::time::timeout(limits.kill_after, until_lock_exists_is(false))
             .await
             .unwrap();
     }

@@ -126,6 +126,7 @@ fn pointers(texts: &[CString]) -> Vec<*const c_char> {
 
 /// All that the child needs before exec. It is prepared beforehand, since the child may not allocate.
 struct Exec {
+    /// The paths at which the program may be, in order.
     candidates: Vec<CString>,
     words: Vec<*const c_char>,
     variables: Vec<*const c_char>,
@@ -133,6 +134,7 @@ struct Exec {
     streams: [OwnedFd; 3],
     stamp: u64,
     in_a_terminal: bool,
+    /// The signal mask that the calling thread had before it blocked all signals. The program starts with it.
     mask: SigSet,
 }
 
