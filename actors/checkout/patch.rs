@@ -1,15 +1,18 @@
 //! What a plain batch, or one job of it, changed, as a patch.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
 };
 
-use super::{SavedCheckout, travel::ChangeCounts, version::Version};
+use super::{SavedCheckout, version::Version};
 use crate::{
     adapters::git::{FileDiff, Git, GitContext},
     model::{JobId, Result, text::some_of},
 };
+
+/// For each file's path, a number of its changes in the journal.
+pub(super) type ChangeCounts = BTreeMap<String, usize>;
 
 /// What [`Client::diff`](crate::Client::diff) gives.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

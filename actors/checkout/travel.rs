@@ -3,16 +3,13 @@
 //! An archive's patch has one part for each stay in a checkout, oldest first. A checkout remembers the patch that it
 //! last sent out, so it is offered only the parts that were added since.
 
-use std::{collections::BTreeMap, fs, path::Path};
+use std::{fs, path::Path};
 
-use super::SavedCheckout;
+use super::{SavedCheckout, patch::ChangeCounts};
 use crate::{
     adapters::{files, git::GitContext},
     model::{IoContext, Result},
 };
-
-/// For each file's path, a number of its changes in the journal.
-pub(super) type ChangeCounts = BTreeMap<String, usize>;
 
 /// The file with the patch that this checkout last exported.
 const EXPORTED_PATCH: &str = "exported.patch";
