@@ -14,7 +14,7 @@ use super::daily_budget::UnderService;
 use crate::{
     adapters::store::{Commit, Notification, Store},
     model::{BatchStatus, Event, EventType, PauseReason},
-    outbox::{self, Courier, Round, Scope},
+    outbox::{self, Courier, Round, CourierScope},
     settings::Settings,
 };
 
@@ -29,7 +29,7 @@ const BETWEEN_LAST_RETRIES: Duration = Duration::from_secs(1);
 pub(super) struct Notifier {
     settings: Arc<Settings>,
     store: Store,
-    scope: Scope,
+    scope: CourierScope,
     service: Option<UnderService>,
     /// What the batch had used when it was opened. More shows that its provider answers.
     tokens_at_the_start: u64,
@@ -50,7 +50,7 @@ impl Notifier {
         service: Option<UnderService>,
         force_stop: &CancellationToken,
     ) -> Option<Self> {
-        let scope = Scope {
+        let scope = CourierScope {
             batch: Some(batch.batch_id.clone()),
             // `serve` has couriers of its own for leftovers.
             takes_leftovers: service.is_none(),

@@ -138,5 +138,5 @@ pub struct PlacedFault {
     /// The line of a finding, if its tool prints one.
     pub line: Option<usize>,
     /// The first line that the tool printed about a failed test.
-    pub said: String,
+    pub printed_line: String,
 }

@@ -18,7 +18,7 @@ pub fn place(faults: &Faults, output: &str, command: &str) -> Vec<PlacedFault> {
         places.push(found.unwrap_or_else(|| PlacedFault {
             fault: fault.clone(),
             line: None,
-            said: String::new(),
+            printed_line: String::new(),
         }));
     }
     places

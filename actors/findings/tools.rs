@@ -172,7 +172,7 @@ impl Tool {
                 (Some(test), _) => faults.push(PlacedFault {
                     fault: Fault::test(&format!("{} {test}", file.unwrap_or(heading))),
                     line: None,
-                    said: crate::model::text::one_line(&found[0], 600),
+                    printed_line: crate::model::text::one_line(&found[0], 600),
                 }),
                 (_, Some(message)) => {
                     // The line follows the file's name, or begins the finding where the file is a heading.
@@ -182,7 +182,7 @@ impl Tool {
                     faults.push(PlacedFault {
                         fault: Fault::finding(file.unwrap_or(heading), rule.unwrap_or(""), message),
                         line: digits.parse::<u32>().ok().map(|line| line as usize),
-                        said: String::new(),
+                        printed_line: String::new(),
                     });
                 }
                 _ => heading = file.unwrap_or_default(),

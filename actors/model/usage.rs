@@ -80,8 +80,8 @@ impl Usage {
         }
     }
 
-    /// The mark to write before a figure: `~` if the usage is estimated, and otherwise nothing.
-    pub fn mark(&self) -> &'static str {
+    /// The prefix to write before a figure: `~` if the usage is estimated, and otherwise nothing.
+    pub fn estimate_prefix(&self) -> &'static str {
         if self.estimated { "~" } else { "" }
     }
 

@@ -89,14 +89,14 @@ impl WatchRecord {
         };
         self.status.health = if fault.is_some() { Health::Degraded } else { Health::Ok };
         self.status.health_reason.clone_from(&fault);
-        self.spell(EpisodeKind::Degraded, fault, now);
+        self.set_condition(EpisodeKind::Degraded, fault, now);
         if self.status.kind == WatchKind::Run {
             let halt = if let Finding::Halted(why) = &observation.finding {
                 Some(why.clone())
             } else {
                 None
             };
-            self.spell(EpisodeKind::Blocker, halt, now);
+            self.set_condition(EpisodeKind::Blocker, halt, now);
         }
         let is_set = matches!(self.status.kind, WatchKind::Group | WatchKind::Obligation);
         match &self.settled(observation, now) {
@@ -139,7 +139,7 @@ impl WatchRecord {
 
     /// Raises an episode when a condition begins to hold, and not again until it has ceased to. `holds` is the
     /// episode's summary while the condition holds, and `None` otherwise.
-    pub fn spell(&mut self, kind: EpisodeKind, holds: Option<String>, now: Timestamp) {
+    pub fn set_condition(&mut self, kind: EpisodeKind, holds: Option<String>, now: Timestamp) {
         match holds {
             Some(summary) if self.spells.insert(kind) => self.raise(kind, summary, now),
             Some(_) => {}
@@ -225,14 +225,14 @@ impl WatchRecord {
             return;
         }
         if let Some(at) = self.deadline_due().filter(|at| *at <= now) {
-            self.spell(
+            self.set_condition(
                 EpisodeKind::Deadline,
                 Some(format!("its deadline passed at {at:.0}")),
                 now,
             );
         }
         if let Some((_, silence)) = self.silence_due().filter(|(at, _)| *at <= now) {
-            self.spell(
+            self.set_condition(
                 EpisodeKind::Silence,
                 Some(format!("nothing has changed for {silence}")),
                 now,

@@ -135,13 +135,13 @@ impl WatchRecord {
         } in CONCERNS
         {
             if raises(review, question, threshold) {
-                self.spell(
+                self.set_condition(
                     kind,
                     Some(format!("{summary}: a classifier's opinion, at {:.2}", yes(question))),
                     review.at,
                 );
             } else if yes(question) < UNLIKELY {
-                self.spell(kind, None, review.at);
+                self.set_condition(kind, None, review.at);
             }
         }
     }

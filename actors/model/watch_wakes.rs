@@ -48,7 +48,7 @@ impl WatchRecord {
     }
 
     /// Notes how far a wake got. Proof of delivery always counts; anything else only while the wake is due.
-    pub fn carry(&mut self, wake: &str, route: Route, mut reached: WakeDelivery) {
+    pub fn record_delivery(&mut self, wake: &str, route: Route, mut reached: WakeDelivery) {
         if reached != WakeDelivery::Delivered && !self.wakes(route).iter().any(|due| due.wake_id == wake) {
             if reached == WakeDelivery::Sent {
                 return;

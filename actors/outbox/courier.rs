@@ -27,7 +27,7 @@ const MOST_FAILURES: u32 = 8;
 
 /// Which of the store's notifications a courier delivers.
 #[derive(Clone, Debug)]
-pub(crate) struct Scope {
+pub(crate) struct CourierScope {
     /// The batch whose notifications it takes, if any.
     pub batch: Option<BatchId>,
     /// Whether it also takes those that no running batch will deliver.
@@ -36,7 +36,7 @@ pub(crate) struct Scope {
 
 /// What one round tries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Round {
+pub(crate) enum DeliveryRound {
     /// Each new notification, and the failed ones if their wait is over.
     Usual,
     /// Only the notifications that have never been tried.
@@ -49,7 +49,7 @@ pub(crate) enum Round {
 pub(crate) struct Courier {
     store: Store,
     channel: Channel,
-    scope: Scope,
+    scope: CourierScope,
     /// Ends a round after the delivery that is under way.
     pub finish_early: CancellationToken,
     force_stop: CancellationToken,
@@ -67,7 +67,7 @@ struct Outage {
 }
 
 impl Courier {
-    pub(crate) fn new(store: Store, channel: Channel, scope: Scope, force_stop: CancellationToken) -> Self {
+    pub(crate) fn new(store: Store, channel: Channel, scope: CourierScope, force_stop: CancellationToken) -> Self {
         Self {
             store,
             channel,
@@ -95,19 +95,20 @@ impl Courier {
     }
 
     /// Tries the notifications in the order in which they were stored.
-    pub(crate) async fn deliver(&mut self, settings: &Arc<Settings>, round: Round) {
+    pub(crate) async fn deliver(&mut self, settings: &Arc<Settings>, round: DeliveryRound) {
         if let Err(error) = self.try_round(settings, round).await {
             tracing::warn!("notifications wait, since the store has failed: {error}");
             self.postpone_retries();
         }
     }
 
-    async fn try_round(&mut self, settings: &Arc<Settings>, round: Round) -> Result<()> {
+    async fn try_round(&mut self, settings: &Arc<Settings>, round: DeliveryRound) -> Result<()> {
         let mut waiting = self.waiting().await?;
-        if round == Round::LastOnly {
+        if round == DeliveryRound::LastOnly {
             waiting = Vec::from_iter(waiting.pop());
         }
-        let are_retries_due = round == Round::Usual && self.next_retry().is_none_or(|due| due <= Instant::now());
+        let are_retries_due =
+            round == DeliveryRound::Usual && self.next_retry().is_none_or(|due| due <= Instant::now());
         // Each round gets further than the one before, so a notification that is always refused holds up no other.
         let failures_allowed = self.outage.as_ref().map_or(1, |outage| outage.rounds + 1);
         let mut failures = 0;
@@ -121,7 +122,7 @@ impl Courier {
 
         for notification in waiting {
             let is_new = notification.failures == 0;
-            let ends_early = self.finish_early.is_cancelled() && round != Round::LastOnly;
+            let ends_early = self.finish_early.is_cancelled() && round != DeliveryRound::LastOnly;
             let may_retry = are_retries_due
                 && (failures < failures_allowed.min(MOST_FAILURES) || least_tried == Some(notification.id));
             if ends_early || self.force_stop.is_cancelled() || (!is_new && !may_retry) {

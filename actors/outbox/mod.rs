@@ -5,5 +5,5 @@
 mod courier;
 mod wording;
 
-pub(crate) use courier::{Courier, Round, Scope, post_to_webhook};
+pub(crate) use courier::{Courier, CourierScope, DeliveryRound, post_to_webhook};
 pub(crate) use wording::{about_an_event, about_the_service, command_line, with_text};

@@ -78,7 +78,7 @@ pub(super) fn group(faults: Vec<PlacedFault>, by: GroupBy, stopped_early: bool) 
 
 /// The exception that a test failed with. A failed assertion says nothing about a cause.
 fn cause_of(placed: &PlacedFault) -> Option<&str> {
-    let (_, reason) = placed.said.split_once(" - ")?;
+    let (_, reason) = placed.printed_line.split_once(" - ")?;
     (reason.contains("Error: ") && !reason.starts_with("Assert")).then_some(reason)
 }
 
@@ -94,7 +94,7 @@ mod tests {
                 message: "wrong".into(),
             },
             line: Some(line),
-            said: String::new(),
+            printed_line: String::new(),
         }
     }
 
@@ -102,7 +102,7 @@ mod tests {
         PlacedFault {
             fault: Fault::Test(name.into()),
             line: None,
-            said: format!("FAILED {name} - {reason}"),
+            printed_line: format!("FAILED {name} - {reason}"),
         }
     }
 

@@ -141,7 +141,9 @@ fn findings_text(command: &str, faults: &[PlacedFault], sources: &HashMap<String
                     let _ = writeln!(text, "{:>6} | {}", first + offset, head(code, LONGEST_LINE));
                 }
             }
-            (Fault::Test(name), _) if placed.said.contains(name) => text += &format!("\n{}\n", placed.said),
+            (Fault::Test(name), _) if placed.printed_line.contains(name) => {
+                text += &format!("\n{}\n", placed.printed_line)
+            }
             (fault, _) => text += &format!("\n{fault}\n"),
         }
     }

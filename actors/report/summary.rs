@@ -109,7 +109,7 @@ fn table_row(job: &JobStatus) -> String {
         job.status,
         job.proof.map(|proof| proof.to_string()).unwrap_or_default(),
         job.attempts,
-        job.usage.mark(),
+        job.usage.estimate_prefix(),
         job.usage.cost,
         notes.join(" ")
     )

@@ -16,7 +16,7 @@ use crate::{
     batch::UnderService,
     model::{BatchId, Error, ErrorCode, Result},
     settings::Overrides,
-    supervisor::{BatchProject, Request, Task},
+    supervisor::{BatchProject, SupervisorRequest, Task},
 };
 
 /// How long the next admission waits for the one before. So plans start in order, and a folder full of them does not
@@ -148,11 +148,15 @@ impl Intake {
             }),
         };
         let (reply, mut answer) = oneshot::channel();
-        self.project.deployment.home.supervisor.do_send(Request::Admit {
-            task,
-            project: Some(project),
-            reply,
-        });
+        self.project
+            .deployment
+            .home
+            .supervisor
+            .do_send(SupervisorRequest::Admit {
+                task,
+                project: Some(project),
+                reply,
+            });
 
         let began = Instant::now();
         while began.elapsed() < HEAD_START {

@@ -20,7 +20,7 @@ use super::{
 use crate::{
     adapters::{companion::Companion, socket::Listener},
     model::Scope,
-    supervisor::{Request, Supervisor},
+    supervisor::{Supervisor, SupervisorRequest},
     watcher::{Changed, Finish, IsBusy, Registry, Reload, WatchSelection, Watcher},
 };
 
@@ -154,7 +154,7 @@ impl Server {
         self.listener = None;
         self.draining.cancel();
         if let Some(supervisor) = &self.supervisor {
-            supervisor.do_send(Request::Shutdown(oneshot::channel().0));
+            supervisor.do_send(SupervisorRequest::Shutdown(oneshot::channel().0));
         }
         let finishing = self.handles.watcher.send(Finish);
         self.spawn_tracked(async { _ = finishing.await }, ctx);

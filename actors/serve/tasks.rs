@@ -15,7 +15,7 @@ use super::{
 use crate::{
     adapters::blocking,
     model::{Channel, Scope},
-    outbox::{self, Courier, Round},
+    outbox::{self, Courier, DeliveryRound},
     watcher::Registry,
 };
 
@@ -49,7 +49,7 @@ impl Project {
 
     /// Delivers what no running batch does: `serve`'s own notifications, and those that a batch has left.
     async fn deliver_notifications(&self, channel: Channel) {
-        let scope = outbox::Scope {
+        let scope = outbox::CourierScope {
             batch: None,
             takes_leftovers: true,
         };
@@ -63,7 +63,7 @@ impl Project {
             }
             let settings = Arc::clone(&changes.borrow_and_update());
             if settings.config.notify.channels().contains(&channel) {
-                courier.deliver(&settings, Round::Usual).await;
+                courier.deliver(&settings, DeliveryRound::Usual).await;
             }
             self.closing.run_until_cancelled(sleep(TICK)).await;
         }

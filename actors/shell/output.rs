@@ -9,7 +9,7 @@ use std::{
 use memchr::memmem;
 use tokio::time::Instant;
 
-use crate::{adapters::process::HeadTailBuffer, watcher::plain};
+use crate::{adapters::process::HeadTailBuffer, watcher::strip_terminal_codes};
 
 const LONGEST_LOG: usize = 16 << 20;
 /// How the last line of a log begins. The job's exit code follows it.
@@ -105,7 +105,7 @@ impl Output {
 
 /// Output as the model gets it: with no colour codes, and with plain line breaks.
 fn text(bytes: &[u8]) -> String {
-    plain(bytes).replace("\r\n", "\n").replace('\r', "\n")
+    strip_terminal_codes(bytes).replace("\r\n", "\n").replace('\r', "\n")
 }
 
 #[cfg(test)]

@@ -18,7 +18,7 @@ use crate::{
 /// What the runtime and `serve` ask of the supervisor.
 #[derive(Message)]
 #[rtype(result = "()")]
-pub(crate) enum Request {
+pub(crate) enum SupervisorRequest {
     /// Starts or resumes a batch, and answers once its first step is committed.
     Admit {
         task: Task,

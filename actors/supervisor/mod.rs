@@ -15,7 +15,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use actix::{Actor, ActorContext, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message, WrapFuture};
 use batches::Child;
-pub(crate) use messages::{BatchProject, Request, Service, Task};
+pub(crate) use messages::{BatchProject, Service, SupervisorRequest, Task};
 use restarts::Restarts;
 use tokio::{
     sync::oneshot,
@@ -181,22 +181,22 @@ impl Actor for Supervisor {
     type Context = Context<Self>;
 }
 
-impl Handler<Request> for Supervisor {
+impl Handler<SupervisorRequest> for Supervisor {
     type Result = ();
 
-    fn handle(&mut self, request: Request, ctx: &mut Context<Self>) {
+    fn handle(&mut self, request: SupervisorRequest, ctx: &mut Context<Self>) {
         match request {
-            Request::Admit { task, project, reply } => {
+            SupervisorRequest::Admit { task, project, reply } => {
                 let project = project.unwrap_or_else(|| self.own_project.clone());
                 self.admit(task, project, reply, ctx);
             }
-            Request::Adopt(service, reply) => self.run_service(service, reply, ctx),
-            Request::Reload(settings) => {
+            SupervisorRequest::Adopt(service, reply) => self.run_service(service, reply, ctx),
+            SupervisorRequest::Reload(settings) => {
                 let limits = Reconfigure(settings.config.max_workers, settings.config.min_free_memory);
                 self.throttle.do_send(limits);
                 self.own_project.settings = settings.into();
             }
-            Request::Shutdown(reply) => {
+            SupervisorRequest::Shutdown(reply) => {
                 self.awaiting_stop.push(reply);
                 self.stop_in_order(ctx);
             }

@@ -27,7 +27,7 @@ use actix::{
 use jiff::Timestamp;
 pub(crate) use messages::{Changed, Finish, IsBusy, Looked, Reload, Reread, SetWatchSettings, WatchSelection};
 pub(crate) use registry::Registry;
-pub(crate) use scan::plain;
+pub(crate) use scan::strip_terminal_codes;
 use tokio::sync::oneshot;
 use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 

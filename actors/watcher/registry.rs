@@ -287,7 +287,7 @@ impl Registry {
                 let sent = self.store.change_watch(&watch.status.key, |watch| {
                     let due = watch.wakes(Route::Subscriber);
                     for wake in due.iter() {
-                        watch.carry(&wake.wake_id, Route::Subscriber, WakeDelivery::Sent);
+                        watch.record_delivery(&wake.wake_id, Route::Subscriber, WakeDelivery::Sent);
                     }
                     Ok(())
                 });
@@ -301,7 +301,7 @@ impl Registry {
     pub(crate) fn confirm(&self, wake: &str) -> Result<()> {
         let id = wake.to_owned();
         let confirm = move |watch: &mut WatchRecord| {
-            watch.carry(&id, Route::Subscriber, WakeDelivery::Delivered);
+            watch.record_delivery(&id, Route::Subscriber, WakeDelivery::Delivered);
             Ok(())
         };
         self.store.change_watch(&self.key_in(wake)?, confirm).map(drop)

@@ -127,7 +127,7 @@ impl<'a> Scan<'a> {
 
     fn search(&mut self, lines: &[u8]) {
         if self.failure.is_none() && self.patterns.are_declared() {
-            let text = plain(lines);
+            let text = strip_terminal_codes(lines);
             if let Some(pattern) = &self.patterns.fail {
                 self.failure = pattern.first_line(&text);
             }
@@ -150,7 +150,7 @@ impl<'a> Scan<'a> {
 }
 
 /// Text without colour codes or NULs. Each line is cleaned by itself, so that a broken code hides nothing after it.
-pub(crate) fn plain(bytes: &[u8]) -> Cow<'_, str> {
+pub(crate) fn strip_terminal_codes(bytes: &[u8]) -> Cow<'_, str> {
     let text = encoding_rs::UTF_8.decode_without_bom_handling(bytes).0;
     if memchr2(0x1b, 0, bytes).is_none() {
         return text;
@@ -166,7 +166,7 @@ pub(crate) fn plain(bytes: &[u8]) -> Cow<'_, str> {
 
 /// The end of some output as evidence. If it was cut, its first line may be half a secret, and is left out.
 pub(super) fn last_lines(bytes: &[u8], was_cut: bool) -> String {
-    let text = plain(bytes);
+    let text = strip_terminal_codes(bytes);
     let whole = match text.trim_end().split_once(BREAKS) {
         Some((_, after_first_line)) if was_cut => after_first_line,
         _ => &*text,

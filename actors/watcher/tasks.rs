@@ -191,7 +191,7 @@ impl TaskRunner {
             let id = wake.wake_id.clone();
             change(self.registry.store.clone(), key.to_owned(), move |watch| {
                 watch.notifies = true;
-                watch.carry(&id, Route::Notify, reached);
+                watch.record_delivery(&id, Route::Notify, reached);
             })
         };
         let store_as_sent = store_delivery(WakeDelivery::Sent);

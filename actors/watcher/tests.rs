@@ -243,7 +243,7 @@ fn a_pause_withdraws_only_what_has_not_left_and_a_stale_revision_is_refused() {
     let mut bench = Bench::new(json!({"deadlineAt": "1s"}));
     bench.after(1);
     let wake = bench.watch.wakes(Route::Notify).remove(0).wake_id;
-    bench.watch.carry(&wake, Route::Notify, WakeDelivery::Sent);
+    bench.watch.record_delivery(&wake, Route::Notify, WakeDelivery::Sent);
     bench.watch.steer(WatchControl::Paused, Some(1), bench.now).unwrap();
     let routes = |watch: &WatchRecord| json!(watch.status.episodes[0].routes);
     assert_eq!(
@@ -252,7 +252,9 @@ fn a_pause_withdraws_only_what_has_not_left_and_a_stale_revision_is_refused() {
     );
     assert_eq!(bench.append("EXIT:0\n"), WatchState::Unknown);
     assert!(bench.watch.steer(WatchControl::Active, Some(1), bench.now).is_err());
-    bench.watch.carry(&wake, Route::Notify, WakeDelivery::Delivered);
+    bench
+        .watch
+        .record_delivery(&wake, Route::Notify, WakeDelivery::Delivered);
     bench.watch.steer(WatchControl::Active, Some(2), bench.now).unwrap();
     assert_eq!(
         routes(&bench.watch),

@@ -118,7 +118,7 @@ pub(crate) fn cost(dollars: f64) -> String {
 
 /// The cost as a column shows it, marked if it is an estimate.
 pub(crate) fn cost_of(usage: Usage) -> String {
-    format!("{}{}", usage.mark(), cost(usage.cost))
+    format!("{}{}", usage.estimate_prefix(), cost(usage.cost))
 }
 
 fn tokens_and_cost(usage: Usage) -> String {

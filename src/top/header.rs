@@ -108,7 +108,7 @@ fn spending(budget: &BudgetStatus) -> Vec<Span<'static>> {
         words += &format!(" of {}", cost(limit));
         shares.push(spent.cost / limit);
     }
-    words += &format!(", {}{}", spent.mark(), spent.tokens);
+    words += &format!(", {}{}", spent.estimate_prefix(), spent.tokens);
     if let Some(limit) = budget.tokens {
         words += &format!(" of {limit}");
         shares.push(spent.tokens as f64 / limit as f64);

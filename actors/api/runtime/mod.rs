@@ -14,7 +14,7 @@ use crate::{
     model::{BatchId, Error, ErrorCode},
     plan::Plan,
     settings::{Overrides, Settings},
-    supervisor::{Request, Supervisor, Task},
+    supervisor::{Supervisor, SupervisorRequest, Task},
 };
 
 /// How many threads run git, sweeps and file checks. More would only fight over the same disk.
@@ -129,7 +129,7 @@ impl Handle {
     /// Asks the supervisor to start or resume a batch in the runtime's own project.
     fn admit(&self, task: Task) -> Reply<BatchId> {
         let (answer, reply) = Reply::channel();
-        self.supervisor.do_send(Request::Admit {
+        self.supervisor.do_send(SupervisorRequest::Admit {
             task,
             project: None,
             reply: answer,
@@ -141,7 +141,7 @@ impl Handle {
     /// left. It is an error if the runtime had stopped before, and says why.
     pub fn shutdown(&self) -> Reply<()> {
         let (answer, reply) = Reply::channel();
-        self.supervisor.do_send(Request::Shutdown(answer));
+        self.supervisor.do_send(SupervisorRequest::Shutdown(answer));
         reply
     }
 

@@ -14,7 +14,7 @@ use crate::{
     model::{Error, ErrorCode, Route, WatchControl, WatchStatus},
     serve::{self, ServeMode, Wiring},
     settings::Settings,
-    supervisor::{Request, Service},
+    supervisor::{Service, SupervisorRequest},
     watcher::{Finish, Watcher},
 };
 
@@ -62,7 +62,8 @@ impl Handle {
         if settings.state_dir().0 != self.store.dir().0 {
             return Err(ErrorCode::Settings.because("stateDir cannot change while the supervisor runs"));
         }
-        self.supervisor.do_send(Request::Reload(Box::new(settings.clone())));
+        self.supervisor
+            .do_send(SupervisorRequest::Reload(Box::new(settings.clone())));
         self.settings.send_replace(Arc::new(settings));
         Ok(())
     }
@@ -128,7 +129,7 @@ impl Handle {
     /// Has the supervisor run a service. The reply comes when that has ended.
     fn adopt(&self, service: Service) -> Reply<()> {
         let (answer, reply) = Reply::channel();
-        self.supervisor.do_send(Request::Adopt(service, answer));
+        self.supervisor.do_send(SupervisorRequest::Adopt(service, answer));
         reply
     }
 }

@@ -160,7 +160,7 @@ fn job_row(input: &ReportInput, job: &JobStatus) -> Markup {
             td.id title=(one_line(&job.name, 200)) { (job.id) }
             td class=(job.status) { (job.status) @if let Some(proof) = job.proof { " " span class=(proof) { (proof) } } }
             td.number { (job.attempts) }
-            td.number { (job.usage.mark()) (dollars(job.usage.cost)) }
+            td.number { (job.usage.estimate_prefix()) (dollars(job.usage.cost)) }
             td.number { (duration(spent.total())) }
             td { (spent.bar()) }
             td.words {

@@ -150,7 +150,7 @@ fn batch_row(listed: &ListedBatch, with_project: bool) -> Markup {
                 }
                 span { (badge(status.status)) }
                 span.tally { (progress_bar(status)) span.quiet { (status.tally()) } }
-                span.number { (status.usage.mark()) (dollars(status.usage.cost)) }
+                span.number { (status.usage.estimate_prefix()) (dollars(status.usage.cost)) }
             }
         }
     }

@@ -62,7 +62,8 @@ pub(super) fn heading(job: &JobStatus) -> Markup {
             h1 { (job.id) " " (badge(job.status)) }
             p.quiet {
                 @if job.name != job.id.as_str() { (one_line(&job.name, 200)) " · " }
-                (job.model) " · " (count_of(job.attempts as usize, "attempt")) " · " (job.usage.mark()) (dollars(job.usage.cost))
+                (job.model) " · " (count_of(job.attempts as usize, "attempt"))
+                " · " (job.usage.estimate_prefix()) (dollars(job.usage.cost))
                 @if let Some(commit) = &job.commit { " · " code { (format!("{commit:.10}")) } }
             }
         }

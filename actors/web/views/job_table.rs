@@ -110,7 +110,7 @@ fn row(batch: &Batch, job: &JobStatus) -> Markup {
             td.id { a href=(batch.job_link("job", &job.id)) title=(one_line(&job.name, 200)) { (job.id) } }
             td.state.(job.status) { (job.status) @if let Some(proof) = job.proof { " " span class=(proof) { (proof) } } }
             td.number { (job.attempts) }
-            td.number { (job.usage.mark()) (dollars(job.usage.cost)) }
+            td.number { (job.usage.estimate_prefix()) (dollars(job.usage.cost)) }
             td.words {
                 @if job.slow { span.note { "slow: " } }
                 (one_line(latest_text(job), 300))
