@@ -19,7 +19,7 @@ use crate::{
         process::free_memory,
         shared_limit_file::SharedLimitFile,
     },
-    model::{BatchId, Config, Size, text::digest},
+    model::{BatchId, Config, Moment, Size, text::digest},
 };
 
 /// How often free memory is checked while starts wait for it.
@@ -32,18 +32,31 @@ pub(crate) struct Throttle {
     meter: Meter,
     first_calls: PrefixCacheGate,
     /// The calls that wait in `first_calls` for their prefix to be cached.
-    held: HashMap<Ticket, (Lane, Caller)>,
+    held_calls: HashMap<Ticket, HeldCall>,
     /// The board of each model whose limit is shared with other supervisors. It is `None` if it could not be joined.
-    boards: HashMap<String, Option<(SharedLimitFile, Membership)>>,
+    boards: HashMap<String, Option<JoinedBoard>>,
     starts: Starts,
     min_free_memory: Size,
+    /// Where the answer to each open request goes.
     answers: HashMap<Ticket, oneshot::Sender<Answer>>,
     /// The batches that are told of each model's decisions.
     listeners: HashMap<String, HashMap<BatchId, Recipient<Notice>>>,
     /// The waiting starts whose batches have not been told that starts wait for memory.
-    untold: HashMap<Ticket, Recipient<Notice>>,
+    waiting_starts: HashMap<Ticket, Recipient<Notice>>,
     clock: Clock,
     alarm: Alarm,
+}
+
+/// A request for a model call that has not reached the meter yet.
+struct HeldCall {
+    lane: Lane,
+    caller: Caller,
+}
+
+/// The file through which supervisors share one model's limit, and this supervisor's part in it.
+struct JoinedBoard {
+    file: SharedLimitFile,
+    membership: Membership,
 }
 
 impl Throttle {
@@ -54,11 +67,11 @@ impl Throttle {
             starts: Starts::new(cores, config.max_workers.map_or(usize::MAX, usize::from)),
             min_free_memory: config.min_free_memory,
             first_calls: PrefixCacheGate::default(),
-            held: HashMap::new(),
+            held_calls: HashMap::new(),
             boards: HashMap::new(),
             answers: HashMap::new(),
             listeners: HashMap::new(),
-            untold: HashMap::new(),
+            waiting_starts: HashMap::new(),
             clock,
             alarm: Alarm::default(),
         }
@@ -67,16 +80,44 @@ impl Throttle {
     /// Grants every permit that can be granted now, calls before starts, and sets the alarm for the next decision.
     fn serve(&mut self, ctx: &mut Context<Self>) {
         let now = self.clock.now();
+        self.release_held_calls(now);
+        self.grant_calls();
+        let next_memory_poll = self.grant_starts(now);
+
+        let mut deadlines = vec![
+            self.meter.deadline(now),
+            self.starts.deadline(),
+            self.first_calls.deadline(),
+            next_memory_poll,
+        ];
+        for joined in self.boards.values().flatten() {
+            deadlines.push(joined.membership.next_look);
+        }
+        let next = deadlines.into_iter().flatten().min();
+        self.alarm.set(next, now, ctx, |throttle: &mut Self, ctx| {
+            throttle.alarm.rang();
+            throttle.serve(ctx);
+        });
+    }
+
+    /// Passes the calls that no longer wait for their prefix on to the meter. One that is not metered is granted.
+    fn release_held_calls(&mut self, now: Moment) {
         for (ticket, is_cached) in self.first_calls.release(now) {
-            match self.held.remove(&ticket) {
-                Some((lane, caller)) if lane.config.enabled => {
-                    let tokens = caller.tokens - if is_cached { caller.shared_tokens } else { 0.0 };
+            match self.held_calls.remove(&ticket) {
+                Some(HeldCall { lane, mut caller }) if lane.config.enabled => {
+                    if is_cached {
+                        caller.tokens -= caller.shared_tokens;
+                    }
                     self.join_board(&lane, caller.endpoint);
-                    self.meter.ask(ticket, lane, Caller { tokens, ..caller }, now);
+                    self.meter.ask(ticket, lane, caller, now);
                 }
                 _ => self.answer(ticket, Answer::Granted),
             }
         }
+    }
+
+    /// Carries out what the meter decides: answers to calls, and notices to batches.
+    fn grant_calls(&mut self) {
         for decision in self.decide_beside_peers() {
             match decision {
                 Decision::Answer(ticket, answer) => self.answer(ticket, answer),
@@ -93,60 +134,55 @@ impl Throttle {
                 Decision::KeepsFailing(model) => self.tell_listeners(&model, Notice::KeepsFailing(model.clone())),
             }
         }
-        let mut poll_at = None;
-        let held = |calls: &HashMap<Ticket, (Lane, Caller)>, model: &str| {
-            calls.values().filter(|(lane, _)| lane.model == model).count()
-        };
-        while let Some(ticket) = self.starts.next(now, |model, starting| {
-            self.meter.can_keep_busy(model, starting + held(&self.held, model))
-        }) {
-            if let Some(free) = free_memory().map(Size).filter(|free| free.0 < self.min_free_memory.0) {
+    }
+
+    /// Grants the starts that may go now. If they wait for memory instead, this returns when to look at that again.
+    fn grant_starts(&mut self, now: Moment) -> Option<Moment> {
+        while let Some(ticket) = self.next_start(now) {
+            if let Some(free) = free_memory().map(Size)
+                && free.0 < self.min_free_memory.0
+            {
                 let why = format!(
                     "starts wait for memory: {free} is free, and minFreeMemory is {}",
                     self.min_free_memory
                 );
-                for (_, batch) in self.untold.drain() {
+                for (_, batch) in self.waiting_starts.drain() {
                     batch.do_send(Notice::StartsHeld(why.clone()));
                 }
-                poll_at = Some(now + MEMORY_POLL);
-                break;
+                return Some(now + MEMORY_POLL);
             }
             self.starts.grant(ticket, now);
             self.answer(ticket, Answer::Granted);
         }
-        let next = [
-            self.meter.deadline(now),
-            self.starts.deadline(),
-            self.first_calls.deadline(),
-            poll_at,
-        ];
-        let next = next
-            .into_iter()
-            .chain(self.boards.values().flatten().map(|(_, it)| it.next_look))
-            .flatten()
-            .min();
-        self.alarm.set(next, now, ctx, |throttle: &mut Self, ctx| {
-            throttle.alarm.rang();
-            throttle.serve(ctx);
-        });
+        None
+    }
+
+    /// The next child that may start, among those whose model has room for more calls.
+    fn next_start(&mut self, now: Moment) -> Option<Ticket> {
+        self.starts.next(now, |model, starting| {
+            let held = self.held_calls.values().filter(|call| call.lane.model == model).count();
+            self.meter.can_keep_busy(model, starting + held)
+        })
     }
 
     /// Joins the board through which supervisors share the model's limit, if it is shared and has not been joined yet.
     fn join_board(&mut self, lane: &Lane, endpoint: u64) {
-        if lane.config.shared && !self.boards.contains_key(&lane.model) {
-            // Two projects may give one provider different names.
-            let model = lane.model.split_once('/').map_or(&*lane.model, |(_, id)| id);
-            let joined = SharedLimitFile::join(endpoint ^ digest(model));
-            let joined =
-                joined.inspect_err(|error| tracing::warn!("the limit of {} is not shared: {error}", lane.model));
-            self.boards.insert(
-                lane.model.clone(),
-                joined.ok().map(|board| {
-                    let membership = Membership::new(board.name.clone());
-                    (board, membership)
-                }),
-            );
+        if !lane.config.shared || self.boards.contains_key(&lane.model) {
+            return;
         }
+        // Two projects may give one provider different names.
+        let model = lane.model.split_once('/').map_or(&*lane.model, |(_, id)| id);
+        let joined = match SharedLimitFile::join(endpoint ^ digest(model)) {
+            Ok(file) => {
+                let membership = Membership::new(file.name.clone());
+                Some(JoinedBoard { file, membership })
+            }
+            Err(error) => {
+                tracing::warn!("the limit of {} is not shared: {error}", lane.model);
+                None
+            }
+        };
+        self.boards.insert(lane.model.clone(), joined);
     }
 
     /// Has the meter decide with the other supervisors' calls in view, and tells them the result. The boards stay
@@ -154,20 +190,16 @@ impl Throttle {
     fn decide_beside_peers(&mut self) -> Vec<Decision> {
         let now = self.clock.both();
         let mut open = Vec::new();
-        for (model, (file, membership)) in self
-            .boards
-            .iter_mut()
-            .filter_map(|(model, it)| Some((model, it.as_mut()?)))
-        {
+        for (model, joined) in &mut self.boards {
+            let Some(JoinedBoard { file, membership }) = joined else {
+                continue;
+            };
             membership.next_look = Some(now.moment + BOARD_RETRY);
             let Some(mut board) = file.read::<Board>() else {
                 continue;
             };
-            self.meter.hear(
-                model,
-                membership.read(&mut board, |name| file.is_alive(name), now),
-                now.moment,
-            );
+            let others = membership.read(&mut board, |name| file.is_alive(name), now);
+            self.meter.hear(model, others, now.moment);
             open.push((model, &*file, membership, board));
         }
         let decisions = self.meter.decide(now.moment);
@@ -188,7 +220,7 @@ impl Throttle {
     }
 
     fn answer(&mut self, ticket: Ticket, answer: Answer) {
-        self.untold.remove(&ticket);
+        self.waiting_starts.remove(&ticket);
         if let Some(asker) = self.answers.remove(&ticket) {
             let _ = asker.send(answer);
         }
@@ -214,7 +246,7 @@ impl Handler<PermitMessage> for Throttle {
                 match request {
                     PermitRequest::Call { lane, caller } => {
                         self.first_calls.ask(ticket, caller.prefix, now);
-                        self.held.insert(ticket, (lane, caller));
+                        self.held_calls.insert(ticket, HeldCall { lane, caller });
                     }
                     PermitRequest::Start { lane, batch, notices } => {
                         if let Some(lane) = &lane {
@@ -224,7 +256,7 @@ impl Handler<PermitMessage> for Throttle {
                                 .insert(batch, notices.clone());
                             self.meter.open(lane);
                         }
-                        self.untold.insert(ticket, notices);
+                        self.waiting_starts.insert(ticket, notices);
                         self.starts.ask(ticket, lane.map(|lane| lane.model));
                     }
                 }
@@ -237,9 +269,9 @@ impl Handler<PermitMessage> for Throttle {
             PermitMessage::Read(ticket, reading) => self.meter.read(ticket, &reading),
             PermitMessage::Return(ticket, end) => {
                 self.answers.remove(&ticket);
-                self.untold.remove(&ticket);
+                self.waiting_starts.remove(&ticket);
                 self.starts.leave(ticket);
-                self.held.remove(&ticket);
+                self.held_calls.remove(&ticket);
                 self.first_calls.ended(ticket);
                 self.meter.ended(ticket, end, now);
             }

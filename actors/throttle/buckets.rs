@@ -27,19 +27,24 @@ const LARGEST_CALL: f64 = 2e7;
 /// One limit of a provider's, as a token bucket.
 struct Bucket {
     gauge: RateLimitBucket,
-    /// The number of the last call that the level includes. `at` is the moment for which the level holds.
+    /// The number of the last call that the level includes.
     counted: u64,
+    /// The moment for which the level holds.
     at: Moment,
 }
 
 /// What one call has taken from the buckets.
 struct Taken {
+    /// The call's number, in the order in which calls were granted.
     number: u64,
     /// The call's ticket, or `None` if it has ended or is another supervisor's.
     ticket: Option<Ticket>,
     at: Moment,
+    /// The call's input tokens, as estimated from its size.
     by_size: f64,
+    /// The tokens that the call is expected to use, or has used.
     weight: Weight,
+    /// Whether the provider is known to have received the call.
     has_arrived: bool,
 }
 
@@ -48,10 +53,11 @@ pub(super) struct Buckets {
     buckets: BTreeMap<RateLimitKind, Bucket>,
     /// The recent calls in order, beginning with the oldest that is still under way.
     taken: VecDeque<Taken>,
+    /// How many calls there have been.
     count: u64,
-    /// How many tokens the provider counts for each that we estimate from a request's size. `output` is a call's usual
-    /// number of output tokens.
+    /// How many tokens the provider counts for each that we estimate from a request's size.
     scale: f64,
+    /// A call's usual number of output tokens.
     output: f64,
 }
 
@@ -84,22 +90,27 @@ impl Buckets {
     /// Sets, changes or removes the limit on tokens that the settings give.
     pub(super) fn configure(&mut self, tokens_per_minute: Option<f64>, now: Moment) {
         let kind = RateLimitKind::Configured;
-        let known = self
-            .buckets
-            .remove(&kind)
-            .filter(|bucket| Some(bucket.gauge.size) == tokens_per_minute);
-        let gauge = |size| RateLimitBucket {
-            kind,
-            size,
-            level: size * FIRST_BURST,
-            per_second: size / 60.0,
+        let Some(size) = tokens_per_minute else {
+            self.buckets.remove(&kind);
+            return;
         };
-        let bucket = known.or(tokens_per_minute.map(|size| Bucket {
-            gauge: gauge(size),
-            counted: self.count,
-            at: now,
-        }));
-        self.buckets.extend(bucket.map(|bucket| (kind, bucket)));
+        let is_unchanged = self.buckets.get(&kind).is_some_and(|bucket| bucket.gauge.size == size);
+        if !is_unchanged {
+            let gauge = RateLimitBucket {
+                kind,
+                size,
+                level: size * FIRST_BURST,
+                per_second: size / 60.0,
+            };
+            self.buckets.insert(
+                kind,
+                Bucket {
+                    gauge,
+                    counted: self.count,
+                    at: now,
+                },
+            );
+        }
     }
 
     /// The tokens that a call is expected to use, given the estimate that was made from its size.
@@ -124,7 +135,8 @@ impl Buckets {
                 level,
                 per_second,
             } = bucket.gauge;
-            let wait = (calls.iter().map(|call| kind.takes(*call)).sum::<f64>().min(size) - level) / per_second;
+            let needed: f64 = calls.iter().map(|call| kind.takes(*call)).sum();
+            let wait = (needed.min(size) - level) / per_second;
             (wait > 0.0 && (wait < LONGEST_WAIT || kind == RateLimitKind::Configured))
                 .then(|| bucket.at + Duration::try_from_secs_f64(wait).unwrap_or(Duration::MAX))
         };
@@ -225,12 +237,14 @@ impl Buckets {
 
     /// Notes the end of a call. A refused call took nothing, but shows that the configured bucket is empty.
     pub(super) fn ended(&mut self, ticket: Ticket, was_refused: bool, now: Moment) {
-        self.taken.retain(|call| !was_refused || call.ticket != Some(ticket));
+        if was_refused {
+            self.taken.retain(|call| call.ticket != Some(ticket));
+        }
         if let Some(call) = self.call(ticket) {
             call.ticket = None;
             call.has_arrived = true;
         }
-        if let Some(bucket) = self.buckets.get_mut(&RateLimitKind::Configured).filter(|_| was_refused) {
+        if was_refused && let Some(bucket) = self.buckets.get_mut(&RateLimitKind::Configured) {
             bucket.gauge.level = bucket.level_at(now).min(0.0);
             bucket.at = now;
         }

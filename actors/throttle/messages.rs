@@ -40,7 +40,9 @@ pub(crate) struct Caller {
 /// What a call has shown of the provider's limits.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Reading {
+    /// The limits and their levels, from the headers of the call's response.
     Gauges(Vec<RateLimitBucket>),
+    /// The tokens that the call has really used.
     Used(Weight),
 }
 
@@ -60,6 +62,7 @@ pub(crate) enum PermitRequest {
 #[derive(Message)]
 #[rtype(result = "()")]
 pub(crate) enum PermitMessage {
+    /// A permit is wanted.
     Ask {
         ticket: Ticket,
         request: PermitRequest,
@@ -67,7 +70,9 @@ pub(crate) enum PermitMessage {
     },
     /// The child is up, or the provider took the call.
     UnderWay(Ticket),
+    /// The call has shown something of the provider's limits.
     Read(Ticket, Reading),
+    /// The permit, or its place in line, is given back.
     Return(Ticket, CallEnd),
 }
 

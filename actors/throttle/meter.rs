@@ -14,14 +14,17 @@ use super::{
 };
 use crate::model::{Moment, RateLimitBucket, RateLimitKind, ThrottleStatus, Weight};
 
+/// The least time for which a provider gets no call once it has asked for a wait.
 const SHORTEST_HOLD: Duration = Duration::from_millis(100);
 /// How long a provider's refusal of another request counts as recent.
 const RECENT_REFUSAL: Duration = Duration::from_secs(20);
+/// The hold after a refusal that names no wait. It doubles with each wave of refusals, up to `LONGEST_BACKOFF`.
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
 /// Jobs with fewer turns go first, so that all end at about the same time and the window stays full to the last. Each
 /// turn counts as arriving this much later, up to a bound, so that no job starves behind a stream of new ones.
 const TURN_HANDICAP: Duration = Duration::from_secs(2);
+/// The most turns that count against a job's place in line.
 const MOST_HANDICAPS: u32 = 30;
 
 /// What the meter has decided: the answer to a call, or a change that the batches are to hear of.
@@ -42,18 +45,21 @@ pub(super) struct Meter {
     /// The moment until which each provider gets no call.
     holds: HashMap<String, Moment>,
     /// When the latest call that each provider took was granted.
-    passed: HashMap<String, Moment>,
+    last_accepted: HashMap<String, Moment>,
     /// When each provider last refused a request at its first call.
-    refused: HashMap<String, Moment>,
+    last_refused: HashMap<String, Moment>,
     tickets: HashMap<Ticket, Call>,
+    /// The decisions that the next `decide` hands over.
     decisions: Vec<Decision>,
     random: fastrand::Rng,
 }
 
-/// A call that waits or is in flight. `place` is its place in line, and an earlier one goes first.
+/// A call that waits or is in flight.
 struct Call {
     model: String,
+    /// The call's place in line. An earlier one goes first.
     place: Moment,
+    /// When this same request first failed, if it has failed before.
     failing_since: Option<Moment>,
     granted_at: Moment,
     /// The call's input tokens, estimated from its size.
@@ -68,7 +74,8 @@ struct Queue {
     /// The next call of each other supervisor that waits, with its place in line.
     peers: Vec<(Moment, Weight)>,
     /// The weights of the calls that have been granted since the other supervisors were last told.
-    untold: Vec<Weight>,
+    newly_granted: Vec<Weight>,
+    /// The calls in line, ordered by their places.
     waiting: BTreeSet<(Moment, Ticket)>,
     /// Since when calls have been held back with none succeeding.
     failing_since: Option<Moment>,
@@ -80,19 +87,18 @@ impl Queue {
     /// The earliest that pacing and the buckets let the first call in line go. The peers' calls that are ahead of it
     /// count too.
     fn next_call(&self, calls: &HashMap<Ticket, Call>) -> Moment {
-        let own = self
-            .waiting
-            .first()
-            .and_then(|(_, ticket)| calls.get(ticket))
-            .map(|call| self.buckets.weigh(call.tokens));
-        self.window
-            .next_call()
-            .max(self.outage.next_call())
-            .max(self.buckets.room_at(&self.ahead().chain(own).collect::<Vec<_>>()))
+        let mut weights: Vec<Weight> = self.peers_ahead().collect();
+        if let Some((_, ticket)) = self.waiting.first()
+            && let Some(call) = calls.get(ticket)
+        {
+            weights.push(self.buckets.weigh(call.tokens));
+        }
+        let paced = self.window.next_call().max(self.outage.next_call());
+        paced.max(self.buckets.room_at(&weights))
     }
 
     /// The weights of the peers' waiting calls that are ahead of our first.
-    fn ahead(&self) -> impl Iterator<Item = Weight> {
+    fn peers_ahead(&self) -> impl Iterator<Item = Weight> {
         let own = self.waiting.first().map(|(place, _)| *place);
         self.peers
             .iter()
@@ -100,10 +106,15 @@ impl Queue {
             .map(|(_, weight)| *weight)
     }
 
+    /// When the calls in line are given up, if none succeeds before.
     fn give_up_at(&self) -> Option<Moment> {
-        Some(self.failing_since? + self.window.config.give_up_after.0).filter(|_| !self.waiting.is_empty())
+        if self.waiting.is_empty() {
+            return None;
+        }
+        Some(self.failing_since? + self.window.config.give_up_after.0)
     }
 
+    /// The news of the window's present size, with the reason for it.
     fn decided(&self, model: &str, reason: String) -> Decision {
         Decision::Window {
             model: model.to_owned(),
@@ -112,20 +123,30 @@ impl Queue {
     }
 }
 
+/// A limit of a provider's, in words for people.
+fn describe_limit(gauge: RateLimitBucket) -> String {
+    let unit = if gauge.kind == RateLimitKind::Requests {
+        "requests"
+    } else {
+        "tokens"
+    };
+    format!("{:.0} {unit} a minute", gauge.per_second * 60.0)
+}
+
+/// The provider in a model's name, which is `provider/id`.
 fn provider(model: &str) -> &str {
     model.split('/').next().unwrap_or(model)
 }
 
 impl Meter {
     pub(super) fn new(random: fastrand::Rng) -> Self {
-        let (queues, holds, passed, refused, tickets, decisions) = Default::default();
         Self {
-            queues,
-            holds,
-            passed,
-            refused,
-            tickets,
-            decisions,
+            queues: BTreeMap::new(),
+            holds: HashMap::new(),
+            last_accepted: HashMap::new(),
+            last_refused: HashMap::new(),
+            tickets: HashMap::new(),
+            decisions: Vec::new(),
             random,
         }
     }
@@ -142,7 +163,7 @@ impl Meter {
             buckets: Buckets::new(),
             outage: OutageGuard::default(),
             peers: Vec::new(),
-            untold: Vec::new(),
+            newly_granted: Vec::new(),
             waiting: BTreeSet::new(),
             failing_since: None,
             waves: 0,
@@ -151,18 +172,13 @@ impl Meter {
     }
 
     /// Puts a call in line.
-    pub(super) fn ask(
-        &mut self,
-        ticket: Ticket,
-        lane: Lane,
-        Caller {
+    pub(super) fn ask(&mut self, ticket: Ticket, lane: Lane, caller: Caller, now: Moment) {
+        let Caller {
             turns,
             failing_since,
             tokens,
             ..
-        }: Caller,
-        now: Moment,
-    ) {
+        } = caller;
         let place = now + TURN_HANDICAP * turns.min(MOST_HANDICAPS);
         let queue = self.queue(&lane);
         queue.waiting.insert((place, ticket));
@@ -191,7 +207,7 @@ impl Meter {
         // A request that has failed before may fail again inside its stream, so it only counts as passed once it has
         // succeeded.
         if call.failing_since.is_none() {
-            self.note_passed(ticket);
+            self.note_accepted(ticket);
         }
     }
 
@@ -206,17 +222,12 @@ impl Meter {
         match reading {
             Reading::Used(weight) => queue.buckets.used(ticket, *weight),
             Reading::Gauges(gauges) => {
-                let words = |gauge: RateLimitBucket| {
-                    let what = if gauge.kind == RateLimitKind::Requests {
-                        "requests"
-                    } else {
-                        "tokens"
-                    };
-                    format!("{:.0} {what} a minute", gauge.per_second * 60.0)
-                };
-                let new: Vec<_> = queue.buckets.read(ticket, gauges).into_iter().map(words).collect();
-                let reason = (!new.is_empty()).then(|| format!("the provider allows {}", new.join(", ")));
-                self.decisions.extend(reason.map(|reason| queue.decided(model, reason)));
+                let new_limits = queue.buckets.read(ticket, gauges);
+                if !new_limits.is_empty() {
+                    let limits: Vec<_> = new_limits.into_iter().map(describe_limit).collect();
+                    let reason = format!("the provider allows {}", limits.join(", "));
+                    self.decisions.push(queue.decided(model, reason));
+                }
             }
         }
     }
@@ -226,7 +237,7 @@ impl Meter {
         let Some(queue) = self.queues.get_mut(model) else {
             return;
         };
-        queue.window.others = others.flying;
+        queue.window.peers_in_flight = others.flying;
         queue.peers = others.waiting;
         if let Some(limit) = others.limit {
             queue.window.adopt(limit, now);
@@ -249,51 +260,61 @@ impl Meter {
             .first()
             .and_then(|(place, ticket)| Some((*place, self.tickets.get(ticket)?.tokens)));
         Own {
-            flying: queue.window.flying(),
+            flying: queue.window.in_flight(),
             waiting: first.map(|(place, tokens)| (place, queue.buckets.weigh(tokens))),
             limit: queue.window.limit(),
             held_until: self.holds.get(provider(model)).copied().unwrap_or_default(),
-            taken: std::mem::take(&mut queue.untold),
+            taken: std::mem::take(&mut queue.newly_granted),
         }
     }
 
-    fn note_passed(&mut self, ticket: Ticket) {
+    fn note_accepted(&mut self, ticket: Ticket) {
         if let Some(call) = self.tickets.get(&ticket) {
-            let passed = self.passed.entry(provider(&call.model).to_owned()).or_default();
+            let passed = self.last_accepted.entry(provider(&call.model).to_owned()).or_default();
             *passed = call.granted_at.max(*passed);
         }
+    }
+
+    /// Whether a call's failure is the request's own, and says nothing about the provider. It is if the request has
+    /// failed before, others have been accepted since, and none has been refused of late.
+    fn fails_by_itself(&self, call: &Call, now: Moment) -> bool {
+        let Some(failing_since) = call.failing_since else {
+            return false;
+        };
+        let last_accepted = self.last_accepted.get(provider(&call.model));
+        let last_refused = self.last_refused.get(provider(&call.model));
+        let others_were_accepted = last_accepted.is_some_and(|at| *at > failing_since);
+        let others_were_refused = last_refused.is_some_and(|at| *at > failing_since && now - *at <= RECENT_REFUSAL);
+        others_were_accepted && !others_were_refused
     }
 
     /// Notes that a call has ended, or that its asker went away. A refusal may cut the window and hold the provider's
     /// calls back.
     pub(super) fn ended(&mut self, ticket: Ticket, end: CallEnd, now: Moment) {
         if end == CallEnd::Succeeded {
-            self.note_passed(ticket);
+            self.note_accepted(ticket);
         }
-        let Some(Call {
+        let Some(call) = self.tickets.remove(&ticket) else {
+            return;
+        };
+        let fails_by_itself = self.fails_by_itself(&call, now);
+        let Call {
             model,
             place,
             failing_since,
             granted_at,
             ..
-        }) = self.tickets.remove(&ticket)
-        else {
-            return;
-        };
+        } = call;
         let Some(queue) = self.queues.get_mut(&model) else {
             return;
         };
         queue.waiting.remove(&(place, ticket));
         queue.buckets.ended(ticket, matches!(end, CallEnd::RateLimited(_)), now);
-        // A request that fails again, though others have passed since and none has been refused of late, says nothing
-        // about the provider.
-        let [passed, refused] = [&self.passed, &self.refused].map(|times| times.get(provider(&model)).copied());
-        let is_alone = |since| refused.is_none_or(|at| at <= since || now - at > RECENT_REFUSAL);
-        let is_its_own = failing_since.is_some_and(|since| passed > Some(since) && is_alone(since));
+
         if failing_since.is_none() && matches!(end, CallEnd::RateLimited(_)) {
-            self.refused.insert(provider(&model).to_owned(), granted_at);
+            self.last_refused.insert(provider(&model).to_owned(), granted_at);
         }
-        let end = if is_its_own && end != CallEnd::Succeeded {
+        let end = if fails_by_itself && end != CallEnd::Succeeded {
             CallEnd::Neutral
         } else {
             end
@@ -301,7 +322,8 @@ impl Meter {
         if let CallEnd::RateLimited(wait) = end
             && let Some(reason) = queue.window.probe_failed(ticket, wait.unwrap_or_default(), now)
         {
-            return self.decisions.push(queue.decided(&model, reason));
+            self.decisions.push(queue.decided(&model, reason));
+            return;
         }
         let in_wave = queue.window.has_wave();
         if let Some(reason) = queue.window.ended(ticket, end, now) {
@@ -316,6 +338,7 @@ impl Meter {
         {
             self.decisions.push(queue.decided(&model, reason));
         }
+        // What is left is to decide for how long the provider gets no call.
         let hold = match end {
             CallEnd::Succeeded => {
                 queue.failing_since = None;
@@ -325,9 +348,9 @@ impl Meter {
             CallEnd::RateLimited(Some(asked)) | CallEnd::Transient(Some(asked)) => asked.max(SHORTEST_HOLD),
             CallEnd::RateLimited(None) if !in_wave => {
                 queue.waves += 1;
-                (FIRST_BACKOFF * 2u32.pow(queue.waves.min(10) - 1))
-                    .min(LONGEST_BACKOFF)
-                    .mul_f64(0.5 + self.random.f64() / 2.0)
+                let backoff = (FIRST_BACKOFF * 2u32.pow(queue.waves.min(10) - 1)).min(LONGEST_BACKOFF);
+                let jitter = 0.5 + self.random.f64() / 2.0;
+                backoff.mul_f64(jitter)
             }
             CallEnd::RateLimited(None) | CallEnd::Transient(None) | CallEnd::Neutral => return,
         };
@@ -349,19 +372,17 @@ impl Meter {
         let mut decisions = std::mem::take(&mut self.decisions);
         for (model, queue) in &mut self.queues {
             let held = self.holds.get(provider(model)).is_some_and(|until| now < *until);
-            if held && !queue.waiting.is_empty() {
-                queue.failing_since.get_or_insert(now);
-            }
-            // Calls are only given up during a hold: one that can go now deserves its try.
-            if held && queue.give_up_at().is_some_and(|at| at <= now) {
-                decisions.extend(
-                    std::mem::take(&mut queue.waiting)
-                        .into_iter()
-                        .map(|(_, ticket)| Decision::Answer(ticket, Answer::GaveUp)),
-                );
-                queue.failing_since = None;
-            }
             if held {
+                if !queue.waiting.is_empty() {
+                    queue.failing_since.get_or_insert(now);
+                }
+                // Calls are only given up during a hold: one that can go now deserves its try.
+                if queue.give_up_at().is_some_and(|at| at <= now) {
+                    for (_, ticket) in std::mem::take(&mut queue.waiting) {
+                        decisions.push(Decision::Answer(ticket, Answer::GaveUp));
+                    }
+                    queue.failing_since = None;
+                }
                 continue;
             }
             if let Some(reason) = queue.window.close_wave(now) {
@@ -373,20 +394,19 @@ impl Meter {
                     let reason = queue.window.grow();
                     decisions.push(queue.decided(model, reason));
                 }
-                let Some((_, ticket)) = queue
-                    .waiting
-                    .first()
-                    .copied()
-                    .filter(|_| queue.window.room() > queue.ahead().count())
-                else {
+                if queue.window.room() <= queue.peers_ahead().count() {
+                    break;
+                }
+                let Some((_, ticket)) = queue.waiting.pop_first() else {
                     break;
                 };
-                queue.waiting.pop_first();
                 queue.window.grant(ticket, now);
                 if let Some(call) = self.tickets.get_mut(&ticket) {
                     call.granted_at = now;
                     let weight = queue.buckets.take(ticket, call.tokens, now);
-                    queue.untold.extend(queue.window.config.shared.then_some(weight));
+                    if queue.window.config.shared {
+                        queue.newly_granted.push(weight);
+                    }
                 }
                 decisions.push(Decision::Answer(ticket, Answer::Granted));
             }

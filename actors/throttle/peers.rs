@@ -8,14 +8,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{Moment, Now, Weight};
 
-/// How often the file is read while a call of ours waits and there are peers. `ALONE` applies at any other time while
-/// calls wait or are in flight.
-const BESIDE_PEERS: Duration = Duration::from_millis(15);
-const ALONE: Duration = Duration::from_millis(500);
-/// How long a peer may be silent before it is taken to be suspended. It first loses its place in line, and after
-/// `KEEPS_ITS_CALLS_MS` its calls no longer count.
+/// How often the file is read while a call of ours waits and there are peers.
+const POLL_BESIDE_PEERS: Duration = Duration::from_millis(15);
+/// How often the file is read at any other time while calls wait or are in flight.
+const POLL_ALONE: Duration = Duration::from_millis(500);
+/// How long a peer may be silent before it is taken to be suspended, and loses its place in line.
 const KEEPS_ITS_PLACE_MS: i64 = 1500;
+/// How long a peer may be silent before its calls in flight no longer count.
 const KEEPS_ITS_CALLS_MS: i64 = 10_000;
+/// How many of the latest calls the board lists.
 const MOST_CALLS_KEPT: usize = 128;
 
 /// The content of the shared file. Times are wall-clock milliseconds.
@@ -23,18 +24,24 @@ const MOST_CALLS_KEPT: usize = 128;
 #[serde(default)]
 pub(super) struct Board {
     members: BTreeMap<String, Member>,
+    /// The size of the window that all members share.
     limit: usize,
+    /// The time until which the provider gets no call.
     held_until: i64,
-    /// How many calls there have been. `calls` has the latest of them.
+    /// How many calls there have been.
     count: u64,
+    /// The latest calls, each with the time at which it was granted.
     calls: Vec<(i64, Weight)>,
 }
 
 /// What one supervisor last wrote about itself.
 #[derive(Serialize, Deserialize)]
 struct Member {
+    /// When it wrote this.
     seen: i64,
+    /// How many calls it has in flight.
     flying: usize,
+    /// Its next call that waits, with that call's place in line.
     waiting: Option<(i64, Weight)>,
 }
 
@@ -46,6 +53,7 @@ pub(super) struct Own {
     pub waiting: Option<(Moment, Weight)>,
     pub limit: usize,
     pub held_until: Moment,
+    /// The calls that have been granted since the board was last written.
     pub taken: Vec<Weight>,
 }
 
@@ -56,18 +64,41 @@ pub(super) struct Others {
     /// The window, if one of them has changed it.
     pub limit: Option<usize>,
     pub held_until: Moment,
+    /// The calls that they have made since this supervisor last wrote, each with its time.
     pub taken: Vec<(Moment, Weight)>,
 }
 
 /// This supervisor, as one of a board's members.
 pub(super) struct Membership {
     pub name: String,
-    /// The board's window when this supervisor last wrote there. `count` is the board's count of calls then, and
-    /// `own_limit` this supervisor's own window.
+    /// The board's window when this supervisor last wrote there.
     limit: usize,
+    /// The board's count of calls then.
     count: Option<u64>,
+    /// This supervisor's own window then.
     own_limit: usize,
+    /// When the board is next to be read, or `None` while this supervisor has no calls.
     pub next_look: Option<Moment>,
+}
+
+/// Turns a time on the board into a moment on this supervisor's clock. One from before that clock began becomes its
+/// beginning.
+fn from_wall_clock(ms: i64, now: Now) -> Moment {
+    let now_ms = now.at.as_millisecond();
+    let distance = Duration::from_millis(now_ms.abs_diff(ms));
+    if ms >= now_ms {
+        return now.moment + distance;
+    }
+    let since_the_beginning = now.moment - Moment::default();
+    Moment::default() + since_the_beginning.saturating_sub(distance)
+}
+
+/// Turns a moment on this supervisor's clock into a time for the board.
+fn to_wall_clock(moment: Moment, now: Now) -> i64 {
+    // A difference of moments is never negative, so at least one of these is zero.
+    let ahead = (moment - now.moment).as_millis() as i64;
+    let behind = (now.moment - moment).as_millis() as i64;
+    now.at.as_millisecond() + ahead - behind
 }
 
 impl Membership {
@@ -85,69 +116,66 @@ impl Membership {
     /// the board.
     pub(super) fn read(&self, board: &mut Board, is_alive: impl Fn(&str) -> bool, now: Now) -> Others {
         board.members.retain(|name, _| *name != self.name && is_alive(name));
-        let heard_within = |ms| {
-            board
-                .members
-                .values()
-                .filter(move |it| now.at.as_millisecond() - it.seen < ms)
+        let mut others = Others {
+            flying: 0,
+            waiting: Vec::new(),
+            limit: None,
+            held_until: Moment::default(),
+            taken: Vec::new(),
         };
-        let moment = |ms: i64| match u64::try_from(ms - now.at.as_millisecond()) {
-            Ok(later) => now.moment + Duration::from_millis(later),
-            Err(_) => {
-                Moment::default()
-                    + (now.moment - Moment::default())
-                        .saturating_sub(Duration::from_millis(now.at.as_millisecond().abs_diff(ms)))
-            }
-        };
-        let new = self.count.map_or(1, |count| board.count.saturating_sub(count));
-        let has_peers = !board.members.is_empty();
-        let calls = board
-            .calls
-            .iter()
-            .rev()
-            .take(if has_peers { new as usize } else { 0 })
-            .rev();
-        Others {
-            flying: heard_within(KEEPS_ITS_CALLS_MS).map(|it| it.flying).sum(),
-            waiting: heard_within(KEEPS_ITS_PLACE_MS)
-                .filter_map(|it| it.waiting)
-                .map(|(at, it)| (moment(at), it))
-                .collect(),
-            limit: Some(board.limit).filter(|limit| has_peers && *limit != self.limit),
-            held_until: if has_peers {
-                moment(board.held_until)
-            } else {
-                Moment::default()
-            },
-            taken: calls.map(|(at, weight)| (moment(*at), *weight)).collect(),
+        if board.members.is_empty() {
+            return others;
         }
+
+        for member in board.members.values() {
+            let silent_for_ms = now.at.as_millisecond() - member.seen;
+            if silent_for_ms < KEEPS_ITS_CALLS_MS {
+                others.flying += member.flying;
+            }
+            if silent_for_ms < KEEPS_ITS_PLACE_MS
+                && let Some((place, weight)) = member.waiting
+            {
+                others.waiting.push((from_wall_clock(place, now), weight));
+            }
+        }
+        if board.limit != self.limit {
+            others.limit = Some(board.limit);
+        }
+        others.held_until = from_wall_clock(board.held_until, now);
+
+        let new_calls = self.count.map_or(1, |count| board.count.saturating_sub(count));
+        let first_new_call = board.calls.len().saturating_sub(new_calls as usize);
+        for (at, weight) in &board.calls[first_new_call..] {
+            others.taken.push((from_wall_clock(*at, now), *weight));
+        }
+        others
     }
 
     /// Writes this supervisor's state to a board that `read` has just been given, and sets the time of the next look.
     pub(super) fn write(&mut self, board: &mut Board, own: Own, now: Now) {
         let at = now.at.as_millisecond();
-        let ms =
-            |moment: Moment| at + (moment - now.moment).as_millis() as i64 - (now.moment - moment).as_millis() as i64;
         let has_peers = !board.members.is_empty();
         let rest = if has_peers && own.waiting.is_some() {
-            BESIDE_PEERS
+            POLL_BESIDE_PEERS
         } else {
-            ALONE
+            POLL_ALONE
         };
         self.next_look = (own.flying > 0 || own.waiting.is_some()).then_some(now.moment + rest);
         // A window that only differs from the board's by this supervisor's own bounds is no news.
-        let is_news = own.limit != std::mem::replace(&mut self.own_limit, own.limit) && board.limit == self.limit;
-        board.limit = if is_news || !has_peers { own.limit } else { board.limit };
-        board.held_until = ms(own.held_until).max(if has_peers { board.held_until } else { 0 });
+        let is_news = own.limit != self.own_limit && board.limit == self.limit;
+        self.own_limit = own.limit;
+        if is_news || !has_peers {
+            board.limit = own.limit;
+        }
+        let held_by_peers_until = if has_peers { board.held_until } else { 0 };
+        board.held_until = to_wall_clock(own.held_until, now).max(held_by_peers_until);
+
         board.count += own.taken.len() as u64;
         board.calls.extend(own.taken.into_iter().map(|weight| (at, weight)));
-        board.calls.drain(
-            ..board
-                .calls
-                .len()
-                .saturating_sub(if has_peers { MOST_CALLS_KEPT } else { 1 }),
-        );
-        let waiting = own.waiting.map(|(place, weight)| (ms(place), weight));
+        let calls_to_keep = if has_peers { MOST_CALLS_KEPT } else { 1 };
+        board.calls.drain(..board.calls.len().saturating_sub(calls_to_keep));
+
+        let waiting = own.waiting.map(|(place, weight)| (to_wall_clock(place, now), weight));
         board.members.insert(
             self.name.clone(),
             Member {

@@ -31,7 +31,8 @@ pub(super) type Released = (Ticket, bool);
 #[derive(Default)]
 pub(super) struct PrefixCacheGate {
     prefixes: HashMap<u64, Prefix>,
-    of_tickets: HashMap<Ticket, u64>,
+    prefix_of_each_call: HashMap<Ticket, u64>,
+    /// The calls that the next `release` hands over.
     released: Vec<Released>,
 }
 
@@ -39,9 +40,10 @@ impl PrefixCacheGate {
     /// Adds a call. It is released at once, unless another call is filling the cache with its prefix.
     pub(super) fn ask(&mut self, ticket: Ticket, prefix: Option<u64>, now: Moment) {
         let Some(prefix) = prefix else {
-            return self.released.push((ticket, false));
+            self.released.push((ticket, false));
+            return;
         };
-        self.of_tickets.insert(ticket, prefix);
+        self.prefix_of_each_call.insert(ticket, prefix);
         match self.prefixes.get_mut(&prefix) {
             Some(Prefix::Filling { others, .. }) => others.push(ticket),
             Some(Prefix::Cached { until }) if now < *until => self.released.push((ticket, true)),
@@ -61,7 +63,7 @@ impl PrefixCacheGate {
 
     /// Notes that a call's response has begun, so its prefix is cached and the calls that waited may go.
     pub(super) fn admitted(&mut self, ticket: Ticket, now: Moment) {
-        let Some(prefix) = self.of_tickets.get(&ticket) else {
+        let Some(prefix) = self.prefix_of_each_call.get(&ticket) else {
             return;
         };
         if let Some(Prefix::Filling { others, .. }) =
@@ -73,16 +75,19 @@ impl PrefixCacheGate {
 
     /// Forgets a call. If it was the first with its prefix and its response never began, the next one takes its place.
     pub(super) fn ended(&mut self, ticket: Ticket) {
-        let Some(prefix) = self.of_tickets.remove(&ticket) else {
+        let Some(prefix) = self.prefix_of_each_call.remove(&ticket) else {
             return;
         };
         let Some(Prefix::Filling { first, others, .. }) = self.prefixes.get_mut(&prefix) else {
             return;
         };
         others.retain(|other| *other != ticket);
-        if *first == ticket && others.is_empty() {
+        if *first != ticket {
+            return;
+        }
+        if others.is_empty() {
             self.prefixes.remove(&prefix);
-        } else if *first == ticket {
+        } else {
             *first = others.remove(0);
             self.released.push((*first, false));
         }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::messages::CallEnd;
 use crate::model::Moment;
 
+/// The wait after a refusal that names none. It doubles with each refusal, up to `LONGEST_BACKOFF`.
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(16);
 /// An extra delay before a retry. It lets the calls that were held back on this request's account go first, which shows
@@ -17,8 +18,11 @@ const LAG: Duration = Duration::from_millis(100);
 pub(crate) struct RetryState {
     /// When the request first met a rate limit or a transient error.
     pub failing_since: Option<Moment>,
+    /// When the request first met a rate limit. `throttle.giveUpAfter` counts from then.
     limited_since: Option<Moment>,
+    /// How many rate limits it has met.
     count: u32,
+    /// The earliest that it may be made again.
     again_at: Moment,
 }
 
@@ -38,8 +42,10 @@ impl RetryState {
         match end {
             CallEnd::Succeeded => *self = Self::default(),
             CallEnd::Neutral => {}
-            CallEnd::Transient(_) => drop(self.failing_since.get_or_insert(now)),
-            CallEnd::RateLimited(named) => {
+            CallEnd::Transient(_) => {
+                self.failing_since.get_or_insert(now);
+            }
+            CallEnd::RateLimited(retry_after) => {
                 self.failing_since.get_or_insert(now);
                 self.limited_since.get_or_insert(now);
                 self.count += 1;
@@ -48,10 +54,10 @@ impl RetryState {
                     wait.min(LONGEST_BACKOFF)
                         .mul_f64(jitter * f64::from(self.count.min(10)) / 10.0)
                 };
-                let wait = match named {
+                let wait = match retry_after {
                     // A wait of milliseconds that has proved wrong is not believed again.
-                    Some(named) if self.count > 1 => named.max(FIRST_BACKOFF) + spread(named),
-                    Some(named) => named + spread(named),
+                    Some(retry_after) if self.count > 1 => retry_after.max(FIRST_BACKOFF) + spread(retry_after),
+                    Some(retry_after) => retry_after + spread(retry_after),
                     None => backoff.mul_f64(0.5 + jitter / 2.0),
                 };
                 self.again_at = now + wait + LAG;
@@ -75,7 +81,7 @@ mod tests {
     const PATIENCE: Duration = Duration::from_secs(60);
 
     /// The seconds at which a request that is always refused is made, and the one at which it is given up.
-    fn tries(named: Option<f64>) -> (Vec<f64>, f64) {
+    fn tries(retry_after: Option<f64>) -> (Vec<f64>, f64) {
         let mut refusals = RetryState::default();
         let mut now = Moment::default();
         let mut tries = Vec::new();
@@ -84,7 +90,7 @@ mod tests {
             match refusals.next_try(PATIENCE, now) {
                 NextTry::Now => {
                     tries.push(seconds);
-                    refusals.note(CallEnd::RateLimited(named.map(Duration::from_secs_f64)), 0.0, now);
+                    refusals.note(CallEnd::RateLimited(retry_after.map(Duration::from_secs_f64)), 0.0, now);
                 }
                 NextTry::WaitUntil(then) => now = then,
                 NextTry::GiveUp => return (tries, seconds),

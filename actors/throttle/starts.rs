@@ -20,8 +20,16 @@ pub(super) struct Starts {
     pub max_workers: usize,
     /// The starts that wait, oldest first, each with its model if its calls are metered.
     waiting: BTreeMap<Ticket, Option<String>>,
-    starting: BTreeMap<Ticket, (Option<String>, Moment)>,
+    starting: BTreeMap<Ticket, Starting>,
+    /// The children that have been granted a start and have not ended. They count towards `max_workers`.
     live: HashSet<Ticket>,
+}
+
+/// A child that has been granted its start, and is not up yet.
+struct Starting {
+    /// The child's model, if its calls are metered.
+    model: Option<String>,
+    since: Moment,
 }
 
 impl Starts {
@@ -42,14 +50,14 @@ impl Starts {
     /// The next child that may start now. `can_keep_busy` is given a model, and how many children are starting for it
     /// already.
     pub(super) fn next(&mut self, now: Moment, can_keep_busy: impl Fn(&str, usize) -> bool) -> Option<Ticket> {
-        self.starting.retain(|_, (_, since)| now - *since < LONGEST_START);
+        self.starting.retain(|_, child| now - child.since < LONGEST_START);
         if self.starting.len() >= self.cores || self.live.len() >= self.max_workers {
             return None;
         }
         let starting = |model: &str| {
             self.starting
                 .values()
-                .filter(|(other, _)| other.as_deref() == Some(model))
+                .filter(|child| child.model.as_deref() == Some(model))
                 .count()
         };
         self.waiting
@@ -59,8 +67,8 @@ impl Starts {
     }
 
     pub(super) fn grant(&mut self, ticket: Ticket, now: Moment) {
-        self.starting
-            .insert(ticket, (self.waiting.remove(&ticket).flatten(), now));
+        let model = self.waiting.remove(&ticket).flatten();
+        self.starting.insert(ticket, Starting { model, since: now });
         self.live.insert(ticket);
     }
 
@@ -76,12 +84,12 @@ impl Starts {
         self.live.remove(&ticket);
     }
 
+    /// When a slow start stops counting, if another start waits for its core.
     pub(super) fn deadline(&self) -> Option<Moment> {
-        self.starting
-            .values()
-            .map(|(_, since)| *since + LONGEST_START)
-            .min()
-            .filter(|_| !self.waiting.is_empty())
+        if self.waiting.is_empty() {
+            return None;
+        }
+        self.starting.values().map(|child| child.since + LONGEST_START).min()
     }
 }
 
