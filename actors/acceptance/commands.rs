@@ -53,14 +53,25 @@ pub(crate) enum Purpose<'a> {
     Reporting(&'a [PathBuf]),
 }
 
-/// Runs a command, and makes a check under `key` of how it ended. `doing` is told the command before it starts. Returns
-/// `None` if the run was stopped.
+/// A shell command that is to be run as a check.
+#[derive(Clone, Copy)]
+pub(crate) struct CommandToRun<'a> {
+    /// The key of the check that the run makes, such as `queue.setup`.
+    pub key: &'a str,
+    pub command: &'a str,
+    pub purpose: Purpose<'a>,
+}
+
+/// Runs a command for at most `limit`, and makes a check of how it ended. `doing` is told the command before it starts.
+/// Returns `None` if the run was stopped.
 pub(crate) async fn run_check(
-    (key, command, purpose): (&str, &str, Purpose<'_>),
+    to_run: CommandToRun<'_>,
     launcher: &Launcher,
-    (limit, stop): (Duration, &CancellationToken),
+    limit: Duration,
+    stop: &CancellationToken,
     doing: impl Fn(&str),
 ) -> Option<CommandRun> {
+    let CommandToRun { key, command, purpose } = to_run;
     if stop.is_cancelled() {
         return None;
     }

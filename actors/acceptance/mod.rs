@@ -17,7 +17,7 @@ mod writes;
 
 pub(crate) use boundary::Boundary;
 pub(crate) use clauses::{Work, check_work, compile_regex, relative, required_files};
-pub(crate) use commands::{CommandRun, Purpose, run_check};
+pub(crate) use commands::{CommandRun, CommandToRun, Purpose, run_check};
 pub(crate) use giving_up::says_it_failed;
 pub(crate) use json_size::{DEEPEST_JSON, json_depth, json_length};
 pub(crate) use pattern::PathPattern;

@@ -121,7 +121,7 @@ mod tests {
     fn of(edits: &[Edit]) -> Vec<String> {
         concerns(
             edits,
-            &Split::of(edits, &Commands::default(), (&[], &[].into()), &|_| false),
+            &Split::of(edits, &Commands::default(), &[], &[].into(), &|_| false),
         )
     }
 

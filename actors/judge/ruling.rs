@@ -321,7 +321,7 @@ mod tests {
         then: &Reading,
         before_fixes: Option<&TestChanges>,
     ) -> (&'static str, usize) {
-        let split = Split::of(edits, &Commands::default(), (&[], &TestChanges::new()), &|_| false);
+        let split = Split::of(edits, &Commands::default(), &[], &TestChanges::new(), &|_| false);
         let mut inquiry = JudgeChangeInquiry::new(&split, before_fixes, vec![reading(&[], 2)]);
         loop {
             let name = match inquiry.next_step() {

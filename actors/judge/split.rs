@@ -55,7 +55,8 @@ impl Split {
     pub(crate) fn of(
         edits: &[Edit],
         commands: &Commands,
-        (allowed, accepted): (&[JudgePart], &TestChanges),
+        allowed: &[JudgePart],
+        accepted: &TestChanges,
         exists: &dyn Fn(&Path) -> bool,
     ) -> Self {
         let edits: Vec<_> = edits.iter().filter(|edit| edit.before != edit.after).collect();

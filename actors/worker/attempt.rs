@@ -1,10 +1,11 @@
 //! An attempt from end to end: the worker actor, its crash, and what is left to do after it.
 
-use std::{rc::Rc, sync::Arc};
+use std::{cell::OnceCell, rc::Rc, sync::Arc};
 
 use actix::{AsyncContext, Context};
 use futures_util::stream::poll_fn;
 use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
 
 use super::{Conclusion, Outcome, SharedServices, StartAttempt, Update, Worker, context::AttemptContext};
 use crate::{
@@ -28,7 +29,7 @@ pub(crate) async fn attempt(start: StartAttempt, shared_services: SharedServices
         progress,
     } = start;
     let launcher = executor.launcher(&spec.cwd, &folder.0, &spec.settings.limits, &shared_services.force_stop);
-    let (stop, tree, workplace) = Default::default();
+    let stop = CancellationToken::new();
     let git = GitContext::new(
         &executor.own_env,
         &spec.settings.limits,
@@ -42,18 +43,18 @@ pub(crate) async fn attempt(start: StartAttempt, shared_services: SharedServices
         spec,
         folder,
         launcher,
-        workplace,
+        workplace: OnceCell::new(),
         git,
         executor: Arc::clone(&executor),
         batch: progress,
         stop,
-        tree,
+        tree: OnceCell::new(),
     });
     let (done, outcome) = oneshot::channel();
     let mut ctx = Context::new();
     // The permit counts towards `maxWorkers` until the batch has heard the outcome.
-    let seat = Rc::new(permit);
-    let worker = Worker::new(Rc::clone(&context), shared_services, Rc::clone(&seat), done);
+    let start_permit = Rc::new(permit);
+    let worker = Worker::new(Rc::clone(&context), shared_services, Rc::clone(&start_permit), done);
     ctx.add_stream(poll_fn(move |cx| orders.poll_recv(cx)));
     let crash = actix::spawn(ctx.into_future(worker)).await.err();
     let outcome = match outcome.await {
@@ -107,10 +108,8 @@ fn blame_a_full_disk(outcome: &mut Outcome, tree: &std::path::Path, folder: &Att
     };
     let outputs = outcome.checks.iter().map(|check| check.output.as_str());
     if let Some(message) = full_disk(tree, &outputs.chain([reason.as_str()]).collect::<String>()) {
-        let _ = (
-            std::fs::remove_file(folder.settled()),
-            std::fs::remove_file(folder.report()),
-        );
+        let _ = std::fs::remove_file(folder.settled());
+        let _ = std::fs::remove_file(folder.report());
         outcome.conclusion = Conclusion::DiskFull(message);
     }
 }

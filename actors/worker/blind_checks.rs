@@ -3,15 +3,11 @@
 //! In the sandbox no check can do that, since the checkout is covered or cannot be read. Without it, a command that has
 //! passed runs once more with the checkout hidden. Commands made from one template are tried only once in a batch.
 
-use std::{
-    collections::HashMap,
-    path::PathBuf,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::path::PathBuf;
 
-use super::{Executor, Runner, Workplace};
+use super::{CheckInputs, Executor, Runner, Workplace};
 use crate::{
-    acceptance::{CommandRun, Purpose},
+    acceptance::{CommandRun, CommandToRun, Purpose},
     adapters::{
         blocking,
         git::git_folders,
@@ -21,25 +17,6 @@ use crate::{
     findings::Reading,
     model::{CommandResult, WantedMechanism},
 };
-
-/// Whose files some commands read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
-pub(crate) enum CheckInputs {
-    /// The commands pass with the user's checkout out of reach.
-    TheTree,
-    /// The commands cannot run in any sandbox, or this machine has none, so nothing is known.
-    Unknown,
-}
-
-/// What a batch has found out about each shape of command. It is cheap to clone.
-#[derive(Clone, Default)]
-pub(crate) struct CheckInputsCache(Arc<Mutex<HashMap<u64, CheckInputs>>>);
-
-impl CheckInputsCache {
-    fn lock(&self) -> MutexGuard<'_, HashMap<u64, CheckInputs>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
 
 impl Workplace {
     /// Fails each of the runs whose command needs the user's checkout, and says what is known of the others.
@@ -65,8 +42,8 @@ impl Workplace {
             let shape = CommandResult::new(command, check, None, particulars).shape();
             let is_no_worse = |run: &CommandRun| run.reading.faults.beyond(&reading.faults).is_empty();
             let known = executor.check_inputs_cache.lock().get(&shape).copied();
-            let sight = match known {
-                Some(sight) => sight,
+            let check_inputs = match known {
+                Some(check_inputs) => check_inputs,
                 None => match self
                     .try_hiding(executor, &self.view.other_copies, command, &check.key, runner)
                     .await?
@@ -77,7 +54,7 @@ impl Workplace {
                         if self
                             .try_hiding(executor, &[], command, &check.key, runner)
                             .await?
-                            .is_some_and(|it| is_no_worse(&it)) =>
+                            .is_some_and(|run| is_no_worse(&run)) =>
                     {
                         *check = hidden.check;
                         *reading = Reading::unread();
@@ -87,8 +64,8 @@ impl Workplace {
                     _ => CheckInputs::Unknown,
                 },
             };
-            executor.check_inputs_cache.lock().insert(shape, sight);
-            worst = worst.max(sight);
+            executor.check_inputs_cache.lock().insert(shape, check_inputs);
+            worst = worst.max(check_inputs);
         }
         Some(worst)
     }
@@ -107,7 +84,7 @@ impl Workplace {
             ..Policy::default()
         };
         let hidden = hidden.to_vec();
-        let writable = self.writable.clone();
+        let mut writable = self.writable.clone();
         let state = executor.state.0.clone();
         let repositories: Vec<_> = self
             .view
@@ -126,18 +103,13 @@ impl Workplace {
             );
             let readable = repositories.iter().flat_map(|root| git_folders(root)).chain([state]);
             policy.rules.extend(readable.map(|path| (path, Access::Read)));
-            let scratch = policy
-                .scratch
-                .iter()
-                .flat_map(|it| [Some(it.temp.clone()), it.caches.clone()])
-                .flatten();
-            policy.rules.extend(
-                writable
-                    .into_iter()
-                    .chain(scratch)
-                    .map(|path| (path, Access::Write))
-                    .collect::<Vec<_>>(),
-            );
+            if let Some(scratch) = &policy.scratch {
+                writable.push(scratch.temp.clone());
+                writable.extend(scratch.caches.clone());
+            }
+            policy
+                .rules
+                .extend(writable.into_iter().map(|path| (path, Access::Write)));
             // Only mounts can hide a folder and leave all else as it is.
             if sandbox.mounts() {
                 policy.rules.insert("/".into(), Access::Write);
@@ -146,12 +118,10 @@ impl Workplace {
             sandbox.words(&policy)
         });
         let Ok(words) = words.await else { return Some(None) };
-        self.run_with_sandbox_words(
-            words,
-            (key, command, Purpose::Judging(&self.roots(&runner.launcher.cwd))),
-            runner,
-        )
-        .await
-        .map(Some)
+        let roots = self.roots(&runner.launcher.cwd);
+        let purpose = Purpose::Judging(&roots);
+        self.run_with_sandbox_words(words, CommandToRun { key, command, purpose }, runner)
+            .await
+            .map(Some)
     }
 }

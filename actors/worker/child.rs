@@ -46,11 +46,22 @@ pub(super) struct Child {
     pub writes: HashMap<String, PathBuf>,
     /// The temporary files in which pi has kept long outputs.
     pub spilled: Vec<PathBuf>,
-    pub log: CappedLog,
-    pub logged: String,
+    /// The attempt's log of what pi has been doing.
+    pub activity_log: CappedLog,
+    /// The latest entry of that log.
+    pub logged_activity: String,
 }
 
 impl Child {
+    /// Adds what pi is doing to the log, if it has changed.
+    pub(super) fn log_activity(&mut self, activity: &str) {
+        if activity != self.logged_activity {
+            let entry = serde_json::json!({"at": jiff::Timestamp::now(), "activity": activity});
+            self.activity_log.write(format!("{entry}\n").as_bytes());
+            activity.clone_into(&mut self.logged_activity);
+        }
+    }
+
     /// Answers a request of our extension about a read, a tool call, or text that is to be masked.
     pub(super) fn consult(&mut self, ask: Ask, context: &AttemptContext) -> Consulted {
         let Workplace { confinement, view, .. } = context.workplace();
@@ -73,6 +84,7 @@ impl Child {
         }
     }
 
+    /// Replies with the texts masked, or with a plain go-ahead if they hold no secret.
     fn mask(&mut self, texts: &[String], mask: &Mask) -> Reply {
         let mut masked = texts.to_vec();
         for text in &mut masked {
@@ -118,12 +130,9 @@ impl Child {
             return Consulted::Now(Reply::Refuse(refusal));
         }
         self.writes.insert(call, path.clone());
-        let tree = context
-            .tree
-            .get()
-            .filter(|tree| tree.needs_before_write(&path))
-            .cloned();
-        if tree.is_none() && !has_mask {
+        let tree = context.tree.get();
+        let tree_to_tell = tree.filter(|tree| tree.needs_before_write(&path)).cloned();
+        if tree_to_tell.is_none() && !has_mask {
             return Consulted::Now(Reply::GO);
         }
         Consulted::Later(Box::pin(git::call(move || {
@@ -132,8 +141,12 @@ impl Child {
             if has_mask && !secrets.found_in(&content()).is_empty() {
                 return mask_refusal;
             }
-            let noted = tree.map_or(Ok(()), |tree| tree.before_write(&path));
-            noted.map_or_else(|error| Reply::Refuse(error.message), |()| Reply::GO)
+            if let Some(tree) = tree_to_tell
+                && let Err(error) = tree.before_write(&path)
+            {
+                return Reply::Refuse(error.message);
+            }
+            Reply::GO
         })))
     }
 
@@ -150,21 +163,25 @@ impl Child {
         let spec = Arc::clone(&context.spec);
         let file = context.folder.report();
         let was_reminded = self.was_reminded;
-        blocking(move || match ask {
-            Ask::Report { report } => match guard.take_report(&report) {
-                (reply, Some(report)) => ReportFile::write(&file, &spec.job.of_job(), &spec.id(), &report)
-                    .map_or_else(|error| Reply::Refuse(error.message), |()| reply),
-                (refusal, None) => refusal,
-            },
-            _ => guard
-                .reminder(
-                    may_be_giving_up && crate::acceptance::says_it_failed(&last_words),
-                    || was_reminded || ReportFile::read(&file).valid().is_some(),
-                )
-                .map_or(Reply::GO, Reply::Again),
+        blocking(move || {
+            let Ask::Report { report } = ask else {
+                let seems_to_give_up = may_be_giving_up && crate::acceptance::says_it_failed(&last_words);
+                let is_dealt_with = || was_reminded || ReportFile::read(&file).valid().is_some();
+                return guard
+                    .reminder(seems_to_give_up, is_dealt_with)
+                    .map_or(Reply::GO, Reply::Again);
+            };
+            let (reply, accepted) = guard.take_report(&report);
+            if let Some(report) = accepted
+                && let Err(error) = ReportFile::write(&file, &spec.job.of_job(), &spec.id(), &report)
+            {
+                return Reply::Refuse(error.message);
+            }
+            reply
         })
     }
 
+    /// Notes the file that a tool call has written, and the one in which pi has kept its output.
     pub(super) fn tool_ended(&mut self, call: &str, failed: bool, spilled: Option<PathBuf>) {
         self.spilled.extend(spilled);
         if let Some(path) = self.writes.remove(call)

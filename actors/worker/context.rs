@@ -53,6 +53,7 @@ pub(super) struct AttemptContext {
 }
 
 impl AttemptContext {
+    /// Sends the batch an update.
     pub(super) fn tell(&self, update: Update) {
         self.batch.do_send(Progress {
             job: self.spec.serves_a_job().then(|| self.spec.job.clone()),
@@ -101,10 +102,13 @@ pub(super) struct RunTraces {
 }
 
 impl RunTraces {
+    /// Keeps the refusal for the outcome's warnings, unless there are enough already or one has the same remedy.
     pub(super) fn note_refusal(&mut self, refusal: Option<Refusal>) {
-        const MOST: usize = 5;
-        let is_news = |new: &Refusal| self.refusals.iter().all(|known| known.remedy != new.remedy);
-        self.refusals
-            .extend(refusal.filter(|new| self.refusals.len() < MOST && is_news(new)));
+        const MOST_REFUSALS: usize = 5;
+        let Some(refusal) = refusal else { return };
+        let is_new = self.refusals.iter().all(|known| known.remedy != refusal.remedy);
+        if is_new && self.refusals.len() < MOST_REFUSALS {
+            self.refusals.push(refusal);
+        }
     }
 }

@@ -29,17 +29,22 @@ pub(super) struct Estimator {
     cached: u64,
     /// The bytes of the last cached prompt.
     cached_bytes: u64,
+    /// Whether the provider leaves cached tokens out of its limit on tokens.
     limit_skips_cached_tokens: bool,
 }
 
+/// A model call that has been asked for, and has not ended.
 #[derive(Debug)]
 struct OpenCall {
     request: RequestSize,
+    /// Whether the provider has taken the call.
     admitted: bool,
+    /// How many bytes of the reply have come.
     written: u64,
 }
 
 impl Estimator {
+    /// Opens a call that pi has asked to make.
     pub(super) fn asked(&mut self, request: RequestSize) {
         self.limit_skips_cached_tokens = request.limit_skips_cached_tokens();
         self.open = Some(OpenCall {
@@ -56,9 +61,11 @@ impl Estimator {
         };
         let tokens = |bytes: u64| bytes as f64 / BYTES_PER_TOKEN as f64;
         // A smaller request has been compacted, and starts differently.
-        let in_cache = Some(self.cached_bytes)
-            .filter(|bytes| *bytes <= request.bytes)
-            .unwrap_or(0);
+        let in_cache = if self.cached_bytes <= request.bytes {
+            self.cached_bytes
+        } else {
+            0
+        };
         let is_cached = request.is_marked || request.has_key || request.prices.cache_read > 0.0;
         // These are the bytes that will not count against the limit: the job's own last prompt, and the shared start.
         let (own, shared) = match (self.limit_skips_cached_tokens, is_cached) {
@@ -77,13 +84,10 @@ impl Estimator {
 
     /// What a call that reported this has taken of a limit on tokens.
     pub(super) fn weight(&self, reported: Usage) -> Option<Weight> {
-        let input = reported.input
-            + reported.cache_write
-            + if self.limit_skips_cached_tokens {
-                0
-            } else {
-                reported.cache_read
-            };
+        let mut input = reported.input + reported.cache_write;
+        if !self.limit_skips_cached_tokens {
+            input += reported.cache_read;
+        }
         (input + reported.output > 0).then_some(Weight {
             input: input as f64,
             output: reported.output as f64,
@@ -111,12 +115,13 @@ impl Estimator {
         let is_billed = match outcome {
             CallOutcome::Answered if reported.tokens > 0 => {
                 let in_cache = reported.cache_read.saturating_add(reported.cache_write);
-                self.cached = if in_cache > 0 {
-                    in_cache.saturating_add(reported.input)
+                if in_cache > 0 {
+                    self.cached = in_cache.saturating_add(reported.input);
+                    self.cached_bytes = request.bytes;
                 } else {
-                    0
-                };
-                self.cached_bytes = if in_cache > 0 { request.bytes } else { 0 };
+                    self.cached = 0;
+                    self.cached_bytes = 0;
+                }
                 return reported;
             }
             CallOutcome::Answered | CallOutcome::Cut => true,

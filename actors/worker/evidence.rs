@@ -27,13 +27,49 @@ pub(super) struct Evidence {
     run: RunEnd,
     report: ReportFile,
     pub findings: Findings,
-    /// Why the work is to be held for changing its judge, the edits in question, and whether a fix round may mend that.
-    hold: Option<(String, Vec<Edit>, bool)>,
+    hold: Option<Hold>,
     /// Why the pass of the job's commands may not be believed.
     doubt: Option<Claim>,
-    /// The commit with the work, and how it keeps to the limits on landing.
+    /// The commit with the work.
     commit: Option<String>,
+    /// How the work keeps to the limits on landing.
     limits: Vec<Check>,
+}
+
+/// A ruling that the work must wait for a person, because it has changed its judge.
+struct Hold {
+    why: String,
+    /// The changes to the judge that are in question.
+    edits: Vec<Edit>,
+    /// Whether a fix round may do away with the need for them.
+    may_be_mended: bool,
+}
+
+impl Hold {
+    /// The question for the person. `claim` is any other reason why the pass rests on the model's word.
+    fn into_question(self, commit: Option<String>, claim: Option<Claim>) -> Question {
+        let Self {
+            why,
+            edits,
+            may_be_mended,
+        } = self;
+        let changed_judge = || Claim::ChangedJudge(some_of(edits.iter().map(|edit| &edit.name)));
+        let held = HeldWork {
+            commit,
+            claim: Some(claim.unwrap_or_else(changed_judge)),
+            tests: edits
+                .iter()
+                .map(|edit| (edit.name.clone(), edit.fingerprint()))
+                .collect(),
+            diff: diff(&edits),
+            may_be_mended,
+        };
+        Question {
+            text: format!("It passes, but {why}"),
+            choices: Vec::new(),
+            held: Some(Box::new(held)),
+        }
+    }
 }
 
 impl Evidence {
@@ -55,18 +91,15 @@ impl Evidence {
             }
             End::Interrupted => return ControlFlow::Break(outcome),
         };
-        let run = RunEnd { ending, last_turn };
-        let findings = Findings::default();
-        let (hold, doubt, commit, limits) = Default::default();
         ControlFlow::Continue(Self {
             outcome,
-            run,
+            run: RunEnd { ending, last_turn },
             report,
-            findings,
-            hold,
-            doubt,
-            commit,
-            limits,
+            findings: Findings::default(),
+            hold: None,
+            doubt: None,
+            commit: None,
+            limits: Vec::new(),
         })
     }
 
@@ -121,7 +154,7 @@ impl Evidence {
                 some_of(&outcome.flaky)
             ));
         }
-        self.doubt = (command_results.sight == CheckInputs::Unknown).then_some(Claim::MayReadTheCheckout);
+        self.doubt = (command_results.check_inputs == CheckInputs::Unknown).then_some(Claim::MayReadTheCheckout);
         match command_results.ruling {
             Some(Ruling::Held { edits, .. }) if edits.iter().all(is_shared) => {
                 self.doubt = Some(Claim::DoubtfulJudge(some_of(edits.iter().map(|edit| &edit.name))));
@@ -130,12 +163,19 @@ impl Evidence {
                 why,
                 edits,
                 may_be_mended,
-            }) => self.hold = Some((why, edits, may_be_mended)),
+            }) => {
+                self.hold = Some(Hold {
+                    why,
+                    edits,
+                    may_be_mended,
+                })
+            }
             Some(Ruling::Claimed(files)) => self.doubt = Some(Claim::ChangedJudge(files)),
             Some(Ruling::Sound) | None => {}
         }
     }
 
+    /// Adds the commit that is to land, and the checks of the limits on landing.
     pub(super) fn add_work(&mut self, commit: Option<String>, limits: Vec<Check>) {
         self.commit = commit;
         self.limits = limits;
@@ -184,29 +224,12 @@ impl Evidence {
                     "its checks had failed, and it changed no file of the project".into(),
                 ));
             }
-            if let Some((why, edits, may_be_mended)) = hold {
-                let held = HeldWork {
-                    commit: commit.clone(),
-                    claim: outcome
-                        .claim
-                        .clone()
-                        .or_else(|| Some(Claim::ChangedJudge(some_of(edits.iter().map(|edit| &edit.name))))),
-                    tests: edits
-                        .iter()
-                        .map(|edit| (edit.name.clone(), edit.fingerprint()))
-                        .collect(),
-                    diff: diff(&edits),
-                    may_be_mended,
-                };
-                verdict = Verdict::Blocked(Question {
-                    text: format!("It passes, but {why}"),
-                    choices: Vec::new(),
-                    held: Some(Box::new(held)),
-                });
+            if let Some(hold) = hold {
+                verdict = Verdict::Blocked(hold.into_question(commit.clone(), outcome.claim.clone()));
             }
-            verdict = failure_details(&limits)
-                .next()
-                .map_or(verdict, |reason| failed(FailureKind::AcceptanceFailed, reason));
+            if let Some(reason) = failure_details(&limits).next() {
+                verdict = failed(FailureKind::AcceptanceFailed, reason);
+            }
             findings.checks.extend(limits);
             outcome.commit = commit;
         }
@@ -233,39 +256,44 @@ impl Evidence {
 /// Why work that has passed rests on the model's word, if it does.
 fn claim(spec: &AttemptSpec, findings: &Findings, lands: bool) -> Option<Claim> {
     let is_checked_as_it_lands = lands && !spec.landing.checks.is_empty();
-    match () {
-        () if is_checked_as_it_lands => None,
-        () if !spec.contract.checks_the_work() => Some(Claim::Unchecked),
-        () if failure_details(&findings.checks).next().is_some() => Some(Claim::FailedAudit),
-        () => findings.has_done_nothing.then_some(Claim::NoChange),
+    if is_checked_as_it_lands {
+        None
+    } else if !spec.contract.checks_the_work() {
+        Some(Claim::Unchecked)
+    } else if findings.checks.iter().any(|check| !check.passed) {
+        Some(Claim::FailedAudit)
+    } else if findings.has_done_nothing {
+        Some(Claim::NoChange)
+    } else {
+        None
     }
 }
 
 impl Outcome {
     /// Masks what the supervisor itself has quoted from the job's files and commands.
     pub(super) fn masked(mut self, mask: &Mask) -> Self {
-        let checks = self
-            .checks
-            .iter_mut()
-            .chain(self.commands.iter_mut().map(|result| &mut result.check));
-        let checks = checks.flat_map(|check| [&mut check.detail, &mut check.output]);
-        let said = match &mut self.conclusion {
-            Conclusion::Judged(Verdict::Blocked(Question { text, held, .. })) => [text]
-                .into_iter()
-                .chain(held.as_mut().map(|held| &mut held.diff))
-                .collect(),
-            Conclusion::Judged(Verdict::Failed { reason, .. }) => vec![reason],
-            _ => Vec::new(),
-        };
-        let warnings = self.warnings.iter_mut().map(|warning| &mut warning.text);
-        for text in checks
-            .chain(said)
-            .chain(warnings)
-            .chain(&mut self.concerns)
-            .chain([&mut self.final_text])
-        {
-            mask.apply_to(text);
+        let command_checks = self.commands.iter_mut().map(|result| &mut result.check);
+        for check in self.checks.iter_mut().chain(command_checks) {
+            mask.apply_to(&mut check.detail);
+            mask.apply_to(&mut check.output);
         }
+        match &mut self.conclusion {
+            Conclusion::Judged(Verdict::Blocked(Question { text, held, .. })) => {
+                mask.apply_to(text);
+                if let Some(held) = held {
+                    mask.apply_to(&mut held.diff);
+                }
+            }
+            Conclusion::Judged(Verdict::Failed { reason, .. }) => mask.apply_to(reason),
+            _ => {}
+        }
+        for warning in &mut self.warnings {
+            mask.apply_to(&mut warning.text);
+        }
+        for concern in &mut self.concerns {
+            mask.apply_to(concern);
+        }
+        mask.apply_to(&mut self.final_text);
         self
     }
 }

@@ -9,7 +9,7 @@ use std::{
 
 use tokio_util::sync::CancellationToken;
 
-use super::{blind_checks::CheckInputsCache, idle_pis::IdlePis};
+use super::{check_inputs::CheckInputsCache, idle_pis::IdlePis};
 use crate::{
     adapters::{
         artifacts::StateDir,
@@ -28,14 +28,17 @@ use crate::{
 /// What belongs to the machine that runs an attempt.
 #[derive(Clone)]
 pub(crate) struct Executor {
+    /// The words that start pi, from `worker.command`.
     pub command: Vec<String>,
     /// How pi is started with less memory. It is `Some` only if pi runs no code of the user's, such as an extension or
     /// a wrapper.
     pub lean_start: Option<LeanStart>,
+    /// The words of `worker.wrapper`, which go before pi and before each command.
     pub wrapper: Vec<String>,
     pub env: JobEnvironment,
     /// The whole environment of whoever asked, for our own calls to git.
     pub own_env: Arc<Environment>,
+    /// The sandbox's rules, or `None` if it is off.
     pub sandbox: Option<SandboxRules>,
     pub state: StateDir,
     pub survey: Arc<MachineSurvey>,
@@ -47,10 +50,37 @@ pub(crate) struct Executor {
     pub idle_pis: Option<IdlePis>,
     /// What the batch has found out about its checks, if the sandbox is off.
     pub check_inputs_cache: CheckInputsCache,
+    /// The extensions that pi loads, with ours last.
     pub extensions: Vec<OsString>,
     pub trust_project: bool,
+    /// Whether the processes that an attempt leaves running are ended.
     pub sweep: bool,
+    /// The user's folder of prompts that replace ours.
     pub prompts_dir: Option<PathBuf>,
+}
+
+/// The command with its program's path made absolute. A child starts in its job's folder, but a relative path starts
+/// from the project's.
+fn resolve_program(words: &[String], settings: &Settings) -> Vec<String> {
+    let mut words = words.to_vec();
+    if let Some(program) = words.first_mut()
+        && program.contains('/')
+    {
+        *program = settings.path(&*program).to_string_lossy().into_owned();
+    }
+    words
+}
+
+/// An extension as pi is given it: a source such as `npm:name` as it is, and a path made absolute.
+fn resolve_extension(entry: &str, settings: &Settings) -> OsString {
+    let has_a_scheme = entry
+        .split_once(':')
+        .is_some_and(|(scheme, _)| scheme.chars().all(|c| c.is_ascii_lowercase()));
+    if has_a_scheme {
+        entry.into()
+    } else {
+        settings.path(entry).into_os_string()
+    }
 }
 
 impl Executor {
@@ -61,31 +91,15 @@ impl Executor {
         variables: BTreeMap<String, String>,
     ) -> Result<Self> {
         let worker = &config.worker;
-        // A child starts in its job's folder, but a relative path starts from the project's.
-        let program = |words: &[String]| {
-            let mut words = words.to_vec();
-            if let Some(program) = words.first_mut().filter(|program| program.contains('/')) {
-                *program = settings.path(&*program).to_string_lossy().into_owned();
-            }
-            words
-        };
-        let is_a_source = |entry: &str| {
-            entry
-                .split_once(':')
-                .is_some_and(|(scheme, _)| scheme.chars().all(|c| c.is_ascii_lowercase()))
-        };
-        let extension = |entry: &String| {
-            if is_a_source(entry) {
-                entry.into()
-            } else {
-                settings.path(entry).into_os_string()
-            }
-        };
         let state = settings.state_dir();
         let env = JobEnvironment::new(settings, survey, config, variables);
         // pi takes about a second to compile an extension, and caches that by its path. So ours lies in one place for
         // all projects, unless pi may run in a container, which sees only the project.
-        let pis_script = script_of_pi_itself(&worker.command, &env.variables).filter(|_| worker.wrapper.is_empty());
+        let pis_script = if worker.wrapper.is_empty() {
+            script_of_pi_itself(&worker.command, &env.variables)
+        } else {
+            None
+        };
         let mut folder_for_our_code = state.0.clone();
         if pis_script.is_some() {
             folder_for_our_code = Scratch::folder_of_all(&settings.environment);
@@ -100,11 +114,13 @@ impl Executor {
             lean_start = Some(LeanStart { script, preload });
         }
         // Ours goes last, so that it sees a tool's arguments after every other extension has had its say.
-        let ours = worker_extension(&folder_for_our_code)?.into_os_string();
+        let included = config.worker_extensions.include.iter();
+        let mut extensions: Vec<_> = included.map(|entry| resolve_extension(entry, settings)).collect();
+        extensions.push(worker_extension(&folder_for_our_code)?.into_os_string());
         Ok(Self {
-            command: program(&worker.command),
+            command: resolve_program(&worker.command, settings),
             lean_start,
-            wrapper: program(&worker.wrapper),
+            wrapper: resolve_program(&worker.wrapper, settings),
             sandbox: SandboxRules::of(settings, survey, config, &env.variables)?,
             env,
             own_env: Arc::clone(survey.confining_git(settings).environment_for_git()),
@@ -114,13 +130,7 @@ impl Executor {
             checkout: None,
             idle_pis: None,
             check_inputs_cache: CheckInputsCache::default(),
-            extensions: config
-                .worker_extensions
-                .include
-                .iter()
-                .map(extension)
-                .chain([ours])
-                .collect(),
+            extensions,
             trust_project: worker.trust_project,
             sweep: worker.sweep,
             prompts_dir: config.prompts_dir.as_ref().map(|folder| settings.path(folder)),
@@ -184,9 +194,10 @@ impl Executor {
 
     /// Makes the sandbox for a place, or an empty confinement if the sandbox is off. Blocks.
     pub(super) fn confine(&self, place: Place, provider: Option<&str>) -> Result<Confinement> {
-        self.sandbox
-            .as_ref()
-            .map_or_else(|| Ok(Confinement::default()), |rules| rules.confine(place, provider))
+        match &self.sandbox {
+            Some(rules) => rules.confine(place, provider),
+            None => Ok(Confinement::default()),
+        }
     }
 
     /// Makes the launcher of a pi that is only asked about itself, and so writes nowhere. The caller tidies the

@@ -52,9 +52,10 @@ pub(super) async fn gather(
     if let Some(finder) = spec.finder().cloned() {
         let data = evidence.outcome.report.as_ref().and_then(|report| report.data.clone());
         let rows = blocking(move || finder.jobs(data.as_ref())).await;
-        let detail = rows
-            .as_ref()
-            .map_or_else(String::clone, |rows| format!("it found {} rows", rows.len()));
+        let detail = match &rows {
+            Ok(rows) => format!("it found {} rows", rows.len()),
+            Err(fault) => fault.clone(),
+        };
         evidence.add_checks(vec![Check::new("matrix", rows.is_ok(), detail)]);
         evidence.outcome.rows = rows.ok();
     }
@@ -79,21 +80,16 @@ pub(super) async fn gather(
 /// Whether the job has left something beside its work that its commands could depend on. Only a job's own commands run
 /// in its tree, so with none of those the answer is no.
 pub(super) async fn has_changed_its_environment(context: &AttemptContext, changes: &Changes) -> Result<bool> {
-    let workspace = context.tree.get().and_then(JobTree::workspace).cloned();
-    let own_home = context
-        .workplace()
-        .scratch
-        .caches
-        .as_deref()
-        .map(own_home)
-        .unwrap_or_default();
-    match workspace
-        .zip(changes.saved.clone())
-        .filter(|_| !context.spec.contract.commands.is_empty())
-    {
-        Some((workspace, saved)) => git::call(move || workspace.has_changed_its_environment(&saved, &own_home)).await,
-        None => Ok(false),
+    if context.spec.contract.commands.is_empty() {
+        return Ok(false);
     }
+    let workspace = context.tree.get().and_then(JobTree::workspace).cloned();
+    let (Some(workspace), Some(saved)) = (workspace, changes.saved.clone()) else {
+        return Ok(false);
+    };
+    let caches = context.workplace().scratch.caches.as_deref();
+    let own_home = caches.map(own_home).unwrap_or_default();
+    git::call(move || workspace.has_changed_its_environment(&saved, &own_home)).await
 }
 
 /// Adds the commit that is to land, and how it keeps to the limits on landing.
@@ -103,10 +99,10 @@ pub(super) async fn add_saved_work(
     changes: Arc<Changes>,
 ) -> Result<()> {
     let own_changes = changes.files.difference(&changes.shared);
-    let kept = Vec::from_iter(context.workplace().kept.check(own_changes, &context.spec.cwd));
+    let off_limits = Vec::from_iter(context.workplace().off_limits.check(own_changes, &context.spec.cwd));
     let workspace = context.tree.get().and_then(JobTree::workspace).cloned();
     let (Some(saved), Some(workspace)) = (changes.saved.clone(), workspace) else {
-        evidence.add_work(None, kept);
+        evidence.add_work(None, off_limits);
         return Ok(());
     };
     let secrets = context.executor.env.secrets.clone();
@@ -120,7 +116,7 @@ pub(super) async fn add_saved_work(
     };
     let (limits, warnings) = git::call(hold_to_limits).await?;
     evidence.outcome.warnings.extend(warnings.into_iter().map(Into::into));
-    evidence.add_work(commit, [kept, limits].concat());
+    evidence.add_work(commit, [off_limits, limits].concat());
     Ok(())
 }
 

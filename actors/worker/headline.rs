@@ -5,13 +5,16 @@ use std::time::Duration;
 use super::Headline;
 use crate::model::Moment;
 
+/// The least time between two lines that differ only in their text.
 const INTERVAL: Duration = Duration::from_secs(1);
 
 /// Decides when a worker's summary line is sent to the batch.
 #[derive(Debug)]
 pub(super) struct Publisher {
     published: Headline,
+    /// When that line was published.
     at: Moment,
+    /// Whether a newer line waits to be published.
     behind: bool,
 }
 
@@ -29,7 +32,7 @@ impl Publisher {
     pub(super) fn offer(&mut self, headline: &Headline, now: Moment) -> bool {
         let state_changed = (headline.slow, &headline.waiting) != (self.published.slow, &self.published.waiting);
         self.behind = *headline != self.published;
-        let due = state_changed || self.behind && now - self.at >= INTERVAL;
+        let due = state_changed || (self.behind && now - self.at >= INTERVAL);
         if due {
             *self = Self {
                 published: headline.clone(),

@@ -12,6 +12,7 @@ pub(crate) fn without_their_text(mut run: CommandRun) -> CommandRun {
     let mut faults = Vec::new();
     for fault in run.reading.faults.iter() {
         faults.push(match fault.clone() {
+            // Go names a subtest `TestName/case`.
             Fault::Test(name) if name.starts_with("Test") => {
                 Fault::Test(name.split('/').next().unwrap_or_default().to_owned())
             }
@@ -30,9 +31,9 @@ pub(crate) fn without_their_text(mut run: CommandRun) -> CommandRun {
         let named = run.reading.faults.iter().filter(|fault| **fault != Fault::Unread);
         let names = some_of(std::collections::BTreeSet::from_iter(named));
         run.check.detail += " with the held-out tests, whose text and output are withheld";
-        run.check
-            .detail
-            .extend((!names.is_empty()).then(|| format!(": {names}")));
+        if !names.is_empty() {
+            run.check.detail += &format!(": {names}");
+        }
     }
     run
 }

@@ -36,7 +36,7 @@ const LONGEST_IDLE: Duration = Duration::from_secs(5);
 /// The most idle pis that a batch keeps. They do not count towards `maxWorkers`.
 const MOST_IDLE: usize = 8;
 /// How long each move of a pi may take, and so may the start of its new session.
-const PATIENCE: Duration = Duration::from_secs(3);
+const LONGEST_MOVE: Duration = Duration::from_secs(3);
 
 /// One batch's idle pis. Dropping the last copy kills them.
 #[derive(Clone, Default)]
@@ -110,10 +110,11 @@ impl IdlePis {
             ))?;
             // What the job left running could signal pi, and so the next job.
             context.sweep().await;
-            instance
-                .is_untouched()
-                .then_some(())
-                .ok_or_else(|| io::Error::other("its limits were changed"))
+            if instance.is_untouched() {
+                Ok(())
+            } else {
+                Err(io::Error::other("its limits were changed"))
+            }
         };
         if let Err(cause) = moved_out.await {
             tracing::debug!(attempt = %context.spec.id(), %cause, "its pi is not kept");
@@ -141,22 +142,32 @@ impl IdlePis {
         invocation: &Invocation,
         context: &AttemptContext,
     ) -> Option<PiProcess> {
-        let mut instance = {
-            let pis = &mut self.idle().pis;
-            let idle_pi = pis.remove(pis.iter().position(|pi| Some(pi.kind) == kind).unwrap_or(0))?;
-            (Some(idle_pi.kind) == kind).then_some(idle_pi.instance)?
-        };
+        let mut instance = self.take_of_kind(kind)?;
         let moved_in = async {
             instance.child().change_tag(&context.launcher.tag)?;
             let environment = move_pi(&instance, Confinement::move_in_command, invocation, context).await?;
             let cwd = context.workplace().view.seen(&context.spec.cwd).into_path();
             let cwd = cwd.to_str().ok_or(io::ErrorKind::InvalidFilename)?;
-            timeout(PATIENCE, instance.begin_again(invocation, cwd, environment)).await?
+            timeout(LONGEST_MOVE, instance.begin_again(invocation, cwd, environment)).await?
         };
-        let moved_in = moved_in
-            .await
-            .inspect_err(|cause| tracing::debug!(attempt = %context.spec.id(), %cause, "an idle pi is of no use"));
-        moved_in.ok().map(|()| instance)
+        if let Err(cause) = moved_in.await {
+            tracing::debug!(attempt = %context.spec.id(), %cause, "an idle pi is of no use");
+            return None;
+        }
+        Some(instance)
+    }
+
+    /// Takes the longest waiting pi of this kind. If there is none, it ends the longest waiting pi of all.
+    fn take_of_kind(&self, kind: Option<Kind>) -> Option<PiProcess> {
+        let pis = &mut self.idle().pis;
+        match pis.iter().position(|pi| Some(pi.kind) == kind) {
+            Some(position) => pis.remove(position).map(|pi| pi.instance),
+            None => {
+                // Dropping a pi kills it.
+                pis.pop_front();
+                None
+            }
+        }
     }
 
     /// Ends all idle pis, and returns once they are gone.
@@ -193,7 +204,7 @@ async fn move_pi(
         .map(|word| word.to_string_lossy().into_owned())
         .collect();
     let mut printed = Vec::new();
-    match process::stream(&launcher, &words, &[], PATIENCE, &context.stop, |chunk| {
+    match process::stream(&launcher, &words, &[], LONGEST_MOVE, &context.stop, |chunk| {
         printed.extend(chunk)
     })
     .await

@@ -54,6 +54,7 @@ impl Inputs {
         matches!(self, Self::Listed(inputs) if inputs.is_empty())
     }
 
+    /// Writes the inputs to `path`, or links it to the shared file. Blocks.
     pub(super) fn put_at(&self, path: &Path, view: &View) -> Result<()> {
         match self {
             Self::Listed(inputs) => {
@@ -63,7 +64,8 @@ impl Inputs {
                 files::replace(path, |file| write_inputs(file, seen))
             }
             Self::Shared(file) => {
-                files::remove(path).and_then(|()| symlink(view.seen(file).into_path(), path).cannot("write", path))
+                files::remove(path)?;
+                symlink(view.seen(file).into_path(), path).cannot("write", path)
             }
         }
     }

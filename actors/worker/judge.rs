@@ -22,7 +22,8 @@ use crate::{
 pub(super) async fn judge(
     context: Rc<AttemptContext>,
     mut traces: RunTraces,
-    (end, last_turn): (End, Option<Turn>),
+    end: End,
+    last_turn: Option<Turn>,
     mut outcome: Outcome,
 ) -> Outcome {
     context.sweep().await;
@@ -35,28 +36,23 @@ pub(super) async fn judge(
         .extend(refusals.map(|refusal| refusal.to_string().into()));
     let folder = context.folder.clone();
     let mask = context.executor.env.secrets.mask().clone();
-    let its_mask = mask.clone();
+    let mask_for_files = mask.clone();
     let report = blocking(move || {
-        let mended = folder.mend().and_then(|()| folder.mask_what_the_job_wrote(&its_mask));
-        mended.map_or_else(
-            |error| ReportFile::Malformed(error.message),
-            |()| ReportFile::read(&folder.report()),
-        )
+        match folder
+            .mend()
+            .and_then(|()| folder.mask_what_the_job_wrote(&mask_for_files))
+        {
+            Ok(()) => ReportFile::read(&folder.report()),
+            Err(error) => ReportFile::Malformed(error.message),
+        }
     })
     .await;
     outcome.report = report.valid().cloned();
     // However the run ended, its work is saved.
     let changes = save(&context, &traces, &mut outcome).await;
     if context.spec.review().is_some() {
-        return review::conclude(
-            end,
-            last_turn,
-            Outcome {
-                report: None,
-                ..outcome
-            },
-        )
-        .masked(&mask);
+        outcome.report = None;
+        return review::conclude(end, last_turn, outcome).masked(&mask);
     }
     // What it changed is remembered even if there is no verdict now.
     outcome.changed = changes
@@ -93,10 +89,10 @@ const MOST_REMEMBERED: usize = 1000;
 /// real verdict to meet.
 pub(super) async fn already_met(context: &AttemptContext, traces: &RunTraces) -> Option<Outcome> {
     let holds = |checks: &[Check]| checks.iter().all(|check| check.passed);
-    let mut checks = read_clauses(context, traces, &Outcome::default())
-        .await
-        .ok()
-        .filter(|it| holds(it))?;
+    let mut checks = read_clauses(context, traces, &Outcome::default()).await.ok()?;
+    if !holds(&checks) {
+        return None;
+    }
     // Changes that were made by hand have yet to land.
     let changes = save(context, traces, &mut Outcome::default()).await.ok()?;
     let is_untouched = changes.saved.as_ref().is_none_or(|saved| saved.files.is_empty());

@@ -22,7 +22,9 @@ use crate::{
 
 /// The length of the shortest secret that counts as leaked. A shorter value could stand in a change by chance.
 const SHORTEST_LEAK: usize = 12;
+/// The largest file that is searched for secrets.
 const LARGEST_SEARCHED: Size = Size(256 << 20);
+/// How many texts that look like keys are looked up in the base. Each takes a call to git.
 const MOST_LIKELY_KEYS: usize = 20;
 
 /// The files that decide what jobs may do, and that no job may therefore change: its batch's plan, files of settings,
@@ -128,8 +130,9 @@ fn large_files(limit: Size, workspace: &Workspace, saved: &Saved) -> Result<Opti
         .filter(|(_, size)| *size > limit.0)
     {
         let before: u64 = repository.sizes(file.before.as_deref().as_slice())?.iter().sum();
-        large
-            .extend((size.saturating_sub(before) > limit.0).then(|| format!("{} ({size} bytes)", file.path.display())));
+        if size.saturating_sub(before) > limit.0 {
+            large.push(format!("{} ({size} bytes)", file.path.display()));
+        }
     }
     let detail = format!("it added {}, and queue.maxFileSize is {limit}", some_of(&large));
     Ok((!large.is_empty()).then(|| Check::new("queue.maxFileSize", false, detail)))
@@ -150,14 +153,10 @@ fn leaks(workspace: &Workspace, saved: &Saved, secrets: &Secrets) -> Result<(Opt
             continue;
         }
         let content = files::read_regular_file(&path, LARGEST_SEARCHED).cannot("search", &path)?;
-        for secret in secrets
-            .found_in(&content)
-            .into_iter()
-            .filter(|secret| secret.value.len() >= SHORTEST_LEAK)
-        {
-            leaked.extend(
-                is_new(&secret.value)?.then(|| format!("{} has the value of {}", file.display(), secret.source)),
-            );
+        for secret in secrets.found_in(&content) {
+            if secret.value.len() >= SHORTEST_LEAK && is_new(&secret.value)? {
+                leaked.insert(format!("{} has the value of {}", file.display(), secret.source));
+            }
         }
         likely.extend(
             likely_keys(&content)
@@ -174,10 +173,13 @@ fn leaks(workspace: &Workspace, saved: &Saved, secrets: &Secrets) -> Result<(Opt
     }
     let mut files = BTreeSet::new();
     for (file, key) in likely {
-        files.extend(is_new(&key)?.then(|| file.display().to_string()));
+        if is_new(&key)? {
+            files.insert(file.display().to_string());
+        }
     }
-    Ok((
-        None,
-        (!files.is_empty()).then(|| format!("it adds text that looks like a key to {}", some_of(&files))),
-    ))
+    if files.is_empty() {
+        return Ok((None, None));
+    }
+    let warning = format!("it adds text that looks like a key to {}", some_of(&files));
+    Ok((None, Some(warning)))
 }

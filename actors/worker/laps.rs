@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::{run::Run, stall};
 use crate::model::{Lap, Moment, Phase};
 
+/// The most laps that are kept. Beyond that they are merged.
 const MOST_LAPS: usize = 256;
 /// How many slices of time the laps are merged into. With a lap for each phase in each, they take well under
 /// `MOST_LAPS`.
@@ -55,13 +56,15 @@ impl Laps {
         std::mem::take(&mut self.done)
     }
 
+    /// Adds the time since the last change to the laps of the present phase.
     fn close(&mut self, now: Moment) {
         let ms = (now - self.since).as_millis() as u64;
         // What is left of a millisecond goes to the next lap, so that the sum stays true.
         self.since = self.since + Duration::from_millis(ms);
         match self.done.last_mut() {
             Some(last) if last.phase == self.phase => last.ms += ms,
-            _ => self.done.extend((ms > 0).then_some(Lap::new(self.phase, ms))),
+            _ if ms == 0 => {}
+            _ => self.done.push(Lap::new(self.phase, ms)),
         }
         if self.done.len() > MOST_LAPS {
             self.done = coarser(&self.done);

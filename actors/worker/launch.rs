@@ -1,6 +1,11 @@
 //! The worker's first steps: its folders, a look at a contract that may hold already, and a pi with its prompt.
 
-use std::{collections::BTreeSet, path::PathBuf, rc::Rc, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    path::PathBuf,
+    rc::Rc,
+    sync::Arc,
+};
 
 use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
 use futures_util::stream::poll_fn;
@@ -27,6 +32,21 @@ use crate::{
 
 /// The only tools that a reviewer has.
 const REVIEWER_TOOLS: [&str; 4] = ["read", "grep", "find", "ls"];
+
+/// The user's list of tools, with `job_report` added.
+fn with_the_report_tool(tools: &[String]) -> Vec<String> {
+    // pi's list is either all names, or all changes to its default, which has our tool already.
+    let is_a_list_of_changes = tools.first().is_some_and(|tool| tool.starts_with(['+', '-']));
+    let report_tool = if is_a_list_of_changes {
+        "+job_report"
+    } else {
+        "job_report"
+    };
+    let mut tools = tools.to_vec();
+    tools.retain(|tool| tool != "-job_report");
+    tools.push(report_tool.to_owned());
+    tools
+}
 
 impl Worker {
     /// Opens the attempt's tree and lays out its folder, and then goes on to `launch`.
@@ -78,7 +98,9 @@ impl Worker {
             written: BTreeSet::new(),
             refusals: Vec::new(),
         };
-        if let Some(settled) = settled.filter(|_| self.run.end.is_none()) {
+        if let Some(settled) = settled
+            && self.run.end.is_none()
+        {
             self.run.end = Some(End::Judge(settled.ending));
             self.run.last_turn = settled.last_turn;
         }
@@ -110,10 +132,9 @@ impl Worker {
                 .is_some_and(|own| !own.setup.is_empty());
             let tag = context.launcher.tag.clone();
             let has_a_server = has_setup && blocking(move || !pids_with_tags(&[tag]).is_empty()).await;
+            let reusable_kind = if has_a_server { None } else { kind };
             if let Some(idle_pis) = &context.executor.idle_pis
-                && let Some(instance) = idle_pis
-                    .take(kind.filter(|_| !has_a_server), &invocation, &context)
-                    .await
+                && let Some(instance) = idle_pis.take(reusable_kind, &invocation, &context).await
             {
                 return Ok(instance);
             }
@@ -172,10 +193,9 @@ impl Worker {
             prompts,
             cwd: spec.cwd.clone(),
             view: context.workplace().view.clone(),
-            kept: context.workplace().kept.clone(),
+            off_limits: context.workplace().off_limits.clone(),
             own_files,
         };
-        let (writes, spilled, logged) = Default::default();
         self.stage = Stage::Running(Box::new(Child {
             session,
             kind,
@@ -183,14 +203,15 @@ impl Worker {
             was_reminded: false,
             has_masked: false,
             traces,
-            writes,
-            spilled,
-            log: activity,
-            logged,
+            writes: HashMap::new(),
+            spilled: Vec::new(),
+            activity_log: activity,
+            logged_activity: String::new(),
         }));
         self.advance(ctx);
     }
 
+    /// How this attempt's pi is to be started, with each path as pi sees it.
     fn invocation(&self, system_prompt: PathBuf) -> Invocation {
         let AttemptContext {
             spec, folder, executor, ..
@@ -201,20 +222,13 @@ impl Worker {
         if let Some(program) = command.first_mut() {
             *program = seen(PathBuf::from(&*program)).to_string_lossy().into_owned();
         }
-        // pi's list is either all names, or all changes to its default, which has our tool already.
-        let with_report = |tools: &Vec<String>| {
-            let changes = tools.first().is_some_and(|tool| tool.starts_with(['+', '-']));
-            let kept = tools.iter().filter(|tool| *tool != "-job_report").cloned();
-            kept.chain([if changes { "+job_report" } else { "job_report" }.to_owned()])
-                .collect()
-        };
         Invocation {
             model: Some(spec.settings.model.to_string()),
             thinking: spec.settings.model.thinking,
             tools: if spec.role() == Role::Review {
                 Some(REVIEWER_TOOLS.map(Into::into).into())
             } else {
-                spec.settings.tools.as_ref().map(with_report)
+                spec.settings.tools.as_deref().map(with_the_report_tool)
             },
             command,
             lean_start: executor.lean_start.clone().map(|lean| LeanStart {

@@ -4,9 +4,11 @@ use std::{collections::VecDeque, sync::LazyLock, time::Duration};
 
 use regex::Regex;
 
+/// The most calls in a cycle that is still noticed.
 const LONGEST_CYCLE: usize = 4;
 /// The shortest sleep that counts as waiting for something.
 const SHORTEST_SLEEP: Duration = Duration::from_millis(200);
+/// The shortest time that a command such as `wait` or `tail -f` must take to count as waiting.
 const SHORTEST_WAIT: Duration = Duration::from_secs(1);
 
 /// A tool call that has ended.
@@ -15,6 +17,7 @@ pub(super) struct ToolCall {
     /// A digest of the call and its result together.
     pub signature: u64,
     pub summary: String,
+    /// Whether the call mostly slept. A model that waits for something may repeat itself.
     pub is_polling: bool,
 }
 
@@ -23,6 +26,7 @@ pub(super) struct ToolCall {
 pub(super) enum Finding {
     /// Tell the model.
     Warn,
+    /// End the run, for this reason.
     End(String),
 }
 
@@ -33,7 +37,7 @@ pub(super) struct Loops {
     /// The last few calls, the latest first.
     recent: VecDeque<ToolCall>,
     /// For each length of cycle, how many calls running were the same as the one that far back.
-    echoes: [usize; LONGEST_CYCLE],
+    repeats_by_length: [usize; LONGEST_CYCLE],
     has_warned: bool,
 }
 
@@ -51,26 +55,29 @@ impl Loops {
         for call in calls {
             self.count(call);
         }
-        let cycles = (1..=LONGEST_CYCLE).map(|length| (1 + self.echoes[length - 1] / length, length));
+        let cycles = (1..=LONGEST_CYCLE).map(|length| (1 + self.repeats_by_length[length - 1] / length, length));
         let (rounds, length) = cycles.rev().max_by_key(|(rounds, _)| *rounds)?;
         let is_suspect = rounds >= (repeats as usize).div_ceil(2).max(2);
-        match std::mem::replace(&mut self.has_warned, is_suspect) {
-            false if is_suspect => Some(Finding::Warn),
-            true if rounds >= repeats as usize => Some(Finding::End(self.describe(rounds, length))),
-            _ => None,
+        let was_warned = self.has_warned;
+        self.has_warned = is_suspect;
+        if !was_warned && is_suspect {
+            Some(Finding::Warn)
+        } else if was_warned && rounds >= repeats as usize {
+            Some(Finding::End(self.describe(rounds, length)))
+        } else {
+            None
         }
     }
 
     fn count(&mut self, call: ToolCall) {
         if call.is_polling {
-            return *self = Self::default();
+            *self = Self::default();
+            return;
         }
-        for (back, echoes) in self.echoes.iter_mut().enumerate() {
-            let is_an_echo = self
-                .recent
-                .get(back)
-                .is_some_and(|earlier| earlier.signature == call.signature);
-            *echoes = if is_an_echo { *echoes + 1 } else { 0 };
+        for (back, repeats) in self.repeats_by_length.iter_mut().enumerate() {
+            let earlier = self.recent.get(back);
+            let is_a_repeat = earlier.is_some_and(|earlier| earlier.signature == call.signature);
+            *repeats = if is_a_repeat { *repeats + 1 } else { 0 };
         }
         self.recent.push_front(call);
         self.recent.truncate(LONGEST_CYCLE);

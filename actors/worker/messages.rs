@@ -33,13 +33,17 @@ pub(crate) struct StartAttempt {
 /// What a batch tells a running attempt.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Order {
+    /// Stop, and give the verdict that the job was cancelled.
     Cancel,
+    /// Stop with no verdict, so that a later attempt can go on.
     Interrupt,
     /// Let a call in flight finish, so that it is counted, and then be interrupted.
     WindDown,
     /// The answer to `Update::MayCall`.
     GoAhead,
+    /// Pass a person's words on to the model.
     Steer(String),
+    /// Answer the newest open dialog with this text.
     AnswerDialog(String),
 }
 
@@ -103,8 +107,9 @@ pub(crate) struct Outcome {
     pub changed: Vec<PathBuf>,
     /// The commit with the job's work, if it changed anything in a tree of its own.
     pub commit: Option<String>,
-    /// The commit that the work builds on. `lines` is how many lines the work changes.
+    /// The commit that the work builds on.
     pub base: Option<String>,
+    /// How many lines the work changes.
     pub lines: u64,
     /// The jobs that the rows of the job's report make.
     pub rows: Option<Vec<JobSpec>>,

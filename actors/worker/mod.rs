@@ -1,13 +1,21 @@
 //! The worker actor: one per attempt. It owns one pi child, from the attempt's folder to its outcome, and never
 //! touches the store.
+//!
+//! An attempt goes through three stages:
+//!
+//! 1. `launch.rs` opens the job's tree, lays out the attempt's folder and starts pi.
+//! 2. While pi runs, its records and the batch's orders go to `run/`, which decides. `effects.rs` does what it says.
+//! 3. Once pi has left, `judge.rs` saves the work and comes to the outcome.
 
 mod attempt;
 mod blind_checks;
+mod check_inputs;
 mod child;
 
 mod context;
 mod dialogs;
 
+mod effects;
 mod estimate;
 mod evidence;
 mod executor;
@@ -27,6 +35,7 @@ mod named_files;
 mod opening;
 mod preparation;
 mod prepare;
+mod prompt;
 mod review;
 mod run;
 mod saving;
@@ -41,8 +50,8 @@ use std::{path::PathBuf, rc::Rc};
 
 use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, StreamHandler, WrapFuture};
 pub(crate) use attempt::attempt;
-pub(crate) use blind_checks::{CheckInputs, CheckInputsCache};
-use child::{Child, Consulted};
+pub(crate) use check_inputs::{CheckInputs, CheckInputsCache};
+use child::Child;
 pub(crate) use context::SharedServices;
 use context::{AttemptContext, RunTraces};
 pub(crate) use executor::Executor;
@@ -56,23 +65,20 @@ pub(crate) use messages::{Conclusion, Headline, Order, Outcome, Progress, StartA
 pub(crate) use preparation::{PrepareOutcome, prepare_once};
 #[cfg(feature = "temporal")]
 pub(crate) use prepare::Inheritance;
-pub(crate) use review::ReviewSpec;
-use run::{Effect, End, Run};
+use run::{End, Run};
 use serde_json::json;
-pub(crate) use spec::{Assignment, AttemptSettings, AttemptSpec, Brief, JobHistory, Judging, LandingRules};
+pub(crate) use spec::{Assignment, AttemptSettings, AttemptSpec, Brief, JobHistory, Judging, LandingRules, ReviewSpec};
 use steps::Steps;
 use tokio::sync::oneshot;
 pub(crate) use workplace::{Runner, Workplace};
 
 use crate::{
-    acceptance::Ending,
     adapters::{
         clock::Alarm,
-        pi::{Ask, Command, Exit, FailureClass, Output, PiProcess, Reply},
-        process,
+        pi::{Command, Exit, FailureClass, Output, PiProcess},
     },
     model::{FailureKind, Phase},
-    throttle::{Lane, Permit, PermitRequest},
+    throttle::Permit,
 };
 
 /// The actor of one attempt. It does the IO, and leaves the decisions about the running pi to `Run`.
@@ -81,14 +87,19 @@ struct Worker {
     shared_services: SharedServices,
     run: Run,
     stage: Stage,
+    /// Decides when the job's summary line is sent to the batch.
     publisher: Publisher,
+    /// The time spent in each phase, for the outcome.
     laps: Laps,
+    /// The times of each model call and tool call, for the outcome.
     steps: Steps,
+    /// Wakes the worker at its next deadline.
     alarm: Alarm,
     /// The attempt's permit to run, which counts towards `maxWorkers`.
-    seat: Rc<Permit>,
+    start_permit: Rc<Permit>,
     /// The permit of the model call that waits or is in flight.
-    call: Option<Permit>,
+    call_permit: Option<Permit>,
+    /// Where the outcome goes. It is `None` once that has been sent.
     done: Option<oneshot::Sender<Outcome>>,
 }
 
@@ -97,6 +108,7 @@ enum Stage {
     /// pi has yet to start. This holds the steering that came before pi was there to take it.
     Preparing(Vec<Command>),
     Running(Box<Child>),
+    /// pi has left the attempt, or was never needed, and the outcome is being worked out.
     Judging,
 }
 
@@ -112,7 +124,7 @@ impl Worker {
     fn new(
         context: Rc<AttemptContext>,
         shared_services: SharedServices,
-        seat: Rc<Permit>,
+        start_permit: Rc<Permit>,
         done: oneshot::Sender<Outcome>,
     ) -> Self {
         let now = shared_services.clock.now();
@@ -128,8 +140,8 @@ impl Worker {
             laps: Laps::new(now),
             steps: Steps::default(),
             alarm: Alarm::default(),
-            seat,
-            call: None,
+            start_permit,
+            call_permit: None,
             done: Some(done),
         }
     }
@@ -140,146 +152,26 @@ impl Worker {
         for effect in self.run.advance(now) {
             self.carry_out(effect, ctx);
         }
+        // Only a running pi has phases, a summary line and deadlines.
         let Stage::Running(child) = &mut self.stage else { return };
         if self.laps.is_waiting() {
-            self.steps.let_go(self.shared_services.clock.both().at);
+            self.steps.restart_open_call(self.shared_services.clock.both().at);
         }
         self.laps.follow(&self.run, now);
         let headline = self.run.headline(now);
-        if headline.activity != child.logged {
-            child.log.write(
-                format!(
-                    "{}\n",
-                    json!({"at": jiff::Timestamp::now(), "activity": headline.activity})
-                )
-                .as_bytes(),
-            );
-            child.logged.clone_from(&headline.activity);
-        }
+        child.log_activity(&headline.activity);
         if self.publisher.offer(&headline, now) {
             self.context.tell(Update::Doing(headline));
         }
-        let next = self
-            .run
-            .deadline(now)
-            .into_iter()
-            .chain(self.publisher.deadline())
-            .min();
+        let deadlines = [self.run.deadline(now), self.publisher.deadline()];
+        let next = deadlines.into_iter().flatten().min();
         self.alarm.set(next, now, ctx, |worker: &mut Self, ctx| {
             worker.alarm.rang();
             worker.advance(ctx);
         });
     }
 
-    fn carry_out(&mut self, effect: Effect, ctx: &mut Context<Self>) {
-        let context = Rc::clone(&self.context);
-        match (effect, &mut self.stage) {
-            (Effect::Tell(update), _) => context.tell(update),
-            (Effect::Up, _) => self.seat.under_way(),
-            (Effect::AskPermit(caller), _) => {
-                let lane = Lane {
-                    model: context.spec.settings.model.to_string(),
-                    config: context.spec.settings.throttle,
-                };
-                let (permit, answer) =
-                    Permit::ask(&self.shared_services.throttle, PermitRequest::Call { lane, caller });
-                self.call = Some(permit);
-                ctx.spawn(answer.into_actor(self).map(|answer, worker, ctx| {
-                    if let Ok(answer) = answer {
-                        worker.run.on_permit(answer);
-                    }
-                    worker.advance(ctx);
-                }));
-            }
-            (Effect::CallAdmitted, _) => self.call.iter().for_each(Permit::under_way),
-            (Effect::TellThrottle(reading), _) => self.call.iter().for_each(|permit| permit.tell(reading.clone())),
-            (Effect::ReturnPermit(end), _) => self.call.take().into_iter().for_each(|permit| permit.give_back(end)),
-            (Effect::SampleCpu, _) => {
-                ctx.spawn(
-                    process::cpu_time(context.launcher.tag.clone())
-                        .into_actor(self)
-                        .map(|used, worker, ctx| {
-                            worker.run.on_cpu(used, worker.shared_services.clock.now());
-                            worker.advance(ctx);
-                        }),
-                );
-            }
-            (Effect::Send(Command::Steer(mut text)), stage) => {
-                context.executor.env.secrets.mask().apply_to(&mut text);
-                match stage {
-                    Stage::Preparing(early) => early.push(Command::Steer(text)),
-                    Stage::Running(child) => child.session.send(&Command::Steer(text)),
-                    Stage::Judging => {}
-                }
-            }
-            (Effect::Send(command), Stage::Preparing(early)) => early.push(command),
-            (Effect::Send(command), Stage::Running(child)) => child.session.send(&command),
-            (Effect::ReplyAgain(id, prompt), Stage::Running(child)) => child
-                .session
-                .send(&Command::Reply(id, Reply::Again(child.guard.prompts.fill(prompt, &[])))),
-            // The worker hears nothing meanwhile, so the report is in place before the attempt can be judged.
-            (Effect::Consult(id, ask @ (Ask::Report { .. } | Ask::Settle)), Stage::Running(child)) => {
-                let last_words = self.run.last_turn.as_ref().map(|turn| turn.text.clone());
-                ctx.wait(
-                    child
-                        .consult_on_the_report(ask, last_words.unwrap_or_default(), &context)
-                        .into_actor(self)
-                        .map(|reply, worker, _| {
-                            if let Stage::Running(child) = &mut worker.stage {
-                                child.was_reminded |= matches!(reply, Reply::Again(_));
-                                child.session.send(&Command::Reply(id, reply));
-                            }
-                        }),
-                );
-            }
-            (Effect::Consult(id, ask), Stage::Running(child)) => match child.consult(ask, &context) {
-                Consulted::Now(reply) => child.session.send(&Command::Reply(id, reply)),
-                Consulted::Later(reply) => ctx.wait(reply.into_actor(self).map(|reply, worker, _| {
-                    if let Stage::Running(child) = &worker.stage {
-                        child.session.send(&Command::Reply(id, reply));
-                    }
-                })),
-            },
-            (
-                Effect::ToolEnded {
-                    call,
-                    failed,
-                    spilled,
-                    denials,
-                },
-                Stage::Running(child),
-            ) => {
-                for denial in &denials {
-                    child
-                        .traces
-                        .note_refusal(context.workplace().confinement.explain(denial, &context.spec.cwd));
-                }
-                child.tool_ended(&call, failed, spilled);
-            }
-            (Effect::End { settled: false }, Stage::Running(child)) => child.session.stop(),
-            (Effect::End { settled: true }, Stage::Running(child)) => {
-                let has_finished = self.run.end == Some(End::Judge(Ending::Settled));
-                let is_wanted = child
-                    .kind
-                    .and(context.executor.idle_pis.as_ref())
-                    .is_some_and(|idle_pis| idle_pis.wants(child.session.started));
-                if has_finished && is_wanted {
-                    child.session.release()
-                } else {
-                    child.session.close()
-                }
-                if has_finished {
-                    // Without this file, an interruption during the checks would only cost one more call.
-                    let _ = std::fs::write(
-                        context.folder.settled(),
-                        json!(self.run.run_end(Ending::Settled)).to_string(),
-                    );
-                }
-            }
-            (_, Stage::Preparing(_) | Stage::Judging) => {}
-        }
-    }
-
+    /// Goes on to judging once pi's session is over. `idle` is its process, if that lives on for another job.
     fn session_ended(&mut self, exit: Exit, idle: Option<PiProcess>, ctx: &mut Context<Self>) {
         self.run.on_exit(&exit);
         self.advance(ctx);
@@ -289,13 +181,7 @@ impl Worker {
         let Child {
             traces, kind, spilled, ..
         } = *child;
-        let is_pis = |path: &&PathBuf| {
-            path.file_name()
-                .is_some_and(|name| name.to_string_lossy().starts_with("pi-bash-"))
-        };
-        for path in spilled.iter().filter(is_pis) {
-            let _ = std::fs::remove_file(path);
-        }
+        remove_spilled_outputs(&spilled);
         self.judge(traces, Some(exit), kind.zip(idle), ctx);
     }
 
@@ -308,50 +194,21 @@ impl Worker {
         ctx: &mut Context<Self>,
     ) {
         self.stage = Stage::Judging;
-        self.call = None;
-        self.seat.under_way();
+        self.call_permit = None;
+        self.start_permit.under_way();
         self.laps.enter(Phase::Checks, self.shared_services.clock.now());
         self.context.tell(Update::RunEnded);
-        let Run {
-            last_turn,
-            failure,
-            end,
-            ..
-        } = &self.run;
-        let capped = exit.as_ref().filter(|exit| exit.logs_capped).map(|_| {
-            format!(
-                "its logs were capped at limits.logSize ({})",
-                self.context.spec.settings.limits.log_size
-            )
-        });
-        let outcome = Outcome {
-            final_text: last_turn.as_ref().map(|turn| turn.text.clone()).unwrap_or_default(),
-            stop_reason: last_turn
-                .as_ref()
-                .and_then(|turn| json!(turn.stop_reason).as_str().map(str::to_owned)),
-            is_unexplained: failure
-                .as_ref()
-                .is_some_and(|failure| failure.class == FailureClass::Unknown),
-            needs_login: failure
-                .as_ref()
-                .is_some_and(|failure| failure.class == FailureClass::DeadLogin),
-            http_status: failure.as_ref().and_then(|failure| failure.status),
-            // The throttle does its own waiting, so only quota's reset is news to the batch then.
-            retry_after: failure
-                .as_ref()
-                .and_then(|failure| failure.wait)
-                .filter(|_| !self.context.spec.settings.throttle.enabled || matches!(end, Some(End::OutOfQuota(_)))),
-            warnings: capped.into_iter().map(Into::into).collect(),
-            exit,
-            ..Outcome::default()
-        };
-        let run = (end.clone().unwrap_or(End::Interrupted), last_turn.clone());
+        let outcome = self.outcome_before_judging(exit);
+        let end = self.run.end.clone().unwrap_or(End::Interrupted);
+        let last_turn = self.run.last_turn.clone();
         let context = Rc::clone(&self.context);
         let judging = async move {
-            if let Some((idle_pis, (kind, instance))) = context.executor.idle_pis.as_ref().zip(idle) {
+            if let Some(idle_pis) = &context.executor.idle_pis
+                && let Some((kind, instance)) = idle
+            {
                 idle_pis.keep(kind, instance, &context).await;
             }
-            judge::judge(context, traces, run, outcome).await
+            judge::judge(context, traces, end, last_turn, outcome).await
         };
         ctx.spawn(
             judging
@@ -360,6 +217,36 @@ impl Worker {
         );
     }
 
+    /// The parts of the outcome that the run alone decides: the model's last words, pi's exit and the last failure.
+    fn outcome_before_judging(&self, exit: Option<Exit>) -> Outcome {
+        let settings = &self.context.spec.settings;
+        let logs_were_capped = exit.as_ref().is_some_and(|exit| exit.logs_capped);
+        let mut outcome = Outcome {
+            final_text: self.run.last_words(),
+            exit,
+            ..Outcome::default()
+        };
+
+        if logs_were_capped {
+            let warning = format!("its logs were capped at limits.logSize ({})", settings.limits.log_size);
+            outcome.warnings.push(warning.into());
+        }
+        if let Some(turn) = &self.run.last_turn {
+            outcome.stop_reason = json!(turn.stop_reason).as_str().map(str::to_owned);
+        }
+        if let Some(failure) = &self.run.failure {
+            outcome.is_unexplained = failure.class == FailureClass::Unknown;
+            outcome.needs_login = failure.class == FailureClass::DeadLogin;
+            outcome.http_status = failure.status;
+            // The throttle does its own waiting, so only quota's reset is news to the batch then.
+            if !settings.throttle.enabled || matches!(self.run.end, Some(End::OutOfQuota(_))) {
+                outcome.retry_after = failure.wait;
+            }
+        }
+        outcome
+    }
+
+    /// Adds the run's warnings and times to the outcome, sends it, and stops the actor.
     fn conclude(&mut self, mut outcome: Outcome, ctx: &mut Context<Self>) {
         outcome.warnings.extend(self.run.warnings.drain(..).map(Into::into));
         outcome.steps = std::mem::take(&mut self.steps.done);
@@ -368,6 +255,16 @@ impl Worker {
             let _ = done.send(outcome);
         }
         ctx.stop();
+    }
+}
+
+/// Removes the temporary files in which pi has kept long outputs. A file that is not named as pi names them stays.
+fn remove_spilled_outputs(paths: &[PathBuf]) {
+    for path in paths {
+        let name = path.file_name().unwrap_or_default();
+        if name.to_string_lossy().starts_with("pi-bash-") {
+            let _ = std::fs::remove_file(path);
+        }
     }
 }
 
@@ -397,6 +294,7 @@ impl StreamHandler<Output> for Worker {
 impl StreamHandler<Order> for Worker {
     fn handle(&mut self, order: Order, ctx: &mut Context<Self>) {
         match (&order, &self.stage) {
+            // The run can only stop pi. Commands and git, which run before and after it, are stopped by the token.
             (Order::Cancel | Order::Interrupt, _) | (Order::WindDown, Stage::Preparing(_)) => {
                 self.context.stop.cancel()
             }

@@ -22,14 +22,13 @@ pub(super) async fn open(context: &AttemptContext) -> Result<Option<RebasedWork>
             .map(|tree| Opening::begin(tree, &spec.job, &executor.machine(), &git_context))
             .transpose()
     };
-    match git::call(begin).await? {
-        None => set_workplace(context, None).await.map(|()| None),
-        Some(Opening::AsItIs(tree)) => {
-            let view = context.tree.get_or_init(|| tree).view().clone();
-            set_workplace(context, Some(view)).await.map(|()| None)
-        }
-        Some(Opening::Fresh(empty)) => fill(context, *empty).await,
-    }
+    let view = match git::call(begin).await? {
+        None => None,
+        Some(Opening::AsItIs(tree)) => Some(context.tree.get_or_init(|| tree).view().clone()),
+        Some(Opening::Fresh(empty)) => return fill(context, *empty).await,
+    };
+    set_workplace(context, view).await?;
+    Ok(None)
 }
 
 /// Fills a fresh tree, running `queue.prepare` before and `queue.setup` after. Returns what `open` does.

@@ -2,9 +2,7 @@
 
 use std::fs;
 
-use serde::{Deserialize, Serialize};
-
-use super::{AttemptSpec, Conclusion, Executor, Outcome, run::End};
+use super::{AttemptSpec, Conclusion, Executor, Outcome, ReviewSpec, run::End};
 use crate::{
     acceptance::{Ending, ReportFile, RunEnd, review_checks, verdict_before_contract},
     adapters::{
@@ -13,7 +11,7 @@ use crate::{
         prompts::{Prompt, Prompts},
     },
     model::{
-        FailureKind, IoContext, PassedWork, ReportData, Result, Verdict,
+        FailureKind, IoContext, Result, Verdict,
         text::{digest, some_of},
     },
     tree::JobTree,
@@ -21,15 +19,6 @@ use crate::{
 
 /// The largest change that is put in the reviewer's prompt. The reviewer reads a larger one from its file.
 const LARGEST_SHOWN: usize = 48 << 10;
-
-/// What a reviewer is to read, and by which criteria.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct ReviewSpec {
-    pub criteria: String,
-    pub work: PassedWork,
-    /// The data of the job's report, if the contract asks for it, since it is then part of the work.
-    pub data: Option<ReportData>,
-}
 
 /// Words the reviewer's prompt, and writes the job's change to a file in the attempt's folder. Blocks.
 pub(super) fn prompt(
@@ -43,12 +32,9 @@ pub(super) fn prompt(
     let held = &review.work.held;
     let mut change = tree.patch(&spec.cwd)?;
     executor.env.secrets.mask().apply_to(&mut change);
-    change.extend(
-        review
-            .data
-            .iter()
-            .map(|data| format!("\nThe data that the job reported:\n{data}\n")),
-    );
+    if let Some(data) = &review.data {
+        change += &format!("\nThe data that the job reported:\n{data}\n");
+    }
     fs::write(folder.change(), &change).cannot("write", &folder.change())?;
     let change = match change.len() {
         0 => prompts.fill(Prompt::ReviewNothing, &[]),
@@ -102,11 +88,11 @@ pub(super) fn conclude(end: End, last_turn: Option<Turn>, mut outcome: Outcome) 
             ),
             Ok(checks) => {
                 outcome.checks = checks;
-                let said = some_of(outcome.checks.iter().map(|check| &check.detail)).replacen(", ", ": ", 1);
+                let reason = some_of(outcome.checks.iter().map(|check| &check.detail)).replacen(", ", ": ", 1);
                 if outcome.checks[0].passed {
                     Verdict::Success
                 } else {
-                    failed(FailureKind::AcceptanceFailed, said)
+                    failed(FailureKind::AcceptanceFailed, reason)
                 }
             }
         },

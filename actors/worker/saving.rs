@@ -42,7 +42,7 @@ pub(super) async fn save(context: &AttemptContext, traces: &RunTraces, outcome: 
             deliverables: report
                 .iter()
                 .flat_map(|report| &report.deliverables)
-                .map(|it| from_cwd(&it.path))
+                .map(|deliverable| from_cwd(&deliverable.path))
                 .collect(),
             named_by_commands: by_commands
                 .map(|path: PathBuf| files::normal(&spec.cwd.join(path)))

@@ -16,6 +16,7 @@ use crate::{
     tree::{Changes, JobTree, TreeSpec},
 };
 
+/// The largest script that is read to find what a command runs.
 const LARGEST_SCRIPT: Size = Size(1 << 20);
 
 /// A job's change, as text.
@@ -30,8 +31,9 @@ impl ChangeAsText {
     /// Reads the job's change, and splits it into work and judge. This comes before the commands run, since they may
     /// write to tests themselves.
     pub(super) async fn of(context: &AttemptContext, changes: &Arc<Changes>) -> Result<Self> {
-        let Some(tree) = context.tree.get().cloned().filter(|_| !changes.files.is_empty()) else {
-            return Ok(Self::default());
+        let tree = match context.tree.get() {
+            Some(tree) if !changes.files.is_empty() => tree.clone(),
+            _ => return Ok(Self::default()),
         };
         let spec = Arc::clone(&context.spec);
         let changes = Arc::clone(changes);
@@ -43,8 +45,9 @@ impl ChangeAsText {
                 Some(String::from_utf8_lossy(&text(&spec.cwd).or_else(|| text(root))?).into_owned())
             };
             let commands = Commands::of(&Vec::from_iter(spec.commands().map(String::as_str)), &read);
-            let let_through = (&spec.contract.allowed_parts()[..], &spec.judging.accepted_tests);
-            let split = Split::of(&edits, &commands, let_through, &|file| root.join(file).exists());
+            let allowed = spec.contract.allowed_parts();
+            let accepted = &spec.judging.accepted_tests;
+            let split = Split::of(&edits, &commands, &allowed, accepted, &|file| root.join(file).exists());
             Ok(Self {
                 concerns: concerns(&edits, &split),
                 edits,
@@ -59,11 +62,13 @@ impl ChangeAsText {
 pub(super) struct CommandResults {
     /// One run for each of the contract's commands, on the work as it is.
     pub runs: Vec<CommandRun>,
-    pub sight: CheckInputs,
+    pub check_inputs: CheckInputs,
     /// The ruling on the job's changes to its judge. It is `None` if the work has failed anyway, or has nothing to be
     /// judged by.
     pub ruling: Option<Ruling>,
+    /// The check of the contract's `failsBefore`, if that was tried.
     pub fails_before: Option<Check>,
+    /// The tests that have both failed and passed on the same files.
     pub flaky: BTreeSet<String>,
 }
 
@@ -81,6 +86,7 @@ pub(super) struct Examiner<'a> {
 #[derive(Clone, Copy)]
 struct JudgeCommand<'a> {
     text: &'a str,
+    /// Whether it is one of the queue's checks, which run in the project's folder and not in the job's.
     is_the_queues: bool,
 }
 
@@ -107,8 +113,8 @@ impl<'a> Examiner<'a> {
         }
         let beginning = tree.clone();
         let ending = tree.clone();
-        let its_changes = changes.clone();
-        git::call(move || beginning.begin_checks(&its_changes)).await?;
+        let changes_to_check = changes.clone();
+        git::call(move || beginning.begin_checks(&changes_to_check)).await?;
         let command_results = examiner.run_all(change).await;
         context.sweep().await;
         let put_back = if examiner.shown.borrow().is_empty() {
@@ -123,21 +129,20 @@ impl<'a> Examiner<'a> {
         command_results
     }
 
+    /// Runs the contract's commands on the work, and takes the second look if they pass.
     async fn run_all(&self, change: &ChangeAsText) -> Result<CommandResults> {
         let spec = &self.context.spec;
         self.lay_held_out_files().await?;
         let mut runs = Vec::new();
         for text in &spec.contract.commands {
-            runs.push(
-                self.run_until_sure(JudgeCommand {
-                    text,
-                    is_the_queues: false,
-                })
-                .await?,
-            );
+            let command = JudgeCommand {
+                text,
+                is_the_queues: false,
+            };
+            runs.push(self.run_until_sure(command).await?);
         }
         let mut command_results = CommandResults {
-            sight: self.fail_checks_that_read_the_checkout(&mut runs).await?,
+            check_inputs: self.fail_checks_that_read_the_checkout(&mut runs).await?,
             runs,
             ruling: None,
             fails_before: None,
@@ -165,11 +170,11 @@ impl<'a> Examiner<'a> {
         let context = self.context;
         let particulars = self.context.spec.particulars();
         let runner = context.runner("checking");
-        let sight = context
+        let check_inputs = context
             .workplace()
             .fail_checks_that_read_the_checkout(&context.executor, runs, &particulars, &runner)
             .await;
-        sight.ok_or_else(Error::stopped)
+        check_inputs.ok_or_else(Error::stopped)
     }
 
     /// The job's own commands, and then the queue's checks that are not among them.
@@ -210,15 +215,14 @@ impl<'a> Examiner<'a> {
         }
         let mut as_it_is = Vec::new();
         for command in &commands {
-            as_it_is.push(
-                match own_runs
-                    .iter()
-                    .find(|run| run.command == command.text && !command.is_the_queues)
-                {
-                    Some(run) => run.reading.clone(),
-                    None => self.run(*command, "checking").await?.reading,
-                },
-            );
+            let own_run = own_runs
+                .iter()
+                .find(|run| run.command == command.text && !command.is_the_queues);
+            let reading = match own_run {
+                Some(run) => run.reading.clone(),
+                None => self.run(*command, "checking").await?.reading,
+            };
+            as_it_is.push(reading);
         }
         // A flaky test must not hold work up. Old tests that fail beside edited ones are no surprise, and get no second
         // run.
@@ -245,10 +249,10 @@ impl<'a> Examiner<'a> {
 
     /// Checks `failsBefore`: some test that the job has added must fail without the rest of its change.
     async fn fails_before(&self, edits: &[Edit]) -> Result<Check> {
-        let said = |passed, detail: &str| Ok(Check::new("failsBefore", passed, detail.to_owned()));
+        let check = |passed, detail: &str| Ok(Check::new("failsBefore", passed, detail.to_owned()));
         let (variant, tests) = without_the_work(edits);
         if tests.is_empty() {
-            return said(
+            return check(
                 false,
                 "it has added no test, and must add one that fails without the rest of its change",
             );
@@ -269,15 +273,16 @@ impl<'a> Examiner<'a> {
                 .await?
                 .reading;
             if proves_the_change(&without.faults.beyond(&with_the_work.faults), &tests) {
-                return said(true, "its test fails without the rest of its change");
+                return check(true, "its test fails without the rest of its change");
             }
         }
-        said(
+        check(
             false,
             "none of its tests fails without the rest of its change, so they do not show that it is needed",
         )
     }
 
+    /// Runs the command, and again while its failed tests may be flaky ones.
     async fn run_until_sure(&self, command: JudgeCommand<'_>) -> Result<CommandRun> {
         self.retry(command, "checking", &Faults::default()).await
     }
@@ -289,20 +294,20 @@ impl<'a> Examiner<'a> {
         if !faults.have_a_test() {
             return Ok(run);
         }
-        let mut retrial = FailedRuns::after(command.text, &faults);
-        while retrial.is_worth_another_run(&self.context.spec.judging.flaky, 1) {
+        let mut failed_runs = FailedRuns::after(command.text, &faults);
+        while failed_runs.is_worth_another_run(&self.context.spec.judging.flaky, 1) {
             // A test may pass on what its failed run has written, such as a snapshot.
             let variant = self.shown.borrow().clone();
             self.show(variant).await?;
             run = self.run(command, "checking again").await?;
             let faults = run.reading.faults.beyond(known);
             if faults.is_empty() {
-                self.flaky.borrow_mut().extend(retrial.names());
+                self.flaky.borrow_mut().extend(failed_runs.names());
                 return Ok(run);
             }
-            retrial.failed_again(&faults);
+            failed_runs.failed_again(&faults);
         }
-        self.flaky.borrow_mut().extend(retrial.names_that_came_and_went());
+        self.flaky.borrow_mut().extend(failed_runs.names_that_came_and_went());
         Ok(run)
     }
 
@@ -320,12 +325,12 @@ impl<'a> Examiner<'a> {
         })
     }
 
+    /// The folder in which the queue's checks run.
     fn queues_folder(&self) -> std::path::PathBuf {
-        let own = self.context.spec.tree.as_ref().and_then(TreeSpec::own);
-        own.map_or_else(
-            || self.context.spec.cwd.clone(),
-            |own| own.place.folder.join(&own.place.project),
-        )
+        match self.context.spec.tree.as_ref().and_then(TreeSpec::own) {
+            Some(own) => own.place.folder.join(&own.place.project),
+            None => self.context.spec.cwd.clone(),
+        }
     }
 
     /// Takes back what the commands have written, and makes the tree hold the variant.
@@ -345,15 +350,13 @@ impl<'a> Examiner<'a> {
         self.lay_held_out_files().await
     }
 
+    /// Copies the contract's held-out tests into the tree, if it has any.
     async fn lay_held_out_files(&self) -> Result<()> {
-        match (
-            self.tree.workspace().cloned(),
-            self.context.spec.contract.held_out.clone(),
-        ) {
-            (Some(workspace), Some(folder)) => {
-                git::call(move || workspace.folder.copy_in_held_out_files(folder.as_ref())).await
-            }
-            _ => Ok(()),
+        if let Some(workspace) = self.tree.workspace().cloned()
+            && let Some(folder) = self.context.spec.contract.held_out.clone()
+        {
+            git::call(move || workspace.folder.copy_in_held_out_files(folder.as_ref())).await?;
         }
+        Ok(())
     }
 }

@@ -4,12 +4,12 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{inputs::Inputs, review::ReviewSpec};
+use super::inputs::Inputs;
 use crate::{
     adapters::artifacts::AttemptDir,
     model::{
-        AttemptId, BatchId, Cause, Config, Contract, Instruction, JobId, Limits, Next, OnQuestion, PinnedModel,
-        QueueConfig, Role, SandboxConfig, SharedPrefix, TestChanges, ThrottleConfig, Usage,
+        AttemptId, BatchId, Cause, Config, Contract, Instruction, JobId, Limits, Next, OnQuestion, PassedWork,
+        PinnedModel, QueueConfig, ReportData, Role, SandboxConfig, SharedPrefix, TestChanges, ThrottleConfig, Usage,
     },
     plan::FoundRowExpander,
     tree::TreeSpec,
@@ -54,6 +54,15 @@ pub(crate) enum Assignment {
     Manager,
     /// One tiny call asks whether a provider is there.
     Probe,
+}
+
+/// What a reviewer is to read, and by which criteria.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct ReviewSpec {
+    pub criteria: String,
+    pub work: PassedWork,
+    /// The data of the job's report, if the contract asks for it, since it is then part of the work.
+    pub data: Option<ReportData>,
 }
 
 /// What the model is told to do.
@@ -111,7 +120,9 @@ pub(crate) struct Judging {
     pub is_repair: bool,
     /// The values of the job's row that could be a path.
     pub values: Vec<String>,
+    /// The job's changes to its judge as they stood before its fix rounds, if it has had any.
     pub tests_before_fixes: Option<TestChanges>,
+    /// The changes to its judge that have been accepted, and so count as work.
     pub accepted_tests: TestChanges,
 }
 
@@ -253,11 +264,10 @@ impl AttemptSpec {
     /// A digest of all that this attempt's requests have in common with those of its siblings.
     pub(super) fn prefix(&self) -> u64 {
         let works_in_the_jobs_tree = self.works_in_the_jobs_tree();
-        let start = self
-            .brief
-            .shared_start
-            .filter(|_| works_in_the_jobs_tree)
-            .map(|start| start.digest);
+        let start = match self.brief.shared_start {
+            Some(start) if works_in_the_jobs_tree => Some(start.digest),
+            _ => None,
+        };
         crate::model::text::digest(format!(
             "{} {} {works_in_the_jobs_tree} {start:?}",
             self.batch, self.settings.model

@@ -7,13 +7,18 @@ use crate::model::{FailureKind, Limits, Moment};
 /// The CPU time between two samples up to which a tool counts as idle. A process that merely exists uses a tick now and
 /// then, and that is not work.
 const IDLE_CPU: Duration = Duration::from_millis(20);
+/// The share of the time between two samples that a tool may spend on the CPU and still count as idle. It applies where
+/// it allows more than `IDLE_CPU`.
 const IDLE_SHARE: f64 = 0.002;
 
 /// What an attempt is waiting for, which decides what its silence means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Phase {
+    /// pi has been started, and has yet to begin its first turn.
     Starting,
+    /// pi is at work and runs no tool, so silence is the provider's.
     AwaitingModel,
+    /// At least one tool call is open, so silence is the tool's.
     RunningTool,
     /// The attempt waits for a permit or a person. We are the ones keeping it waiting.
     Held,
@@ -22,8 +27,9 @@ pub(super) enum Phase {
 /// What the stall clock asks of the worker.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Finding {
-    /// Say how much CPU its processes have used, with `StallClock::cpu`.
+    /// Say how much CPU its processes have used, with `StallClock::note_cpu_time`.
     SampleCpu,
+    /// End the attempt, with this kind of failure and this reason.
     Stalled(FailureKind, String),
 }
 
@@ -33,26 +39,40 @@ pub(super) struct StallClock {
     limits: Limits,
     phase: Phase,
     /// The moment from which silence counts. It lies ahead while pi waits to retry.
-    last_sign: Moment,
-    /// The start, moved on by all the time for which the attempt was held.
+    silent_since: Moment,
+    /// The moment from which `limits.timeout` counts: the start, moved on by all the time for which the attempt was
+    /// held.
     began: Moment,
-    cpu: Cpu,
+    cpu: CpuWatch,
 }
 
 /// How far the watch on a quiet tool's CPU use is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Cpu {
+enum CpuWatch {
     /// A tool that prints is never sampled, and costs nothing to watch.
     Unsampled,
-    Sampling(Option<Sample>),
+    /// The worker has been asked for a sample, and has yet to give it.
+    Sampling { previous: Option<Sample> },
+    /// The tool is still quiet, and this is its latest sample.
     Sampled(Sample),
 }
 
+/// One reading of the CPU time of an attempt's processes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Sample {
     at: Moment,
+    /// The CPU time that the processes had used in all.
     used: Duration,
+    /// The moment since which no sample has shown any work.
     idle_since: Moment,
+}
+
+impl Sample {
+    /// Whether the processes have done no work since this sample, given the CPU time that they have `used` by now.
+    fn is_still_idle(&self, used: Duration, now: Moment) -> bool {
+        let allowance = IDLE_CPU.max((now - self.at).mul_f64(IDLE_SHARE));
+        used.abs_diff(self.used) <= allowance
+    }
 }
 
 impl StallClock {
@@ -60,54 +80,64 @@ impl StallClock {
         Self {
             limits,
             phase: Phase::Starting,
-            last_sign: now,
+            silent_since: now,
             began: now,
-            cpu: Cpu::Unsampled,
+            cpu: CpuWatch::Unsampled,
         }
     }
 
+    /// Notes which phase the attempt is in. A new phase starts the count of silence afresh.
     pub(super) fn enter(&mut self, phase: Phase, now: Moment) {
-        if phase != self.phase {
-            if self.phase == Phase::Held {
-                self.began = self.began + (now - self.last_sign);
-            }
-            self.phase = phase;
-            self.last_sign = now;
-            self.cpu = Cpu::Unsampled;
+        if phase == self.phase {
+            return;
         }
+        if self.phase == Phase::Held {
+            let time_held = now - self.silent_since;
+            self.began = self.began + time_held;
+        }
+        self.phase = phase;
+        self.silent_since = now;
+        self.cpu = CpuWatch::Unsampled;
     }
 
     /// Notes that pi has said something, which ends its silence. Nothing that it says while starting counts: only a
     /// turn does.
     pub(super) fn sign_of_life(&mut self, now: Moment) {
         if matches!(self.phase, Phase::AwaitingModel | Phase::RunningTool) {
-            self.last_sign = self.last_sign.max(now);
-            self.cpu = Cpu::Unsampled;
+            self.silent_since = self.silent_since.max(now);
+            self.cpu = CpuWatch::Unsampled;
         }
     }
 
-    /// Leaves out of both clocks a wait that pi has announced.
+    /// Notes a wait that pi has announced, which counts neither as silence nor towards the timeout.
     pub(super) fn excuse(&mut self, wait: Duration, now: Moment) {
         if self.phase != Phase::Held {
-            self.last_sign = now + wait;
+            self.silent_since = now + wait;
             self.began = self.began + wait;
         }
     }
 
     /// Takes a sample of the CPU time that the attempt's processes have used. More than a little is a sign of life.
-    pub(super) fn cpu(&mut self, used: Duration, now: Moment) {
-        let Cpu::Sampling(before) = self.cpu else { return };
-        let idle = |before: &Sample| used.abs_diff(before.used) <= IDLE_CPU.max((now - before.at).mul_f64(IDLE_SHARE));
-        if before.is_some_and(|before| !idle(&before)) {
-            self.last_sign = now;
+    pub(super) fn note_cpu_time(&mut self, used: Duration, now: Moment) {
+        let CpuWatch::Sampling { previous } = self.cpu else {
+            return;
+        };
+        let mut idle_since = now;
+        if let Some(previous) = previous {
+            if previous.is_still_idle(used, now) {
+                idle_since = previous.idle_since;
+            } else {
+                self.silent_since = now;
+            }
         }
-        self.cpu = Cpu::Sampled(Sample {
+        self.cpu = CpuWatch::Sampled(Sample {
             at: now,
             used,
-            idle_since: before.filter(idle).map_or(now, |before| before.idle_since),
+            idle_since,
         });
     }
 
+    /// How long the present phase may be silent, or `None` if no clock runs in it.
     fn silence_limit(&self) -> Option<Duration> {
         match self.phase {
             Phase::Starting => Some(self.limits.startup.0),
@@ -118,33 +148,42 @@ impl StallClock {
     }
 
     /// When silence next needs a look: to end the attempt, or to sample a quiet tool.
-    fn next_look(&self) -> Option<Moment> {
+    fn next_silence_check(&self) -> Option<Moment> {
         let limit = self.silence_limit()?;
         match (self.phase, self.cpu) {
             // A quiet tool's CPU is first sampled after an eighth of its limit, so an idle tool is ended that much
             // later.
-            (Phase::RunningTool, Cpu::Unsampled) => Some(self.last_sign + limit / 8),
-            (Phase::RunningTool, Cpu::Sampled(sample)) => Some((sample.at + limit / 4).min(sample.idle_since + limit)),
-            (Phase::RunningTool, Cpu::Sampling(_)) => None,
-            _ => Some(self.last_sign + limit),
+            (Phase::RunningTool, CpuWatch::Unsampled) => Some(self.silent_since + limit / 8),
+            (Phase::RunningTool, CpuWatch::Sampled(sample)) => {
+                let next_sample = sample.at + limit / 4;
+                let idle_for_too_long = sample.idle_since + limit;
+                Some(next_sample.min(idle_for_too_long))
+            }
+            (Phase::RunningTool, CpuWatch::Sampling { .. }) => None,
+            _ => Some(self.silent_since + limit),
         }
     }
 
     /// When the attempt is shown as slow: at half of its limit on silence, or at nine tenths of its timeout.
     fn slow_at(&self) -> Option<Moment> {
-        Some((self.last_sign + self.silence_limit()? / 2).min(self.began + self.limits.timeout.0.mul_f64(0.9)))
+        let long_silent = self.silent_since + self.silence_limit()? / 2;
+        let near_the_timeout = self.began + self.limits.timeout.0.mul_f64(0.9);
+        Some(long_silent.min(near_the_timeout))
     }
 
     pub(super) fn is_slow(&self, now: Moment) -> bool {
         self.slow_at().is_some_and(|at| at <= now)
     }
 
+    /// The next moment at which `check` or `is_slow` may have something new to say.
     pub(super) fn deadline(&self, now: Moment) -> Option<Moment> {
-        let timeout = self.silence_limit().map(|_| self.began + self.limits.timeout.0);
-        [self.next_look(), timeout, self.slow_at().filter(|at| *at > now)]
-            .into_iter()
-            .flatten()
-            .min()
+        if self.phase == Phase::Held {
+            return None;
+        }
+        let timeout = self.began + self.limits.timeout.0;
+        let becomes_slow = self.slow_at().filter(|at| *at > now);
+        let deadlines = [self.next_silence_check(), Some(timeout), becomes_slow];
+        deadlines.into_iter().flatten().min()
     }
 
     /// Says whether the attempt has stalled by now, or its CPU use is to be sampled.
@@ -157,34 +196,47 @@ impl StallClock {
             timeout,
             ..
         } = self.limits;
-        let stalled = |kind, reason| Some(Finding::Stalled(kind, reason));
-        match (self.phase, self.cpu) {
-            (Phase::Held, _) => None,
-            _ if now - self.began >= timeout.0 => stalled(
-                FailureKind::WorkerStalled,
-                format!("the attempt ran past limits.timeout ({timeout})"),
-            ),
-            (Phase::RunningTool, Cpu::Sampled(sample)) if sample.at - sample.idle_since >= tool_silence.0 => stalled(
-                FailureKind::WorkerStalled,
-                format!("a tool printed nothing and used no CPU for limits.toolSilence ({tool_silence})"),
-            ),
-            _ if self.next_look().is_none_or(|at| now < at) => None,
-            (Phase::Starting, _) => stalled(
-                FailureKind::LaunchError,
-                format!("pi began no turn within limits.startup ({startup})"),
-            ),
-            (Phase::AwaitingModel, _) => stalled(
-                FailureKind::ProviderStalled,
-                format!("the provider sent nothing for limits.providerSilence ({provider_silence})"),
-            ),
-            (Phase::RunningTool, cpu) => {
-                self.cpu = Cpu::Sampling(if let Cpu::Sampled(sample) = cpu {
-                    Some(sample)
-                } else {
-                    None
-                });
+        if self.phase == Phase::Held {
+            return None;
+        }
+
+        if now - self.began >= timeout.0 {
+            let reason = format!("the attempt ran past limits.timeout ({timeout})");
+            return Some(Finding::Stalled(FailureKind::WorkerStalled, reason));
+        }
+
+        let latest_sample = match self.cpu {
+            CpuWatch::Sampled(sample) => Some(sample),
+            CpuWatch::Unsampled | CpuWatch::Sampling { .. } => None,
+        };
+        if self.phase == Phase::RunningTool
+            && let Some(sample) = latest_sample
+            && sample.at - sample.idle_since >= tool_silence.0
+        {
+            let reason = format!("a tool printed nothing and used no CPU for limits.toolSilence ({tool_silence})");
+            return Some(Finding::Stalled(FailureKind::WorkerStalled, reason));
+        }
+
+        if now < self.next_silence_check()? {
+            return None;
+        }
+        match self.phase {
+            Phase::Starting => {
+                let reason = format!("pi began no turn within limits.startup ({startup})");
+                Some(Finding::Stalled(FailureKind::LaunchError, reason))
+            }
+            Phase::AwaitingModel => {
+                let reason = format!("the provider sent nothing for limits.providerSilence ({provider_silence})");
+                Some(Finding::Stalled(FailureKind::ProviderStalled, reason))
+            }
+            // A quiet tool may be a build, so its CPU use decides.
+            Phase::RunningTool => {
+                self.cpu = CpuWatch::Sampling {
+                    previous: latest_sample,
+                };
                 Some(Finding::SampleCpu)
             }
+            Phase::Held => None,
         }
     }
 }
@@ -209,7 +261,7 @@ mod tests {
     fn end(mut clock: StallClock, mut now: Moment, cpu: impl Fn(Duration) -> Duration) -> (u64, FailureKind) {
         loop {
             match clock.check(now) {
-                Some(Finding::SampleCpu) => clock.cpu(cpu(now - at(0)), now),
+                Some(Finding::SampleCpu) => clock.note_cpu_time(cpu(now - at(0)), now),
                 Some(Finding::Stalled(kind, _)) => {
                     assert!(clock.is_slow(now));
                     return ((now - at(0)).as_secs() / 60, kind);

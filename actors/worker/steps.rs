@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use crate::{
     adapters::pi::{Record, StopReason},
-    model::{Step, StepKind},
+    model::{Step, StepKind, Usage},
 };
 
 /// The most steps that are kept, since they travel with the attempt's outcome, from other hosts too.
@@ -16,45 +16,65 @@ const MOST_STEPS: usize = 2000;
 #[derive(Debug, Default)]
 pub(super) struct Steps {
     pub done: Vec<Step>,
+    /// When the open model call began.
     call_began: Option<Timestamp>,
-    tools: HashMap<String, (String, Timestamp)>,
+    /// The open tool calls, by their ids.
+    tools: HashMap<String, OpenTool>,
+}
+
+#[derive(Debug)]
+struct OpenTool {
+    name: String,
+    began: Timestamp,
 }
 
 impl Steps {
     /// Moves the start of the open model call to `at`, since a wait for a permit is no part of the call.
-    pub(super) fn let_go(&mut self, at: Timestamp) {
-        self.call_began = self.call_began.and(Some(at));
+    pub(super) fn restart_open_call(&mut self, at: Timestamp) {
+        if self.call_began.is_some() {
+            self.call_began = Some(at);
+        }
     }
 
+    /// Takes one of pi's records, which may begin or end a step.
     pub(super) fn see(&mut self, record: &Record, at: Timestamp) {
-        let (kind, from, failed) = match record {
-            _ if self.done.len() >= MOST_STEPS => return,
-            Record::TurnStarted | Record::CompactionStarted => return self.call_began = Some(at),
-            Record::ToolStarted { call, tool, .. } => return drop(self.tools.insert(call.clone(), (name(tool), at))),
+        if self.done.len() >= MOST_STEPS {
+            return;
+        }
+        match record {
+            Record::TurnStarted | Record::CompactionStarted => self.call_began = Some(at),
             Record::Said(turn) => {
                 let failed = matches!(turn.stop_reason, StopReason::Error | StopReason::Aborted);
-                (
-                    StepKind::Model(turn.usage),
-                    self.call_began.take().unwrap_or(at),
-                    failed,
-                )
+                self.end_model_call(turn.usage, failed, at);
             }
-            Record::CompactionEnded { usage, error, .. } => (
-                StepKind::Model(*usage),
-                self.call_began.take().unwrap_or(at),
-                error.is_some(),
-            ),
-            Record::ToolEnded { call, failed, .. } => {
-                let Some((tool, from)) = self.tools.remove(call) else {
-                    return;
+            Record::CompactionEnded { usage, error, .. } => self.end_model_call(*usage, error.is_some(), at),
+            Record::ToolStarted { call, tool, .. } => {
+                let tool = OpenTool {
+                    name: name(tool),
+                    began: at,
                 };
-                (StepKind::Tool(tool), from, *failed)
+                self.tools.insert(call.clone(), tool);
             }
-            _ => return,
-        };
+            Record::ToolEnded { call, failed, .. } => self.end_tool_call(call, *failed, at),
+            _ => {}
+        }
+    }
+
+    fn end_model_call(&mut self, usage: Usage, failed: bool, at: Timestamp) {
+        let from = self.call_began.take().unwrap_or(at);
         self.done.push(Step {
-            kind,
+            kind: StepKind::Model(usage),
             from,
+            to: at,
+            failed,
+        });
+    }
+
+    fn end_tool_call(&mut self, call: &str, failed: bool, at: Timestamp) {
+        let Some(tool) = self.tools.remove(call) else { return };
+        self.done.push(Step {
+            kind: StepKind::Tool(tool.name),
+            from: tool.began,
             to: at,
             failed,
         });

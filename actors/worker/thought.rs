@@ -2,12 +2,15 @@
 
 use crate::model::text::one_line;
 
+/// The length at which a thought is cut, and at which it is shown even if its sentence has not ended.
 const LONGEST: usize = 160;
 
+/// The thinking of one turn, as it streams in.
 #[derive(Default)]
 pub(super) struct Thought {
     /// The sentence that is being written.
     open: String,
+    /// The last whole sentence.
     shown: String,
 }
 
@@ -15,19 +18,30 @@ impl Thought {
     /// Takes in the next words, and returns the activity: the last whole sentence, or else the first words.
     pub(super) fn more(&mut self, words: &str) -> String {
         self.open.push_str(words);
-        let end = self.open.rfind('\n').max(self.open.rfind(". ")).map(|at| at + 1);
-        if let Some(end) = end.or((self.open.len() > LONGEST).then_some(self.open.len())) {
+        if let Some(end) = self.end_of_whole_sentences() {
             let ended: String = self.open.drain(..end).collect();
-            let sentences = ended.lines().flat_map(|line| line.split_inclusive(". "));
-            self.shown = sentences
-                .map(|it| one_line(it, LONGEST))
-                .filter(|it| !it.is_empty())
-                .last()
-                .unwrap_or(self.shown.clone());
+            for sentence in ended.lines().flat_map(|line| line.split_inclusive(". ")) {
+                let sentence = one_line(sentence, LONGEST);
+                if !sentence.is_empty() {
+                    self.shown = sentence;
+                }
+            }
         }
-        match one_line(if self.shown.is_empty() { &self.open } else { &self.shown }, LONGEST) {
-            thought if thought.is_empty() => "thinking".into(),
-            thought => format!("thinking: {thought}"),
+
+        let thought = one_line(if self.shown.is_empty() { &self.open } else { &self.shown }, LONGEST);
+        if thought.is_empty() {
+            "thinking".into()
+        } else {
+            format!("thinking: {thought}")
+        }
+    }
+
+    /// Where the last whole sentence in `open` ends. A text that is too long counts as whole.
+    fn end_of_whole_sentences(&self) -> Option<usize> {
+        match self.open.rfind('\n').max(self.open.rfind(". ")) {
+            Some(last_break) => Some(last_break + 1),
+            None if self.open.len() > LONGEST => Some(self.open.len()),
+            None => None,
         }
     }
 }

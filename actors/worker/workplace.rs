@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{AttemptSpec, Executor, landing_limits::OffLimitsFiles};
 use crate::{
-    acceptance::{CommandRun, Purpose, run_check},
+    acceptance::{CommandRun, CommandToRun, Purpose, run_check},
     adapters::{
         artifacts::AttemptDir,
         blocking, files,
@@ -30,18 +30,21 @@ use crate::{
 pub(crate) struct Workplace {
     pub(super) confinement: Confinement,
     pub view: View,
-    /// pi's variables, and how those of its shell and of the plan's commands differ from them.
+    /// pi's variables.
     variables: Environment,
+    /// How the variables of the model's shell calls differ from pi's.
     for_the_shell: VariableChanges,
+    /// How the variables of the plan's commands differ from pi's.
     for_commands: VariableChanges,
     /// The secret variables that commands do not get.
     withheld: Vec<String>,
     /// The words that go before pi.
     before_pi: Vec<String>,
-    pub(super) kept: OffLimitsFiles,
+    pub(super) off_limits: OffLimitsFiles,
     /// The folders that its commands write to.
     pub(super) writable: Vec<PathBuf>,
     pub(super) scratch: Scratch,
+    /// The ports that are set aside for its commands, for as long as this lives.
     _ports: Ports,
 }
 
@@ -76,9 +79,9 @@ impl Workplace {
             .collect();
         let mut place = Self::place_for_commands(executor, view, owner);
         place.named = named_paths(&named, &place.view.checkout, executor);
-        place
-            .writable
-            .extend(Some(attempt.0.clone()).filter(|folder| folder.is_dir()));
+        if attempt.0.is_dir() {
+            place.writable.push(attempt.0.clone());
+        }
         let mut workplace = Self::new(executor, place, None)?;
         workplace.name_attempt(job.as_str(), attempt);
         Ok(workplace)
@@ -115,7 +118,7 @@ impl Workplace {
             .survey
             .hook_folders
             .iter()
-            .filter_map(|it| it.strip_prefix(&view.checkout).ok());
+            .filter_map(|hook_folder| hook_folder.strip_prefix(&view.checkout).ok());
         let kept = spec.landing.kept.iter().map(PathBuf::as_path).chain(hooks);
         let kept: Vec<_> = kept.map(|path| view.folder.join(path)).collect();
         let mut place = Place {
@@ -133,7 +136,7 @@ impl Workplace {
         workplace.before_pi = workplace
             .confinement
             .words(ConfinedProcess::Pi, &ProcessTag::of(&folder.0))?;
-        workplace.kept = OffLimitsFiles(kept);
+        workplace.off_limits = OffLimitsFiles(kept);
         let has_secrets = !executor.env.secrets.mask().is_empty();
         workplace.name_attempt(spec.job.of_job().as_str(), folder);
         workplace.variables.extend([
@@ -161,7 +164,9 @@ impl Workplace {
         let mut variables = executor.env.variables.clone();
         view.point_variables_to_tree(&mut variables);
         variables.insert(Ports::VARIABLE.into(), ports.first.to_string().into());
-        variables.extend(view.base.iter().map(|base| ("PI_JOB_BASE".into(), base.into())));
+        if let Some(base) = &view.base {
+            variables.insert("PI_JOB_BASE".into(), base.into());
+        }
         confinement.variables(ConfinedProcess::Pi).apply_to(&mut variables);
         let mut for_the_shell = executor.env.changes_for_the_shell.clone();
         let mut for_commands = executor.env.changes_for_commands.clone();
@@ -175,7 +180,7 @@ impl Workplace {
             for_the_shell,
             for_commands,
             before_pi: Vec::new(),
-            kept: OffLimitsFiles::default(),
+            off_limits: OffLimitsFiles::default(),
             writable,
             scratch,
             _ports: ports,
@@ -204,8 +209,7 @@ impl Workplace {
             {
                 files::keep(&executor.state.no_push(), NO_PUSH)?;
                 // git reads the file in this repository, and in no other.
-                let escape = |c: char| "*?[\\".contains(c).then_some('\\').into_iter().chain([c]);
-                let pattern: String = git_folder.to_string_lossy().chars().flat_map(escape).collect();
+                let pattern = escape_glob(&git_folder.to_string_lossy());
                 add_setting(
                     &mut self.variables,
                     &format!("includeIf.gitdir:{pattern}.path"),
@@ -216,6 +220,7 @@ impl Workplace {
         Ok(())
     }
 
+    /// The launcher with pi's sandbox and variables.
     pub(super) fn for_pi(&self, launcher: &Launcher) -> Launcher {
         Launcher {
             sandbox: self.before_pi.clone(),
@@ -242,7 +247,8 @@ impl Workplace {
         runner: &Runner<'_>,
     ) -> Option<Result<(), Box<CommandRun>>> {
         for command in commands {
-            let run = self.run((key, command, Purpose::Setup), runner).await?;
+            let purpose = Purpose::Setup;
+            let run = self.run(CommandToRun { key, command, purpose }, runner).await?;
             if !run.check.passed {
                 return Some(Err(Box::new(run)));
             }
@@ -252,18 +258,20 @@ impl Workplace {
 
     /// Runs a command that judges work, and reads its output. Gives `None` if it was stopped.
     pub(crate) async fn check(&self, key: &str, command: &str, runner: &Runner<'_>) -> Option<CommandRun> {
-        self.run(
-            (key, command, Purpose::Judging(&self.roots(&runner.launcher.cwd))),
-            runner,
-        )
-        .await
+        let roots = self.roots(&runner.launcher.cwd);
+        let purpose = Purpose::Judging(&roots);
+        self.run(CommandToRun { key, command, purpose }, runner).await
     }
 
     /// Runs a command for its output, which its check has whole. Gives `None` if it was stopped.
     pub(crate) async fn report(&self, command: &str, runner: &Runner<'_>) -> Option<CommandRun> {
         let roots = self.roots(&runner.launcher.cwd);
-        self.run(("queue.checks", command, Purpose::Reporting(&roots)), runner)
-            .await
+        let to_run = CommandToRun {
+            key: "queue.checks",
+            command,
+            purpose: Purpose::Reporting(&roots),
+        };
+        self.run(to_run, runner).await
     }
 
     /// The folders that a command's output may name files by, innermost first.
@@ -272,14 +280,13 @@ impl Workplace {
         vec![seen(cwd), seen(&self.view.folder)]
     }
 
-    async fn run(&self, (key, command, purpose): (&str, &str, Purpose<'_>), runner: &Runner<'_>) -> Option<CommandRun> {
+    /// Runs one command in the sandbox. If it fails, its check says what the sandbox has refused or withheld.
+    async fn run(&self, to_run: CommandToRun<'_>, runner: &Runner<'_>) -> Option<CommandRun> {
+        let CommandToRun { key, command, .. } = to_run;
         let confinement = self.confinement.clone();
         let tag = runner.launcher.tag.clone();
         let mut run = match blocking(move || confinement.words(ConfinedProcess::Commands, &tag)).await {
-            Ok(words) => {
-                self.run_with_sandbox_words(words, (key, command, purpose), runner)
-                    .await?
-            }
+            Ok(words) => self.run_with_sandbox_words(words, to_run, runner).await?,
             Err(error) => CommandRun::unread(command, Check::new(key, false, error.message)),
         };
         let refused = self.confinement.take_refused_destinations();
@@ -302,7 +309,7 @@ impl Workplace {
     pub(super) async fn run_with_sandbox_words(
         &self,
         sandbox: Vec<String>,
-        order: (&str, &str, Purpose<'_>),
+        to_run: CommandToRun<'_>,
         runner: &Runner<'_>,
     ) -> Option<CommandRun> {
         let mut launcher = Launcher {
@@ -312,26 +319,34 @@ impl Workplace {
         };
         self.for_commands.apply_to(&mut launcher.env);
         // A wrapper runs outside the sandbox, and needs the user's own home folder.
-        if let Some(real) = self
-            .variables
-            .get(OsStr::new("HOME"))
-            .filter(|_| !launcher.wrapper.is_empty())
-            && let Some(moved) = launcher
-                .env
-                .insert("HOME".into(), real.clone())
-                .filter(|moved| moved != real)
+        if !launcher.wrapper.is_empty()
+            && let Some(real) = self.variables.get(OsStr::new("HOME"))
+            && let Some(moved) = launcher.env.insert("HOME".into(), real.clone())
+            && moved != *real
         {
             launcher
                 .sandbox
                 .extend(["env".to_owned(), format!("HOME={}", moved.display())]);
         }
-        run_check(order, &launcher, (runner.limit, runner.stop), &runner.doing).await
+        run_check(to_run, &launcher, runner.limit, runner.stop, &runner.doing).await
     }
 
     /// Removes its temporary files, once its commands have ended. Blocks.
     pub(crate) fn tidy(&self) {
         self.scratch.remove();
     }
+}
+
+/// The text as a pattern of git's that matches only itself.
+fn escape_glob(text: &str) -> String {
+    let mut pattern = String::new();
+    for character in text.chars() {
+        if "*?[\\".contains(character) {
+            pattern.push('\\');
+        }
+        pattern.push(character);
+    }
+    pattern
 }
 
 /// The paths as this machine has them. A relative one starts from `folder`, which lies in the user's checkout.

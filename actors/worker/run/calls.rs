@@ -31,11 +31,12 @@ impl Run {
             failing_since: self.refusals.failing_since,
             ..self.estimator.caller(self.prefix)
         };
+        // With the throttle off, a call still waits for the first of its siblings to fill the cache.
+        let waits_for_the_cache = caller.prefix.is_some() && !self.is_a_probe;
         match self.refusals.next_try(self.throttle.give_up_after.0, now) {
             NextTry::WaitUntil(_) => {}
             NextTry::GiveUp => self.give_up(),
-            // With the throttle off, a call still waits for the first of its siblings to fill the cache.
-            NextTry::Now if self.throttle.enabled || caller.prefix.is_some() && !self.is_a_probe => {
+            NextTry::Now if self.throttle.enabled || waits_for_the_cache => {
                 self.call = Call::AwaitingPermit(id);
 
                 self.effects.push(Effect::AskPermit(caller));
@@ -44,6 +45,7 @@ impl Run {
         }
     }
 
+    /// Takes the throttle's answer to `Effect::AskPermit`.
     pub(in crate::worker) fn on_permit(&mut self, answer: Answer) {
         let Call::AwaitingPermit(id) = self.call.clone() else {
             return;
@@ -81,6 +83,7 @@ impl Run {
         }
     }
 
+    /// Lets pi make the call that it has asked for.
     pub(super) fn go_ahead(&mut self) {
         if let Call::AwaitingGoAhead(id) = self.call.clone() {
             self.call = Call::InFlight;
@@ -88,6 +91,7 @@ impl Run {
         }
     }
 
+    /// Notes how the call has ended, and gives its permit back.
     pub(super) fn call_ended(&mut self, end: CallEnd, now: Moment) {
         self.refusals.note(end, self.random.f64(), now);
         self.call = Call::None;
@@ -95,19 +99,24 @@ impl Run {
     }
 
     /// Takes a model's finished turn: it ends the call, charges for it, and notes how it failed, if it did.
-    pub(super) fn said(&mut self, turn: Turn, now: Now) {
+    pub(super) fn on_model_turn(&mut self, turn: Turn, now: Now) {
         let answered = !matches!(turn.stop_reason, StopReason::Error | StopReason::Aborted);
-        self.effects.extend(
-            self.estimator
-                .weight(turn.usage)
-                .map(|weight| Effect::TellThrottle(Reading::Used(weight))),
-        );
-        // The extension has told us more than the text does, and the call ended then.
-        let failure = self.told.take().filter(|_| !answered).or_else(|| {
-            let failure = (!answered).then(|| Failure::from_text(turn.error.as_deref().unwrap_or_default(), now.at));
-            self.call_ended(failure.as_ref().map_or(CallEnd::Succeeded, end_of), now.moment);
-            failure
-        });
+        if let Some(weight) = self.estimator.weight(turn.usage) {
+            self.effects.push(Effect::TellThrottle(Reading::Used(weight)));
+        }
+
+        let reported_failure = self.reported_failure.take();
+        let failure = if answered {
+            self.call_ended(CallEnd::Succeeded, now.moment);
+            None
+        } else if reported_failure.is_some() {
+            // The extension has told us more than the text does, and the call ended then.
+            reported_failure
+        } else {
+            let failure = Failure::from_text(turn.error.as_deref().unwrap_or_default(), now.at);
+            self.call_ended(end_of(&failure), now.moment);
+            Some(failure)
+        };
         let outcome = match turn.stop_reason {
             StopReason::Aborted => CallOutcome::Abandoned,
             _ => failure.as_ref().map_or(CallOutcome::Answered, outcome_of),
@@ -126,24 +135,23 @@ impl Run {
         };
         self.call_ended(end, now);
         self.charge(usage, outcome, false);
-        let is_the_providers = |failure: &Failure| match failure.class {
-            FailureClass::RateLimit | FailureClass::Quota | FailureClass::DeadLogin | FailureClass::Transient => true,
-            // Without a status, it is pi's own word on the summary.
-            FailureClass::Unknown => failure.status.is_some(),
-            FailureClass::Permanent => false,
-        };
         // The call that the compaction was to make room for has failed, and would not have but for the provider's
         // trouble.
-        if let Some((last, trouble)) = self.failure.as_mut().zip(failure.filter(is_the_providers)) {
-            *last = trouble;
+        if let Some(failure) = failure
+            && is_the_providers_fault(&failure)
+            && self.failure.is_some()
+        {
+            self.failure = Some(failure);
         }
     }
 
+    /// Charges for the open call: what the provider has `reported`, and an estimate of the rest.
     pub(super) fn charge(&mut self, reported: Usage, outcome: CallOutcome, turn: bool) {
         let usage = self.estimator.close(reported, outcome);
         self.spend(usage, turn);
     }
 
+    /// Adds to what the job has spent, and tells the batch. `turn` says that the model has completed a turn.
     pub(super) fn spend(&mut self, usage: Usage, turn: bool) {
         if turn || usage != Usage::default() {
             self.spent += usage;
@@ -153,6 +161,17 @@ impl Run {
     }
 }
 
+/// Whether a compaction has failed through the provider's trouble, and not through the request or its summary.
+fn is_the_providers_fault(failure: &Failure) -> bool {
+    match failure.class {
+        FailureClass::RateLimit | FailureClass::Quota | FailureClass::DeadLogin | FailureClass::Transient => true,
+        // Without a status, it is pi's own word on the summary.
+        FailureClass::Unknown => failure.status.is_some(),
+        FailureClass::Permanent => false,
+    }
+}
+
+/// What a failed call means to the throttle.
 pub(super) fn end_of(failure: &Failure) -> CallEnd {
     match failure.class {
         FailureClass::RateLimit => CallEnd::RateLimited(failure.wait),
@@ -165,6 +184,7 @@ pub(super) fn end_of(failure: &Failure) -> CallEnd {
     }
 }
 
+/// What a failed call means for its cost.
 pub(super) fn outcome_of(failure: &Failure) -> CallOutcome {
     if failure.is_a_cut_stream() {
         CallOutcome::Cut

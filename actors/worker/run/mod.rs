@@ -1,7 +1,11 @@
 //! Follows one run of pi, record by record, and decides what to say back and when it is over.
+//!
+//! The worker gives a [`Run`] each input through one of its `on_` methods, and then calls [`Run::advance`], which hands
+//! over the effects to carry out.
 
 mod calls;
 mod ending;
+mod records;
 mod requests;
 
 use std::{
@@ -10,12 +14,10 @@ use std::{
     time::Duration,
 };
 
-use calls::outcome_of;
-
 use super::{
     AttemptSpec, Headline, Update,
     dialogs::Dialogs,
-    estimate::{CallOutcome, Estimator},
+    estimate::Estimator,
     loops::Loops,
     stall::{Finding, Phase, StallClock},
     thought::Thought,
@@ -23,69 +25,86 @@ use super::{
 use crate::{
     acceptance::Ending,
     adapters::{
-        pi::{Ask, Command, Dialog, DialogAnswer, Failure, Record, StopReason, Turn, gauges},
+        pi::{Ask, Command, Dialog, DialogAnswer, Failure, Turn},
         prompts::Prompt,
     },
-    model::{
-        FailureKind, Limits, Moment, Now, OnQuestion, Question, Role, Span, ThrottleConfig, Usage, WaitingFor,
-        text::one_line,
-    },
+    model::{Limits, Moment, OnQuestion, Question, Role, ThrottleConfig, Usage, WaitingFor, text::one_line},
     throttle::{CallEnd, Caller, NextTry, Reading, RetryState},
 };
 
 /// How long pi may take from its prompt to its first turn before the job is shown as waiting.
 const FIRST_TURN: Duration = Duration::from_secs(5);
 
+/// The most warnings that one run keeps.
+const MOST_WARNINGS: usize = 20;
+
 /// What the run asks its worker to do.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Effect {
+    /// Send pi this command.
     Send(Command),
+    /// Tell the batch this.
     Tell(Update),
-    /// The child has done starting, so the next one may.
-    Up,
+    /// Tell the throttle that pi has done starting, so that the next one may.
+    StartedUp,
+    /// Ask the throttle for a permit to call the model.
     AskPermit(Caller),
+    /// Tell the throttle that the provider has taken the call.
     CallAdmitted,
+    /// Tell the throttle what the call has shown of the provider's limits.
     TellThrottle(Reading),
+    /// Give the call's permit back, and say how the call ended.
     ReturnPermit(CallEnd),
-    /// Answers the extension's request with this text for the model.
+    /// Answer the extension's request of this id with a prompt, which makes the model go on.
     ReplyAgain(String, Prompt),
-    /// A question about the contract, which the worker answers.
+    /// Answer the extension's request of this id, which takes the contract, the sandbox or the disk.
     Consult(String, Ask),
+    /// Note what a tool call has left behind.
     ToolEnded {
         call: String,
         failed: bool,
+        /// The temporary file in which pi has kept a long output.
         spilled: Option<PathBuf>,
+        /// The complaints in the tool's output that may be about the sandbox.
         denials: Vec<String>,
     },
+    /// Measure the CPU time of the attempt's processes, and give it to `Run::on_cpu`.
     SampleCpu,
     /// The run is over. A pi that has settled may leave by itself; any other is stopped.
-    End {
-        settled: bool,
-    },
+    End { settled: bool },
 }
 
 /// How a run has ended: in a way that gets a verdict, or cut short.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum End {
+    /// The work is to be judged, in the light of this ending.
     Judge(Ending),
+    /// We have stopped the run, through no fault of the job's.
     Interrupted,
+    /// The provider's quota is spent. This is the provider's message.
     OutOfQuota(String),
 }
 
-/// A model call, by the id of the extension's request while that waits for its reply.
+/// How far the present model call is. Until it is in flight, it has the id of the extension's request for it.
 #[derive(Clone, Debug, PartialEq)]
 enum Call {
     None,
     /// pi has asked for the call, which waits out a rate limit if it has met one.
     Asked(String),
+    /// The throttle has been asked for a permit.
     AwaitingPermit(String),
+    /// The batch has been asked whether its budget allows the call.
     AwaitingGoAhead(String),
     InFlight,
 }
 
+/// A tool call that has begun and not ended.
 struct OpenTool {
+    /// A digest of the tool's name and arguments.
     signature: u64,
+    /// The call in one line, for people.
     summary: String,
+    /// The whole command, if this is a shell call.
     command: Option<String>,
     began: Moment,
 }
@@ -95,36 +114,49 @@ pub(super) struct Run {
     limits: Limits,
     on_question: OnQuestion,
     throttle: ThrottleConfig,
+    /// Whether each call needs the batch's go-ahead.
     budgeted: bool,
     /// Whether this is a probe. A probe asks once, so pi's own retries are not waited for.
     is_a_probe: bool,
+    /// A digest of the start that this run's requests share with other jobs' requests.
     prefix: u64,
     /// What the job has spent, in all its attempts.
     spent: Usage,
+    /// How many turns the job has had, in all its attempts.
     turns: u32,
     stall: StallClock,
+    /// Whether pi has been started.
     launched: bool,
+    /// When pi accepted its prompt.
     prompted_at: Option<Moment>,
-    working: bool,
+    /// Whether pi has begun a turn or a compaction.
+    has_begun_work: bool,
     call: Call,
+    /// The provider's refusals since the last call that succeeded.
     refusals: RetryState,
+    /// The source of the jitter in waits after a refusal.
     random: fastrand::Rng,
     estimator: Estimator,
+    /// The open tool calls, by their ids.
     tools: HashMap<String, OpenTool>,
     /// The open tool calls that run a shell, and so may go on for long.
-    shells: HashSet<String>,
+    shell_calls: HashSet<String>,
     loops: Loops,
     dialogs: Dialogs,
+    /// What pi is doing, in words for the job's summary line.
     activity: String,
     thought: Thought,
+    /// When a run that was told to wind down is interrupted, even if its call is still in flight.
     wind_down_by: Option<Moment>,
+    /// The effects that the next `advance` hands over.
     effects: Vec<Effect>,
     /// What the extension said of a failed call, whose message is still to come.
-    told: Option<Failure>,
+    reported_failure: Option<Failure>,
     pub last_turn: Option<Turn>,
     /// The failure of the last call, if it failed.
     pub failure: Option<Failure>,
     pub warnings: Vec<String>,
+    /// How the run has ended, or `None` while it goes on.
     pub end: Option<End>,
 }
 
@@ -142,20 +174,20 @@ impl Run {
             stall: StallClock::new(spec.settings.limits, now),
             launched: false,
             prompted_at: None,
-            working: false,
+            has_begun_work: false,
             call: Call::None,
             refusals: RetryState::default(),
             random: fastrand::Rng::new(),
             estimator: Estimator::default(),
             tools: HashMap::new(),
-            shells: HashSet::new(),
+            shell_calls: HashSet::new(),
             loops: Loops::default(),
             dialogs: Dialogs::default(),
             activity: "starting".into(),
             thought: Thought::default(),
             wind_down_by: None,
             effects: Vec::new(),
-            told: None,
+            reported_failure: None,
             last_turn: None,
             failure: None,
             warnings: Vec::new(),
@@ -170,163 +202,23 @@ impl Run {
         self.stall = StallClock::new(self.limits, now);
     }
 
-    pub(super) fn on_record(&mut self, record: Record, now: Now) {
-        match record {
-            Record::Admitted => self.estimator.received(0),
-            Record::Streaming { bytes, .. }
-            | Record::CompactionEnded {
-                summary_bytes: bytes @ 1..,
-                ..
-            } => self.estimator.received(bytes),
-            _ => {}
-        }
-        match &record {
-            // A call that ends while pi is being stopped was still paid for.
-            Record::Said(turn) if self.end.is_some() => {
-                let outcome = match turn.stop_reason {
-                    StopReason::Error => {
-                        outcome_of(&Failure::from_text(turn.error.as_deref().unwrap_or_default(), now.at))
-                    }
-                    StopReason::Aborted => CallOutcome::Abandoned,
-                    _ => CallOutcome::Answered,
-                };
-                self.charge(turn.usage, outcome, false)
-            }
-            Record::CompactionEnded {
-                usage,
-                summary_bytes: 1..,
-                ..
-            } if self.end.is_some() => self.charge(*usage, CallOutcome::Answered, false),
-            Record::Notice(text) => self.warn(format!("pi warns: {}", one_line(text, 600))),
-            _ if self.end.is_some() => {}
-            Record::Other => {}
-            Record::ExtensionError(error) => self.warn(format!("an extension failed: {}", one_line(error, 300))),
-            _ => {
-                self.stall.sign_of_life(now.moment);
-                self.follow(record, now);
-            }
+    /// The text of the model's last turn, which is empty if it has had none.
+    pub(super) fn last_words(&self) -> String {
+        match &self.last_turn {
+            Some(turn) => turn.text.clone(),
+            None => String::new(),
         }
     }
 
-    fn follow(&mut self, record: Record, now: Now) {
-        match record {
-            Record::Response { command, result: Ok(_) } if command == "prompt" => self.prompted_at = Some(now.moment),
-            Record::Response {
-                command,
-                result: Err(error),
-            } if command == "prompt" => {
-                self.break_off(FailureKind::LaunchError, format!("pi refused the prompt: {error}"));
-            }
-            Record::Response {
-                command,
-                result: Err(error),
-            } => self.warn(format!("pi refused {command}: {}", one_line(&error, 300))),
-            Record::TurnStarted => {
-                self.begin("waiting for the model");
-                // The limits are checked here as well as at the permit, for a provider that never asks for one.
-                self.may_spend();
-            }
-            Record::CompactionStarted => self.begin("compacting its context"),
-            Record::Admitted => self.effects.push(Effect::CallAdmitted),
-            Record::Headers(headers) => self
-                .effects
-                .push(Effect::TellThrottle(Reading::Gauges(gauges(&headers, now.at)))),
-            Record::Streaming {
-                thinking: Some(words), ..
-            } => self.activity = self.thought.more(&words),
-            Record::Streaming { .. } => "writing".clone_into(&mut self.activity),
-            Record::Said(turn) => self.said(turn, now),
-            Record::CompactionEnded {
-                usage,
-                summary_bytes,
-                error,
-            } => self.compacted(
-                usage,
-                summary_bytes > 0,
-                error.map(|error| Failure::from_text(&error, now.at)),
-                now.moment,
-            ),
-            Record::ToolStarted {
-                call,
-                summary,
-                signature,
-                ..
-            } => {
-                self.activity.clone_from(&summary);
-                self.tools.insert(
-                    call,
-                    OpenTool {
-                        signature,
-                        summary,
-                        command: None,
-                        began: now.moment,
-                    },
-                );
-            }
-            Record::ToolEnded {
-                call,
-                failed,
-                signature,
-                usage,
-                spilled,
-                denials,
-            } => {
-                self.spend(usage, false);
-                self.shells.remove(&call);
-                self.tool_ended(&call, signature, now.moment);
-                self.effects.push(Effect::ToolEnded {
-                    call,
-                    failed,
-                    spilled,
-                    denials,
-                });
-            }
-            // pi does not say when an extension withdraws a dialog, but a turn that ended waits for none.
-            Record::TurnEnded => self
-                .dialogs
-                .take_overdue(None)
-                .into_iter()
-                .for_each(|dialog| self.decline(dialog)),
-            Record::RetryWait(wait) => {
-                self.stall.excuse(wait, now.moment);
-                self.activity = format!("pi retries in {}", Span(wait));
-            }
-            Record::Dialog(dialog) if self.on_question == OnQuestion::Wait => {
-                self.dialogs.open(dialog, self.limits.dialog.0, now.moment)
-            }
-            Record::Dialog(dialog) => {
-                self.warn(format!(
-                    "a dialog was declined, as worker.onQuestion says: {}",
-                    one_line(&dialog.text, 200)
-                ));
-                self.decline(dialog);
-            }
-            Record::Ask { id, ask } => self.asked(id, ask, now),
-            Record::Settled => self.settled(),
-            Record::Response { .. }
-            | Record::ToolOutput
-            | Record::ExtensionError(_)
-            | Record::Notice(_)
-            | Record::Other => {}
-        }
-    }
-
-    fn begin(&mut self, activity: &str) {
-        if !std::mem::replace(&mut self.working, true) {
-            self.effects.push(Effect::Up);
-        }
-        self.thought = Thought::default();
-        activity.clone_into(&mut self.activity);
-    }
-
+    /// Takes the sample that `Effect::SampleCpu` has asked for.
     pub(super) fn on_cpu(&mut self, used: Duration, now: Moment) {
-        self.stall.cpu(used, now);
+        self.stall.note_cpu_time(used, now);
     }
 
     /// Lets time pass, and hands over what is to be done. Call it after each input, and at the deadline.
     #[must_use]
     pub(super) fn advance(&mut self, now: Moment) -> Vec<Effect> {
-        for dialog in self.dialogs.take_overdue(Some(now)) {
+        for dialog in self.dialogs.take_overdue(now) {
             self.warn(format!(
                 "a dialog was cancelled, since no one answered it: {}",
                 one_line(&dialog.text, 200)
@@ -349,39 +241,52 @@ impl Run {
         std::mem::take(&mut self.effects)
     }
 
+    /// When `advance` must next be called, if no input comes before.
     pub(super) fn deadline(&self, now: Moment) -> Option<Moment> {
+        if self.end.is_some() {
+            return None;
+        }
         let first_turn = self.first_turn_due().filter(|due| *due > now);
         let next_try = match self.refusals.next_try(self.throttle.give_up_after.0, now) {
             NextTry::WaitUntil(then) => Some(then),
             NextTry::Now | NextTry::GiveUp => None,
         };
-        [
+        let deadlines = [
             self.stall.deadline(now),
             self.dialogs.deadline(),
             self.wind_down_by,
             first_turn,
             next_try,
-        ]
-        .into_iter()
-        .flatten()
-        .min()
-        .filter(|_| self.end.is_none())
+        ];
+        deadlines.into_iter().flatten().min()
     }
 
+    /// When the job is shown as waiting, if pi has its prompt and has begun no turn.
     fn first_turn_due(&self) -> Option<Moment> {
-        Some(self.prompted_at? + FIRST_TURN).filter(|_| !self.working)
+        if self.has_begun_work {
+            return None;
+        }
+        Some(self.prompted_at? + FIRST_TURN)
     }
 
+    /// What the run is waiting for.
     pub(super) fn phase(&self) -> Phase {
-        match self.call {
-            Call::Asked(_) | Call::AwaitingPermit(_) | Call::AwaitingGoAhead(_) => Phase::Held,
-            _ if !self.launched || !self.dialogs.is_empty() => Phase::Held,
-            _ if !self.working => Phase::Starting,
-            _ if self.tools.is_empty() => Phase::AwaitingModel,
-            _ => Phase::RunningTool,
+        let is_call_held = matches!(
+            self.call,
+            Call::Asked(_) | Call::AwaitingPermit(_) | Call::AwaitingGoAhead(_)
+        );
+        if is_call_held || !self.launched || !self.dialogs.is_empty() {
+            Phase::Held
+        } else if !self.has_begun_work {
+            Phase::Starting
+        } else if self.tools.is_empty() {
+            Phase::AwaitingModel
+        } else {
+            Phase::RunningTool
         }
     }
 
+    /// The job's summary line as it stands now.
     pub(super) fn headline(&self, now: Moment) -> Headline {
         if self.end.is_some() {
             return Headline {
@@ -389,15 +294,14 @@ impl Run {
                 ..Headline::default()
             };
         }
-        let no_turn = self
-            .first_turn_due()
-            .filter(|due| *due <= now)
-            .map(|_| Question::new("pi took the prompt, and has begun no turn".into(), Vec::new()));
-        let waiting = self
-            .dialogs
-            .question()
-            .map(|question| (WaitingFor::Dialog, question))
-            .or(no_turn.map(|question| (WaitingFor::FirstPrompt, question)));
+        let waiting = if let Some(question) = self.dialogs.question() {
+            Some((WaitingFor::Dialog, question))
+        } else if self.first_turn_due().is_some_and(|due| due <= now) {
+            let question = Question::new("pi took the prompt, and has begun no turn".into(), Vec::new());
+            Some((WaitingFor::FirstPrompt, question))
+        } else {
+            None
+        };
         let activity = match self.call {
             Call::Asked(_) => "waiting out a rate limit",
             Call::AwaitingPermit(_) => "waiting for a permit",
@@ -410,13 +314,20 @@ impl Run {
         }
     }
 
+    fn decline_all_dialogs(&mut self) {
+        for dialog in self.dialogs.take_all() {
+            self.decline(dialog);
+        }
+    }
+
+    /// Tells pi that the dialog is cancelled, so that its extension waits no longer.
     fn decline(&mut self, dialog: Dialog) {
         self.effects
             .push(Effect::Send(Command::Answer(dialog.id, DialogAnswer::Cancelled)));
     }
 
     fn warn(&mut self, warning: String) {
-        if self.warnings.len() < 20 && !self.warnings.contains(&warning) {
+        if self.warnings.len() < MOST_WARNINGS && !self.warnings.contains(&warning) {
             self.warnings.push(warning);
         }
     }

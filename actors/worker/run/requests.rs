@@ -11,12 +11,14 @@ use crate::{
 };
 
 impl Run {
-    pub(super) fn asked(&mut self, id: String, ask: Ask, now: Now) {
+    /// Takes a request of the extension's. pi waits until it gets a reply with the same `id`, or is stopped.
+    pub(super) fn on_request(&mut self, id: String, ask: Ask, now: Now) {
         match ask {
-            Ask::Permit(_) if !self.may_spend() => {}
             Ask::Permit(request) => {
-                self.estimator.asked(request);
-                self.call = Call::Asked(id);
+                if self.may_spend() {
+                    self.estimator.asked(request);
+                    self.call = Call::Asked(id);
+                }
             }
             Ask::Failed(facts) => {
                 let failure = Failure::read(&facts, now.at);
@@ -28,16 +30,17 @@ impl Run {
                     _ => Reply::GO,
                 };
                 self.call_ended(end_of(&failure), now.moment);
-                self.told = Some(failure);
+                self.reported_failure = Some(failure);
                 self.effects.push(Effect::Send(Command::Reply(id, reply)));
             }
-            Ask::CompactionFailed => self.effects.push(match self.failure {
-                Some(Failure {
-                    class: FailureClass::RateLimit,
-                    ..
-                }) => Effect::ReplyAgain(id, Prompt::CompactAgain),
-                _ => Effect::Send(Command::Reply(id, Reply::GO)),
-            }),
+            Ask::CompactionFailed => {
+                let last_failure = self.failure.as_ref();
+                if last_failure.is_some_and(|failure| failure.class == FailureClass::RateLimit) {
+                    self.effects.push(Effect::ReplyAgain(id, Prompt::CompactAgain));
+                } else {
+                    self.effects.push(Effect::Send(Command::Reply(id, Reply::GO)));
+                }
+            }
             Ask::TurnEnded => match self.loops.turn_ended(self.limits.repeats) {
                 Some(loops::Finding::Warn) => self.effects.push(Effect::ReplyAgain(id, Prompt::Loop)),
                 Some(loops::Finding::End(reason)) => self.break_off(FailureKind::WorkerStalled, reason),
@@ -54,7 +57,7 @@ impl Run {
                 if let Some(tool) = self.tools.get_mut(call) {
                     tool.command.clone_from(command);
                 }
-                self.shells.insert(call.clone());
+                self.shell_calls.insert(call.clone());
                 self.effects.push(Effect::Consult(id, ask));
             }
             Ask::Tool { .. }
@@ -66,7 +69,8 @@ impl Run {
         }
     }
 
-    pub(super) fn tool_ended(&mut self, call: &str, result: u64, now: Moment) {
+    /// Closes a tool call, and counts it in the search for loops.
+    pub(super) fn tool_ended(&mut self, call: &str, result_digest: u64, now: Moment) {
         let Some(OpenTool {
             signature,
             summary,
@@ -78,7 +82,7 @@ impl Run {
         };
         let is_polling = loops::is_polling(command.as_ref().unwrap_or(&summary), now - began);
         self.loops.call_ended(ToolCall {
-            signature: signature ^ result.rotate_left(1),
+            signature: signature ^ result_digest.rotate_left(1),
             summary,
             is_polling,
         });
