@@ -48,9 +48,33 @@ pub(crate) enum Delivered {
 
 /// What the checkout's file is to become.
 enum Outcome {
+    /// The file stays as it is, since it has the job's change already.
     Keep,
     Write(Version),
     Conflict,
+}
+
+/// A file that a delivery is going to write or remove.
+struct PlannedChange<'a> {
+    file: &'a ExtractedFile,
+    /// What the checkout has now.
+    before: Version,
+    after: Version,
+}
+
+/// How the user's repository sees a file that a delivery changes.
+struct GitStatus {
+    /// The kind of the file's uncommitted content, if it has any.
+    kind: Option<Kind>,
+    /// Whether the job's version is the committed one.
+    is_clean: bool,
+}
+
+impl GitStatus {
+    const UNTRACKED: Self = Self {
+        kind: Some(Kind::Untracked),
+        is_clean: false,
+    };
 }
 
 impl SavedCheckout {
@@ -65,14 +89,12 @@ impl SavedCheckout {
 
     /// The work that the job did in a tree of its own, if it has not been delivered to the checkout.
     pub(crate) fn undelivered_work(&self, job: &JobRecord, git: &GitContext) -> Result<Option<BranchWork>> {
-        let Some(branch) = job
-            .latest()
-            .branch
-            .as_ref()
-            .filter(|_| job.proof().is_none() && self.exists())
-        else {
+        let Some(branch) = &job.latest().branch else {
             return Ok(None);
         };
+        if job.proof().is_some() || !self.exists() {
+            return Ok(None);
+        }
         match self.repository(git).recorded_work(branch)? {
             Some(work) if !self.has_delivered(&work.head, git)? => Ok(Some(work)),
             _ => Ok(None),
@@ -101,7 +123,10 @@ impl SavedCheckout {
             let planned = planner.plan(&extracted, commit, git)?;
             files::remove(&scratch)?;
             match planned {
-                Ok(delivery) => journal.carry_out(delivery, work.folder).map(|()| Delivered::Whole),
+                Ok(delivery) => {
+                    journal.carry_out(delivery, work.folder)?;
+                    Ok(Delivered::Whole)
+                }
                 Err(conflicts) => Ok(Delivered::Conflict(conflicts)),
             }
         })
@@ -135,13 +160,13 @@ impl Planner<'_> {
                 new_folders.extend(missing_folders(root, folder));
                 continue;
             }
-            let present = self.present_version(&file.path)?;
-            match self.decide(file, &present)? {
+            let before = self.present_version(&file.path)?;
+            match self.decide(file, &before)? {
                 Outcome::Keep => {}
-                Outcome::Write(Version::Absent) => changes.push((file, present, Version::Absent)),
+                Outcome::Write(after @ Version::Absent) => changes.push(PlannedChange { file, before, after }),
                 Outcome::Write(after) if has_room_for(root, &file.path, &removed) => {
                     new_folders.extend(missing_folders(root, file.path.parent().unwrap_or(Path::new(""))));
-                    changes.push((file, present, after));
+                    changes.push(PlannedChange { file, before, after });
                 }
                 Outcome::Write(_) | Outcome::Conflict => conflicts.push(file.path.clone()),
             }
@@ -150,31 +175,28 @@ impl Planner<'_> {
             return Ok(Err(conflicts));
         }
         // Removals go first, to make way for a file whose name a folder had.
-        changes.sort_by_key(|(.., after)| *after != Version::Absent);
-        let replaces_a_file = changes.iter().any(|(_, before, _)| *before != Version::Absent);
+        changes.sort_by_key(|change| change.after != Version::Absent);
+        let replaces_a_file = changes.iter().any(|change| change.before != Version::Absent);
         let repository = Git::around(root, git).filter(|git| replaces_a_file && git.root == root);
         let listing = repository.as_ref().map(|git| git.listing(None)).transpose()?;
         let mut files = Vec::new();
-        for (file, before, after) in changes {
+        for PlannedChange { file, before, after } in changes {
             self.journal.copies.make_durable(&before)?;
-            let (kind, is_clean) = match repository.as_ref().zip(listing.as_ref()) {
-                Some((git, listing)) => standing_in_git(git, listing, file)?,
-                None => (Some(Kind::Untracked), false),
+            let GitStatus { kind, is_clean } = match (&repository, &listing) {
+                (Some(git), Some(listing)) => status_in_git(git, listing, file)?,
+                _ => GitStatus::UNTRACKED,
             };
             let by = Authors {
                 jobs: [self.work.job.clone()].into(),
                 ..Authors::default()
             };
-            files.push((
-                file.path.as_path().into(),
-                Change {
-                    before,
-                    after,
-                    is_clean,
-                    by,
-                },
-                kind,
-            ));
+            let change = Change {
+                before,
+                after,
+                is_clean,
+                by,
+            };
+            files.push((file.path.as_path().into(), change, kind));
         }
         let new_folders = new_folders.iter().map(|folder| folder.as_path().into()).collect();
         let commits = [commit.to_owned(), self.work.work.head.clone()].into();
@@ -203,8 +225,9 @@ impl Planner<'_> {
     fn decide(&self, file: &ExtractedFile, present: &Version) -> Result<Outcome> {
         let copies = &self.journal.copies;
         let draft = self.scratch.join("stand-ins");
-        let (true, Version::Copied { digest, mode }) = (is_env_file(&file.path), present) else {
-            return self.merge(file, present);
+        let (digest, mode) = match present {
+            Version::Copied { digest, mode } if is_env_file(&file.path) => (digest, mode),
+            _ => return self.merge(file, present),
         };
         let read = |path: &Path| {
             files::if_present(fs::read(path))
@@ -218,7 +241,9 @@ impl Planner<'_> {
         let base = String::from_utf8_lossy(&base);
         if shown == real || text_with_stand_ins(&base) != base {
             return self.merge(file, present);
-        } else if is_malformed || encoding != encoding_rs::UTF_8 {
+        }
+        // The real values could not be put back in a file that is not UTF-8.
+        if is_malformed || encoding != encoding_rs::UTF_8 {
             return Ok(Outcome::Conflict);
         }
         let version_of = |text: &str, mode: u32| {
@@ -317,21 +342,23 @@ impl Planner<'_> {
     }
 }
 
-/// How the user's repository sees a file: its kind if it has uncommitted content, and whether the job's version is the
-/// committed one.
-fn standing_in_git(git: &Git, listing: &Listing, file: &ExtractedFile) -> Result<(Option<Kind>, bool)> {
+fn status_in_git(git: &Git, listing: &Listing, file: &ExtractedFile) -> Result<GitStatus> {
     Ok(match listing.changed.get(&file.path) {
         Some(Some(committed)) => {
             let is_a_file = file.after.symlink_metadata().is_ok_and(|after| after.is_file());
-            let is_clean =
-                committed.id == file.object || is_a_file && committed.id == git.blob_id_at(&file.path, &file.after)?;
-            (Some(Kind::Edited), is_clean)
+            let is_clean = committed.id == file.object
+                || (is_a_file && committed.id == git.blob_id_at(&file.path, &file.after)?);
+            GitStatus {
+                kind: Some(Kind::Edited),
+                is_clean,
+            }
         }
-        Some(None) => (Some(Kind::Untracked), false),
-        None => (
-            files::is_within(&file.path, &listing.ignored).then_some(Kind::Untracked),
-            false,
-        ),
+        Some(None) => GitStatus::UNTRACKED,
+        None if files::is_within(&file.path, &listing.ignored) => GitStatus::UNTRACKED,
+        None => GitStatus {
+            kind: None,
+            is_clean: false,
+        },
     })
 }
 
@@ -364,14 +391,15 @@ impl Journal {
     /// Records the delivery in the journal, and then writes its files. A failed write takes the delivery back.
     fn carry_out(&mut self, delivery: Delivery, jobs_folder: Option<&Path>) -> Result<()> {
         self.record(Entry::Delivering(delivery.clone()))?;
-        match self
-            .write_files(&delivery, jobs_folder)
-            .and_then(|()| self.record(Entry::Delivered))
-        {
-            Ok(()) => Ok(()),
-            // If taking it back fails too, the next delivery or the batch's next owner does it.
-            Err(error) => self.abandon_delivery().and(Err(error.clone())).map_err(|_| error),
+        let mut result = self.write_files(&delivery, jobs_folder);
+        if result.is_ok() {
+            result = self.record(Entry::Delivered);
         }
+        if result.is_err() {
+            // If taking it back fails too, the next delivery or the batch's next owner does it.
+            let _ = self.abandon_delivery();
+        }
+        result
     }
 
     /// Writes a delivery's files and folders, and removes the folders that it empties unless the job kept them.
@@ -384,9 +412,12 @@ impl Journal {
                 let is_gone = |folder: &&Path| {
                     !folder.as_os_str().is_empty() && jobs_folder.is_none_or(|own| !own.join(folder).is_dir())
                 };
-                // The removal stops at the first folder that is not empty.
-                let mut folders = file.ancestors().skip(1).take_while(is_gone);
-                let _ = folders.try_for_each(|folder| fs::remove_dir(root.join(folder)));
+                for folder in file.ancestors().skip(1).take_while(is_gone) {
+                    // The removal stops at the first folder that is not empty.
+                    if fs::remove_dir(root.join(folder)).is_err() {
+                        break;
+                    }
+                }
             }
         }
         for folder in &delivery.new_folders {

@@ -73,7 +73,7 @@ impl IgnoredFiles {
         let large: BTreeSet<_> = self
             .entries
             .iter()
-            .filter(|it| is_large(&self.source.join(it)))
+            .filter(|entry| is_large(&self.source.join(entry)))
             .cloned()
             .collect();
         if large.is_empty() || !can_overlay(place, machine) {

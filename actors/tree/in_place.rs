@@ -6,7 +6,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Changes, LARGEST_COMPARED, Results, View};
+use super::{
+    View,
+    changes::{Changes, LARGEST_COMPARED, Results},
+};
 use crate::{
     acceptance::{PathPattern, relative},
     adapters::{
@@ -92,7 +95,9 @@ impl InPlaceTree {
             match path.strip_prefix(root) {
                 Ok(file) if root_of(path) == Some(root) => inside.push(file.to_owned()),
                 Ok(_) => {}
-                Err(_) => drop(changes.files.insert(path.clone())),
+                Err(_) => {
+                    changes.files.insert(path.clone());
+                }
             }
         }
         if let Some(git) = Git::around(root, &self.git) {

@@ -6,14 +6,19 @@
 //!
 //! [`JobTree`] hides that difference from the worker. The functions of this module block, unless they say otherwise.
 
+mod changes;
 mod environment;
+mod filling;
 mod folder;
+mod from_checkout;
+mod from_commit;
 mod in_place;
 mod named;
 mod neighbours;
 mod opening;
 mod own;
 mod prepared;
+mod preparing;
 mod spec;
 mod view;
 
@@ -22,27 +27,25 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub(crate) use folder::{Filling, Keep, TreeFolder};
+pub(crate) use changes::{Changes, Results};
+pub(crate) use filling::{Filling, Keep};
+pub(crate) use folder::TreeFolder;
 use in_place::InPlaceTree;
 pub(crate) use named::NamedFiles;
 pub(crate) use opening::{EmptyTree, Opening};
 use own::OwnTree;
-pub(crate) use prepared::{Preparation, Prepared, remove_shared};
+pub(crate) use prepared::Prepared;
+pub(crate) use preparing::{Preparation, remove_shared};
 pub(crate) use spec::{Machine, OwnTreeSpec, Start, TreePlace, TreeSpec};
 pub(crate) use view::{JobPath, View};
 
 use crate::{
-    acceptance::{Boundary, PathPattern, relative},
-    adapters::{
-        files,
-        git::{Saved, Workspace},
-    },
+    acceptance::{PathPattern, relative},
+    adapters::{files, git::Workspace},
     judge::Edit,
     model::{Result, Size},
 };
 
-/// The largest file that is compared by its text. A larger one is taken to be data, and is compared as a whole.
-const LARGEST_COMPARED: Size = Size(1 << 20);
 /// A disk with less room than this fails most work.
 const LEAST_FREE_SPACE: Size = Size(1 << 20);
 /// With less room than this, a tool's complaint of a full disk is believed. Such a tool often removes what it has
@@ -54,33 +57,6 @@ const LITTLE_FREE_SPACE: Size = Size(1 << 30);
 pub(crate) enum JobTree {
     Own(Box<OwnTree>),
     InPlace(Box<InPlaceTree>),
-}
-
-/// What a job was asked for and what it says it made. Every path is a stored one.
-pub(crate) struct Results<'a> {
-    /// For each path that the contract requires, the files that it stands for.
-    pub required: Vec<Vec<PathBuf>>,
-    /// The folders that the contract requires.
-    pub required_folders: Vec<PathBuf>,
-    /// The files that the job's report names as deliverables. The next field has those that its commands name.
-    pub deliverables: Vec<PathBuf>,
-    pub named_by_commands: Vec<PathBuf>,
-    /// The files that pi's `write` and `edit` have changed.
-    pub written: BTreeSet<PathBuf>,
-    pub named: &'a NamedFiles,
-    pub boundary: &'a Boundary,
-}
-
-/// What a job has changed over all its attempts. Every path is a stored one.
-#[derive(Clone, Default)]
-pub(crate) struct Changes {
-    pub files: BTreeSet<PathBuf>,
-    /// Those of the files that a job beside it may have changed instead. A tree of its own has none.
-    pub shared: BTreeSet<PathBuf>,
-    /// The commit that holds the work, unless the job works in place.
-    pub saved: Option<Saved>,
-    /// What the job did that is not in its work, in words.
-    pub warnings: Vec<String>,
 }
 
 impl JobTree {
@@ -186,11 +162,11 @@ impl JobTree {
     }
 }
 
-/// The message for a full disk, if one under this folder is the likely cause of the failure that `said` describes.
-pub(crate) fn full_disk(folder: &Path, said: &str) -> Option<String> {
+/// The message for a full disk, if one under this folder is the likely cause of a failure with this text.
+pub(crate) fn full_disk(folder: &Path, failure_text: &str) -> Option<String> {
     let free = files::free_space(folder)?;
-    let was_refused =
-        said.contains(files::NO_SPACE) && free < LITTLE_FREE_SPACE.0 || said.contains("Disk quota exceeded");
+    let was_refused = (failure_text.contains(files::NO_SPACE) && free < LITTLE_FREE_SPACE.0)
+        || failure_text.contains("Disk quota exceeded");
     let folder = folder
         .ancestors()
         .find(|folder| folder.exists())

@@ -55,7 +55,7 @@ impl NamedFiles {
                 let below = entries.iter().filter(|entry| entry.starts_with(fixed));
                 places.extend(
                     below
-                        .filter(|it| generated::kind_of(&source.join(it)).is_none())
+                        .filter(|entry| generated::kind_of(&source.join(entry)).is_none())
                         .map(PathBuf::as_path),
                 );
             }

@@ -47,17 +47,23 @@ impl TreePlace {
 
 /// Gives a tree that has a path of its own the same `../sibling` as the checkout has.
 pub(super) fn link_to_siblings(place: &TreePlace) {
-    let (Some(theirs), Some(ours)) = (place.checkout.parent(), place.folder.parent()) else {
+    let (Some(around_the_checkout), Some(around_the_tree)) = (place.checkout.parent(), place.folder.parent()) else {
         return;
     };
-    let done = ours.join(format!(
+    let done = around_the_tree.join(format!(
         ".neighbours-{:08x}",
-        digest(theirs.as_os_str().as_bytes()) >> 32
+        digest(around_the_checkout.as_os_str().as_bytes()) >> 32
     ));
     if done.is_symlink() {
         return;
     }
-    for entry in theirs.read_dir().into_iter().flatten().flatten().take(MOST_NEIGHBOURS) {
+    for entry in around_the_checkout
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .take(MOST_NEIGHBOURS)
+    {
         let sibling = entry.path();
         if sibling.is_dir()
             && !place.worktree_dir.starts_with(&sibling)
@@ -65,7 +71,7 @@ pub(super) fn link_to_siblings(place: &TreePlace) {
         {
             // `../project` gets no link: it could lead back to the tree only if that tree were alone in its folder.
             if sibling != place.checkout {
-                let _ = symlink(&sibling, ours.join(entry.file_name()));
+                let _ = symlink(&sibling, around_the_tree.join(entry.file_name()));
             }
         }
     }

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fs, path::Path};
 
 use super::{
     Filling, JobTree, Keep, Machine, NamedFiles, OwnTreeSpec, Prepared, Start, TreeFolder, TreeSpec, View,
-    folder::Filled, in_place::InPlaceTree, neighbours, own::OwnTree,
+    filling::Filled, in_place::InPlaceTree, neighbours, own::OwnTree,
 };
 use crate::{
     adapters::{
@@ -57,8 +57,8 @@ impl Opening {
         let spec = match spec {
             TreeSpec::Own(spec) => &**spec,
             TreeSpec::InPlace { checkout } => {
-                return InPlaceTree::open(saved()?, checkout, job, git)
-                    .map(|tree| Self::AsItIs(JobTree::InPlace(Box::new(tree))));
+                let tree = InPlaceTree::open(saved()?, checkout, job, git)?;
+                return Ok(Self::AsItIs(JobTree::InPlace(Box::new(tree))));
             }
         };
         let note = Note::of(&spec.place.folder, &spec.branch)?;
@@ -83,6 +83,7 @@ impl Opening {
         };
         let folder = TreeFolder::new(repository, spec.place.clone(), machine.clone());
         let workspace = workspace(&folder, spec);
+        // The folder's last job leaves this file if it has passed, so that its build caches may be trusted.
         let warm = folder.work.beside("warm");
         let mut keep = if warm.exists() {
             Keep::BuildCaches
@@ -99,13 +100,15 @@ impl Opening {
         }
         if let Some(note) = note {
             let prepared = note.provided.prepared.as_deref().map(Prepared::take).transpose()?;
-            let can_be_shown = (note.provided.aside.is_none() || folder.is_mounted())
-                && note.provided.layer.as_deref().is_none_or(Path::is_dir)
-                && !matches!(prepared, Some(None))
-                && !is_tainted;
+            let has_lost_its_mount = note.provided.aside.is_some() && !folder.is_mounted();
+            let has_lost_its_layer = note.provided.layer.as_deref().is_some_and(|layer| !layer.is_dir());
+            let has_lost_its_prepared_folder = matches!(prepared, Some(None));
+            let can_be_shown =
+                !(has_lost_its_mount || has_lost_its_layer || has_lost_its_prepared_folder || is_tainted);
             let has_its_base = spec.stays_put || commit.as_ref() == Some(&note.base);
             let goes_on =
                 can_be_shown && has_its_base && (commit.is_none() || !workspace.has_changes_by_hand(&note)?);
+            // A folder with something that no commit can hold is not filled again, since that would lose it.
             if goes_on || !workspace.save(&IgnoredFileRules::default())?.left_out.is_empty() {
                 if note.provided.aside.is_some() {
                     neighbours::link_to_checkout(&spec.place, machine)?;
@@ -118,11 +121,12 @@ impl Opening {
                 let tree = OwnTree::new(workspace, view, note.provided, spec, prepared.flatten());
                 return Ok(Self::AsItIs(JobTree::Own(Box::new(tree))));
             }
-            (keep, before) = if can_be_shown {
-                (Keep::AllIgnored, workspace.note()?)
+            if can_be_shown {
+                keep = Keep::AllIgnored;
+                before = workspace.note()?;
             } else {
-                (Keep::Nothing, None)
-            };
+                keep = Keep::Nothing;
+            }
         }
         Ok(Self::Fresh(Box::new(EmptyTree {
             folder,

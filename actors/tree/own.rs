@@ -7,7 +7,10 @@ use std::{
     time::SystemTime,
 };
 
-use super::{Changes, LARGEST_COMPARED, OwnTreeSpec, Prepared, Results, Start, View};
+use super::{
+    OwnTreeSpec, Prepared, Start, View,
+    changes::{Changes, LARGEST_COMPARED, Results},
+};
 use crate::{
     acceptance::PathPattern,
     adapters::{
@@ -26,6 +29,7 @@ pub(crate) struct OwnTree {
     /// Whether the work goes to the user's checkout, and not to a branch.
     pub(super) is_delivered: bool,
     pub(super) provided: ProvidedFiles,
+    /// The folder that the tree's ignored files come from, which is kept from removal while this lives.
     _prepared: Option<Prepared>,
 }
 
@@ -114,11 +118,8 @@ impl OwnTree {
         // Only the tree can land on a branch. In a plain batch, a file that a tool wrote elsewhere is work too.
         if self.is_delivered {
             let is_real = |path: &Path| {
-                self.view
-                    .mount
-                    .iter()
-                    .flat_map(|it| &it.shared)
-                    .any(|it| path.starts_with(it))
+                let Some(mount) = &self.view.mount else { return false };
+                mount.shared.iter().any(|shared| path.starts_with(shared))
             };
             let is_elsewhere = |path: &&PathBuf| {
                 !path.starts_with(root) && (!path.starts_with(&self.view.checkout) || is_real(path)) && path.exists()
@@ -205,9 +206,11 @@ impl OwnTree {
         let mut edits = Vec::new();
         for file in files {
             let before = file.before.and_then(|_| texts.next());
-            let after = file.after.and_then(|_| texts.next());
+            let mut after = file.after.and_then(|_| texts.next());
             // A link has no text, and may still stand in for a file of settings.
-            let after = after.or(before.is_none().then(String::new));
+            if before.is_none() && after.is_none() {
+                after = Some(String::new());
+            }
             edits.push(Edit {
                 path: file.path,
                 name: String::new(),

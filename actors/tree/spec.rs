@@ -31,8 +31,9 @@ pub(crate) struct OwnTreeSpec {
     /// The branch that keeps the job's work.
     pub branch: String,
     pub start: Start,
-    /// The commands of `queue.prepare` and `queue.setup`.
+    /// The commands of `queue.prepare`.
     pub prepare: Vec<String>,
+    /// The commands of `queue.setup`.
     pub setup: Vec<String>,
     /// Whether the job has never had a tree, and so has no earlier work.
     pub is_first: bool,
@@ -121,17 +122,14 @@ impl TreeSpec {
     /// Where a job in this tree finds the state folder. A mounted tree covers one that lies in the checkout.
     pub(crate) fn seen_state(&self, machine: &Machine) -> PathBuf {
         let state = &machine.state.0;
-        let mounted = self
-            .own()
-            .filter(|_| machine.sandbox.as_ref().is_some_and(Sandbox::mounts));
-        let aside = mounted.and_then(|own| {
-            Some(
-                own.place
-                    .aside(machine)
-                    .join(state.strip_prefix(&own.place.checkout).ok()?),
-            )
-        });
-        aside.unwrap_or_else(|| state.clone())
+        let is_mounted = machine.sandbox.as_ref().is_some_and(Sandbox::mounts);
+        if is_mounted
+            && let Some(own) = self.own()
+            && let Ok(inside) = state.strip_prefix(&own.place.checkout)
+        {
+            return own.place.aside(machine).join(inside);
+        }
+        state.clone()
     }
 
     /// Whether the job has a folder of its own that holds nothing which its branch lacks. Blocks.

@@ -13,7 +13,7 @@ use std::{
 use crate::adapters::{files, mirror::relinked_text, process::Environment, sandbox::MountedTree};
 
 /// The variables by which tools find a project's environment and code.
-const LEADING_VARIABLES: [&str; 13] = [
+const PROJECT_VARIABLES: [&str; 13] = [
     "VIRTUAL_ENV",
     "CONDA_PREFIX",
     "UV_PROJECT_ENVIRONMENT",
@@ -54,9 +54,11 @@ impl std::fmt::Display for JobPath {
 /// How a job sees the machine's files. The default one is for an attempt with no tree, which sees them as they are.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct View {
-    /// The user's checkout, and the folder with the job's files. In place they are the same.
+    /// The user's checkout.
     pub checkout: PathBuf,
+    /// The folder with the job's files. For a job that works in place, it is the checkout.
     pub folder: PathBuf,
+    /// How the folder is mounted over the checkout, if it is.
     pub mount: Option<MountedTree>,
     /// The commit that the tree began from, if it has a repository.
     pub base: Option<String>,
@@ -69,16 +71,18 @@ pub(crate) struct View {
 impl View {
     /// The path at which the job sees a stored file.
     pub(crate) fn seen(&self, stored: &Path) -> JobPath {
-        JobPath(
-            self.mount
-                .as_ref()
-                .map_or_else(|| stored.to_owned(), |mount| mount.inside(stored)),
-        )
+        match &self.mount {
+            Some(mount) => JobPath(mount.inside(stored)),
+            None => JobPath(stored.to_owned()),
+        }
     }
 
     /// Where the file is stored that the job sees at this path.
-    pub(crate) fn stored(&self, JobPath(seen): JobPath) -> PathBuf {
-        self.mount.as_ref().map_or(seen.clone(), |mount| mount.outside(&seen))
+    pub(crate) fn stored(&self, seen: JobPath) -> PathBuf {
+        match &self.mount {
+            Some(mount) => mount.outside(&seen.0),
+            None => seen.0,
+        }
     }
 
     /// Whether the job has a folder of its own.
@@ -123,10 +127,11 @@ impl View {
         if self.mount.is_some() || !self.is_apart() {
             return;
         }
-        let led = |value: &OsStr| relinked_text(value.as_bytes(), &self.checkout, &self.folder).map(OsString::from_vec);
+        let relinked =
+            |value: &OsStr| relinked_text(value.as_bytes(), &self.checkout, &self.folder).map(OsString::from_vec);
         let editable = self.editable_folders(variables);
-        for name in LEADING_VARIABLES.map(OsStr::new) {
-            if let Some(value) = variables.get(name).and_then(|value| led(value)) {
+        for name in PROJECT_VARIABLES.map(OsStr::new) {
+            if let Some(value) = variables.get(name).and_then(|value| relinked(value)) {
                 variables.insert(name.into(), value);
             }
         }
@@ -135,7 +140,7 @@ impl View {
             .get(OsStr::new("PATH"))
             .into_iter()
             .flat_map(std::env::split_paths);
-        let folders = folders.flat_map(|folder| led(folder.as_os_str()).into_iter().chain([folder.into()]));
+        let folders = folders.flat_map(|folder| relinked(folder.as_os_str()).into_iter().chain([folder.into()]));
         if let Ok(path) = std::env::join_paths(folders)
             && !path.is_empty()
         {
@@ -174,11 +179,9 @@ impl View {
             let packages = entries(prefix.join("lib")).flat_map(|python| entries(python.join("site-packages")));
             for pointer in packages.filter(|file| file.extension().is_some_and(|extension| extension == "pth")) {
                 for line in fs::read_to_string(pointer).unwrap_or_default().lines() {
-                    found.extend(
-                        Path::new(line)
-                            .strip_prefix(&self.checkout)
-                            .map(|inside| self.folder.join(inside)),
-                    );
+                    if let Ok(inside) = Path::new(line).strip_prefix(&self.checkout) {
+                        found.push(self.folder.join(inside));
+                    }
                 }
             }
         }
