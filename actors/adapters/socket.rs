@@ -124,8 +124,13 @@ impl Listener {
     /// Listens, and hands each connection of this user to `take`, unless it comes from inside a sandbox.
     pub fn accepting(take: impl Fn(UnixStream) + 'static) -> Result<Self> {
         let parent = own_sockets_folder();
-        let folder = files::create_private_folder(&parent)
-            .and_then(|()| tempfile::Builder::new().prefix("").tempdir_in(&parent));
+        let folder = files::create_private_folder(&parent).and_then(|()| {
+            let private = fs::Permissions::from_mode(0o700);
+            tempfile::Builder::new()
+                .prefix("")
+                .permissions(private)
+                .tempdir_in(&parent)
+        });
         let folder = folder.cannot("make a folder for the socket in", &parent)?;
         let path = folder.path().join("socket");
         let listener = UnixListener::bind(&path).cannot("listen on", &path)?;

@@ -90,7 +90,12 @@ impl Ownership {
                 }
                 let target = match suite {
                     Some(suite) => {
-                        let check_hosts = hosts.as_ref().map(|hosts| hosts.for_checks(&id, &setup.settings));
+                        let check_hosts = match &hosts {
+                            Some(hosts) if setup.settings.temporal.checks_on_hosts => {
+                                Some(hosts.for_checks(&id, &setup.settings))
+                            }
+                            _ => None,
+                        };
                         Some(Target::Branch(Box::new(suite.with_hosts(check_hosts))))
                     }
                     None if setup.plain.is_some() => Some(Target::Checkout(CheckoutTarget {

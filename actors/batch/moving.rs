@@ -199,8 +199,8 @@ fn take_work_along(
             plain.worktree_dir.clone_from(old_folder);
         }
     }
-    let here = BatchFolders::of(settings, new, &git, (batch, jobs))?;
-    let there = BatchFolders::of(settings, &in_the_old_folders, &git, (batch, jobs))?;
+    let here = BatchFolders::of(settings, new, &git, batch, jobs)?;
+    let there = BatchFolders::of(settings, &in_the_old_folders, &git, batch, jobs)?;
     let (Some(here), Some(there)) = (here, there) else {
         return Ok(());
     };

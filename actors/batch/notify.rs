@@ -14,7 +14,7 @@ use super::daily_budget::UnderService;
 use crate::{
     adapters::store::{Commit, Notification, Store},
     model::{BatchStatus, Event, EventType, PauseReason},
-    outbox::{self, Courier, Round, CourierScope},
+    outbox::{self, Courier, CourierScope, DeliveryRound},
     settings::Settings,
 };
 
@@ -140,7 +140,7 @@ impl Notifier {
 /// Delivers until `stored` is closed, and then what has not been tried yet.
 async fn deliver(mut courier: Courier, settings: Arc<Settings>, mut stored: watch::Receiver<()>, last_retries: u32) {
     loop {
-        courier.deliver(&settings, Round::Usual).await;
+        courier.deliver(&settings, DeliveryRound::Usual).await;
         let retry: Option<Instant> = if courier.finish_early.is_cancelled() {
             None
         } else {
@@ -152,7 +152,7 @@ async fn deliver(mut courier: Courier, settings: Arc<Settings>, mut stored: watc
             Some(()) = OptionFuture::from(retry.map(sleep_until)) => {}
         }
     }
-    courier.deliver(&settings, Round::NewOnly).await;
+    courier.deliver(&settings, DeliveryRound::NewOnly).await;
     for _ in 0..last_retries {
         if courier.fails_quickly()
             && courier
@@ -162,10 +162,10 @@ async fn deliver(mut courier: Courier, settings: Arc<Settings>, mut stored: watc
                 .is_some()
         {
             courier.forget_the_outage();
-            courier.deliver(&settings, Round::Usual).await;
+            courier.deliver(&settings, DeliveryRound::Usual).await;
         }
     }
     if courier.finish_early.is_cancelled() {
-        courier.deliver(&settings, Round::LastOnly).await;
+        courier.deliver(&settings, DeliveryRound::LastOnly).await;
     }
 }

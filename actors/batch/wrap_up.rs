@@ -138,7 +138,7 @@ fn remove_folders(dispatcher: &Dispatcher, git: &GitContext, ending: Ending) -> 
     files::remove(&store.dir().caches().join(id.as_str()))?;
 
     let (batch, jobs) = store.batch_and_jobs(id)?;
-    let Some(leftovers) = BatchFolders::of(settings, setup, git, (&batch, &jobs))? else {
+    let Some(leftovers) = BatchFolders::of(settings, setup, git, &batch, &jobs)? else {
         return Ok(());
     };
     leftovers.remove_folders(false)?;

@@ -122,7 +122,7 @@ impl SavedCheckout {
         let Some(text) = files::if_present(std::fs::read(&file)).cannot("read", &file)? else {
             return Ok(());
         };
-        files::keep(&file, &rewrite(&String::from_utf8_lossy(&text)))
+        files::write_if_changed(&file, &rewrite(&String::from_utf8_lossy(&text)))
     }
 
     /// Removes the journal, the copies and the repository, after which the batch cannot be undone.

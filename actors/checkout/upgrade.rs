@@ -181,7 +181,7 @@ impl SavedCheckout {
             converted += &format!("{entry}\n");
         }
         let draft = self.folder.join("converted.jsonl");
-        files::keep(&draft, &converted)?;
+        files::write_if_changed(&draft, &converted)?;
 
         // A kill may have come before the last look, so the changes since then get their authors in the same way.
         let mut journal = Journal::read(&draft, &self.state)?;

@@ -263,7 +263,7 @@ pub(super) fn write_stand_in(caches: &Path, file: &Path, text: &str) -> Result<P
         "stand-ins/{:016x}",
         digest(file.as_os_str().as_encoded_bytes())
     ));
-    files::keep(&copy, text)?;
+    files::write_if_changed(&copy, text)?;
     Ok(copy)
 }
 

@@ -128,7 +128,7 @@ fn fill(target: &CheckoutTarget, works: Vec<JobWork>, content: Content) -> Resul
         }
     }
 
-    let mut machine = (first.settings)()?.executor.machine();
+    let mut machine = (first.settings)()?.executor.machine_for_trees();
     machine.saved = Some(saved.clone());
     let tree = TreeFolder::new(repository.clone(), first.lander_tree.clone(), machine);
     let (view, mut joined) = tree.fill_for_joining(open.iter().map(|(_, branch)| branch))?;
@@ -150,6 +150,6 @@ fn fill(target: &CheckoutTarget, works: Vec<JobWork>, content: Content) -> Resul
     if unjudged.iter().all(|work| work.commands.is_empty()) {
         return Ok(None);
     }
-    tree.work.hold(&joined)?;
+    tree.work.reset_files_to(&joined)?;
     Ok(Some(FilledTree { tree, view, unjudged }))
 }

@@ -78,7 +78,7 @@ impl OwnChecks<'_> {
             }
             let _ = std::fs::create_dir_all(folder.path.join(&job.folder));
             let workplace =
-                Workplace::for_a_jobs_commands(&executor, view, &folder.path, &job.commands, (&job.id, &job.attempt))?;
+                Workplace::for_a_jobs_commands(&executor, view, &folder.path, &job.commands, &job.id, &job.attempt)?;
             Ok((executor, workplace))
         })
         .await?;

@@ -147,7 +147,7 @@ impl Suite {
         let config = &batch.settings;
         let repository = Repository::open(&setup.root, &settings.git_for(config, &path, force_stop))?;
         let place = TreePlace::in_queue(setup, path.clone(), &batch.former_checkouts);
-        let tree = TreeFolder::new(repository, place, executor.machine());
+        let tree = TreeFolder::new(repository, place, executor.machine_for_trees());
         let mut suite = Self::of_tree(
             tree,
             setup.clone(),
@@ -172,7 +172,7 @@ impl Suite {
         let path = &tree.work.path;
         Self {
             launcher: executor.launcher(&path.join(&setup.project), path, limits, force_stop),
-            known_failures_file: tree.work.beside("known"),
+            known_failures_file: tree.work.sidecar_path("known"),
             goal_command: None,
             hosts: None,
             limit: limits.command.0,

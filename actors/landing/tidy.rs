@@ -36,7 +36,8 @@ impl<'a> BatchFolders<'a> {
         settings: &Settings,
         setup: &'a BatchSetup,
         git: &GitContext,
-        (batch, jobs): (&'a BatchRecord, &'a [JobRecord]),
+        batch: &'a BatchRecord,
+        jobs: &'a [JobRecord],
     ) -> Result<Option<Self>> {
         let id = &batch.status.batch_id;
         let Some(place) = TreePlace::of(setup, id, 0, &settings.project) else {

@@ -24,6 +24,9 @@ pub struct TemporalConfig {
     pub host_timeout: Span,
     /// How often a host sends back an attempt's session and work so far.
     pub checkpoint: Span,
+    /// Whether a queue's checks are offered to the hosts. Turn it off if they would test less there, and still pass.
+    #[serde(default = "TemporalConfig::checks_on_hosts")]
+    pub checks_on_hosts: bool,
     /// Whether to use TLS. By default it is on if an API key or any other TLS setting is given.
     pub tls: Option<bool>,
     /// A PEM file with the authority to trust, in place of the system's.
@@ -41,6 +44,11 @@ pub struct TemporalConfig {
 }
 
 impl TemporalConfig {
+    /// The default, for a batch that was stored without the key.
+    fn checks_on_hosts() -> bool {
+        super::defaults::built_in("temporal.checksOnHosts")
+    }
+
     /// The shortest `hostTimeout`. It spans a few heartbeats, so that one late heartbeat does not lose the host.
     const SHORTEST_HOST_TIMEOUT: Duration = Duration::from_secs(3);
 

@@ -101,7 +101,7 @@ pub fn mask(path: &Path, mask: &Mask) -> Result<()> {
 }
 
 /// Makes the file hold this text. A file that holds it already is not written again.
-pub fn keep(path: &Path, text: &str) -> Result<()> {
+pub fn write_if_changed(path: &Path, text: &str) -> Result<()> {
     if fs::read(path).is_ok_and(|there| there == text.as_bytes()) {
         return Ok(());
     }

@@ -100,7 +100,7 @@ impl TreeFolder {
 
     /// The mirror from `source` into this folder, with the stamps of the last filling.
     pub(super) fn mirror<'a>(&'a self, source: &'a Path, keep: Keep) -> Result<Mirror<'a>> {
-        let before = Stamps::read(&self.work.beside("stamps"))?.unwrap_or_default();
+        let before = Stamps::read(&self.work.sidecar_path("stamps"))?.unwrap_or_default();
         let mut mirror = Mirror::new(source, &self.work.path, before, self.work.repository.git_context());
         mirror.keep_real_values_in(self.place.files_with_real_values(&self.machine));
         if keep == Keep::AllIgnored {

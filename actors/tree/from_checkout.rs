@@ -86,7 +86,7 @@ impl TreeFolder {
             }
         }
         drop(no_deliveries);
-        mirror.into_stamps().write(&self.work.beside("stamps"))?;
+        mirror.into_stamps().write(&self.work.sidecar_path("stamps"))?;
 
         let base = repository.commit(
             &self.work.stage_exactly(&sources)?,

@@ -67,7 +67,7 @@ impl TreeFolder {
                 mirror.add_file(&file)?;
             }
         }
-        mirror.into_stamps().write(&self.work.beside("stamps"))?;
+        mirror.into_stamps().write(&self.work.sidecar_path("stamps"))?;
         // A file of `queue.copy` must lie in the tree itself.
         if let Some(file) = self.place.copied.iter().find(|file| !self.work.encloses(file)) {
             let path = self.work.path.join(file);

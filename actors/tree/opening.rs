@@ -84,7 +84,7 @@ impl Opening {
         let folder = TreeFolder::new(repository, spec.place.clone(), machine.clone());
         let workspace = workspace(&folder, spec);
         // The folder's last job leaves this file if it has passed, so that its build caches may be trusted.
-        let warm = folder.work.beside("warm");
+        let warm = folder.work.sidecar_path("warm");
         let mut keep = if warm.exists() {
             Keep::BuildCaches
         } else {
@@ -93,7 +93,7 @@ impl Opening {
         let mut before = None;
         files::remove(&warm)?;
         // Build output and caches may have the text of held-out tests, so none of them is kept for a model.
-        let had_held_out_files = folder.work.beside("held-out");
+        let had_held_out_files = folder.work.sidecar_path("held-out");
         let is_tainted = had_held_out_files.exists() && !(spec.is_for_a_reviewer && note.is_some());
         if is_tainted {
             keep = Keep::Nothing;
@@ -172,7 +172,7 @@ impl EmptyTree {
             }
         };
         if self.keep == Keep::Nothing {
-            files::remove(&folder.work.beside("held-out"))?;
+            files::remove(&folder.work.sidecar_path("held-out"))?;
         }
         fs::create_dir_all(cwd).cannot("create", cwd)?;
         Ok(FilledTree {

@@ -163,7 +163,7 @@ impl Executor {
     }
 
     /// What this machine has for a tree. Blocks.
-    pub(crate) fn machine(&self) -> Machine {
+    pub(crate) fn machine_for_trees(&self) -> Machine {
         let temp = Scratch::folder_of_all(&self.own_env);
         let (hidden, mut real) = self
             .sandbox

@@ -9,7 +9,7 @@ use super::{
     gathering::{gather, read_clauses},
     review,
     run::End,
-    saving::{pass_on, save},
+    saving::{keep_build_caches, save},
     second_look::{ChangeAsText, Examiner},
 };
 use crate::{
@@ -70,7 +70,7 @@ pub(super) async fn judge(
         }
     };
     if outcome.conclusion == Conclusion::Judged(Verdict::Success) && outcome.commit.is_none() {
-        pass_on(&context).await;
+        keep_build_caches(&context).await;
     }
     if let Some(tree) = context.tree.get() {
         outcome.changed = outcome
@@ -104,7 +104,7 @@ pub(super) async fn already_met(context: &AttemptContext, traces: &RunTraces) ->
         return None;
     }
     checks.extend(commands);
-    pass_on(context).await;
+    keep_build_caches(context).await;
     let conclusion = Conclusion::Judged(Verdict::Success);
     let final_text = "There was nothing to do.".into();
     let outcome = Outcome {

@@ -19,7 +19,7 @@ pub(super) async fn open(context: &AttemptContext) -> Result<Option<RebasedWork>
         folder.create()?;
         spec.tree
             .as_ref()
-            .map(|tree| Opening::begin(tree, &spec.job, &executor.machine(), &git_context))
+            .map(|tree| Opening::begin(tree, &spec.job, &executor.machine_for_trees(), &git_context))
             .transpose()
     };
     let view = match git::call(begin).await? {

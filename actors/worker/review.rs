@@ -88,7 +88,11 @@ pub(super) fn conclude(end: End, last_turn: Option<Turn>, mut outcome: Outcome) 
             ),
             Ok(checks) => {
                 outcome.checks = checks;
-                let reason = some_of(outcome.checks.iter().map(|check| &check.detail)).replacen(", ", ": ", 1);
+                // The first check is the reviewer's verdict, and the others are its findings.
+                let mut reason = outcome.checks[0].detail.clone();
+                if outcome.checks.len() > 1 {
+                    reason += &format!(": {}", some_of(outcome.checks[1..].iter().map(|check| &check.detail)));
+                }
                 if outcome.checks[0].passed {
                     Verdict::Success
                 } else {

@@ -70,10 +70,10 @@ pub(super) async fn save(context: &AttemptContext, traces: &RunTraces, outcome: 
 }
 
 /// Lets the next job in this folder keep the build caches. It is for a job that has passed with nothing to land.
-pub(super) async fn pass_on(context: &AttemptContext) {
+pub(super) async fn keep_build_caches(context: &AttemptContext) {
     if let Some(workspace) = context.tree.get().and_then(JobTree::workspace).cloned() {
         // If this fails, the next job only starts cold.
-        let _ = blocking(move || workspace.pass_on()).await;
+        let _ = blocking(move || workspace.keep_build_caches()).await;
     }
 }
 

@@ -43,7 +43,7 @@ impl Steps {
         }
         match record {
             Record::TurnStarted | Record::CompactionStarted => self.call_began = Some(at),
-            Record::Said(turn) => {
+            Record::MessageFinished(turn) => {
                 let failed = matches!(turn.stop_reason, StopReason::Error | StopReason::Aborted);
                 self.end_model_call(turn.usage, failed, at);
             }

@@ -71,7 +71,8 @@ impl Workplace {
         view: View,
         owner: &Path,
         commands: &[String],
-        (job, attempt): (&JobId, &AttemptDir),
+        job: &JobId,
+        attempt: &AttemptDir,
     ) -> Result<Self> {
         let named: Vec<_> = commands
             .iter()
@@ -207,7 +208,7 @@ impl Workplace {
             if let Some(git_folder) = git_folders(root).into_iter().find(|folder| folder.is_dir())
                 && self.confinement.access(&git_folder) == Some(Access::Read)
             {
-                files::keep(&executor.state.no_push(), NO_PUSH)?;
+                files::write_if_changed(&executor.state.no_push(), NO_PUSH)?;
                 // git reads the file in this repository, and in no other.
                 let pattern = escape_glob(&git_folder.to_string_lossy());
                 add_setting(

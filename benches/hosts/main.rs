@@ -100,7 +100,17 @@ fn time_short_jobs(place: &Place) -> f64 {
     if matches!(place, Place::Host) {
         cluster.run(&["run", &cluster.queue(jobs, json!({"concurrency": 4}))], 0);
     } else {
-        let words = ["-a", &prompts, "-n1", "-P4", "pi", "--print", "--no-approve", "--model", "scripted/worker"];
+        let words = [
+            "-a",
+            &prompts,
+            "-n1",
+            "-P4",
+            "pi",
+            "--print",
+            "--no-approve",
+            "--model",
+            "scripted/worker",
+        ];
         assert!(cluster.program("xargs").args(words).output().unwrap().status.success());
     }
     assert_eq!(cluster.provider.calls().len(), 48);

@@ -75,7 +75,8 @@ fn main() -> ExitCode {
             "| {contender} | {succeeded} | {} | {refused} | {took:.0} s | {needed:.0} s | {down:.0} s | {shown} |",
             books.paid_twice
         );
-        is_met &= *contender != Contender::PiActors || is_complete && books.paid_twice == 0 && ratio <= MOST_TIME && refused <= MOST_REFUSED;
+        is_met &= *contender != Contender::PiActors
+            || is_complete && books.paid_twice == 0 && ratio <= MOST_TIME && refused <= MOST_REFUSED;
     }
     println!(
         "\nThe target for pi-actors: {} succeed, none paid twice, at most {MOST_REFUSED} refused, and at most {MOST_TIME}.",

@@ -182,8 +182,8 @@ fn a_batch_that_was_stopped_from_the_page_goes_on_from_it() {
     ]);
     fleet.until_held("a");
     let page = Page::open(&fleet);
-    page.act(json!({"action": "budget", "cost": "77"}), 200);
-    has(page.view("batch", ""), "$77");
+    page.act(json!({"action": "budget", "tokens": "777"}), 200);
+    has(page.view("batch", ""), "of 777");
     page.act(json!({"action": "stop"}), 200);
     run.ends_with(3);
     has(page.view("batch", ""), "The batch is stopped");

@@ -35,7 +35,7 @@ impl Workspace {
         self.folder.remove_held_out_files()?;
         let staged = self.folder.stage(&self.folder.git(), note, given)?;
         if staged.tree != before {
-            self.folder.hold(before)?;
+            self.folder.reset_files_to(before)?;
         }
         self.adopt_output(note, given, &staged)?;
         Ok(staged.tree)

@@ -54,19 +54,19 @@ impl WorkFolder {
         };
         git.with("GIT_DIR", &self.repository.common)
             .with("GIT_WORK_TREE", &self.path)
-            .with("GIT_INDEX_FILE", self.beside("index"))
+            .with("GIT_INDEX_FILE", self.sidecar_path("index"))
     }
 
     /// The path of a file of ours about the folder. It lies beside the folder, where the folder's commands cannot
     /// write.
-    pub fn beside(&self, extension: &str) -> PathBuf {
+    pub fn sidecar_path(&self, extension: &str) -> PathBuf {
         self.path.with_extension(extension)
     }
 
     /// Removes the lock of our index. The folder has one user at a time, so any such lock is one that a killed git
     /// left.
     pub(super) fn unlock(&self) -> Result<()> {
-        files::remove(&self.beside("index.lock"))
+        files::remove(&self.sidecar_path("index.lock"))
     }
 
     /// The changes that give each of these commits or trees a ref under its name, which keeps it from the user's `git
@@ -93,10 +93,10 @@ impl WorkFolder {
     pub fn begin_again(&self) -> Result<()> {
         self.unlock()?;
         if !is_folder(&self.path) {
-            files::remove(&self.beside("index"))?;
+            files::remove(&self.sidecar_path("index"))?;
             files::remove(&self.path)?;
             fs::create_dir_all(&self.path).cannot("create", &self.path)?;
-            files::keep(&self.path.with_file_name(".gitignore"), "*\n")?;
+            files::write_if_changed(&self.path.with_file_name(".gitignore"), "*\n")?;
         }
         // The job before may have left the folder read-only.
         let _ = fs::set_permissions(&self.path, std::os::unix::fs::PermissionsExt::from_mode(0o755));
@@ -140,7 +140,7 @@ impl WorkFolder {
     /// Makes our index hold exactly these files of the folder. Returns their tree.
     pub fn stage_exactly(&self, wanted: &[PathBuf]) -> Result<String> {
         let git = self.git();
-        if self.beside("index").exists() {
+        if self.sidecar_path("index").exists() {
             let is_wanted: HashSet<_> = wanted.iter().map(|file| file.as_os_str().as_bytes()).collect();
             let listed = git.run(["ls-files", "-z"])?;
             let stale: Vec<_> = entries(&listed)
@@ -231,7 +231,7 @@ impl WorkFolder {
     }
 
     /// Makes the tracked files those of the tree.
-    pub fn hold(&self, tree: &str) -> Result<()> {
+    pub fn reset_files_to(&self, tree: &str) -> Result<()> {
         self.git().run(["read-tree", "--reset", "-u", tree]).map(drop)
     }
 
@@ -241,7 +241,7 @@ impl WorkFolder {
     }
 
     pub(super) fn copy_index(&self, to: &Path) -> Result<()> {
-        copy_index(&self.beside("index"), to)
+        copy_index(&self.sidecar_path("index"), to)
     }
 
     /// Makes this folder a copy of a job's folder that belongs to another copy of the project, which stays as it is.
@@ -251,7 +251,7 @@ impl WorkFolder {
         // The note comes last, since it says that the folder is whole.
         for extension in ["index", "stamps", "json"] {
             if other.with_extension(extension).exists() {
-                self.copy(&other.with_extension(extension), &self.beside(extension))?;
+                self.copy(&other.with_extension(extension), &self.sidecar_path(extension))?;
             }
         }
         Ok(())
@@ -271,7 +271,7 @@ impl WorkFolder {
             "laid",
             "held-out",
         ] {
-            files::remove(&self.beside(extension))?;
+            files::remove(&self.sidecar_path(extension))?;
         }
         files::remove(&self.path)?;
         if let Some(around) = self.path.parent() {

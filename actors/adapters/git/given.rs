@@ -32,7 +32,7 @@ pub(super) struct NewIgnored {
 impl<'a> GivenFiles<'a> {
     /// Reads what is recorded about a folder's given files.
     pub(super) fn of(folder: &'a WorkFolder, provided: &ProvidedFiles) -> Result<Self> {
-        let stored = Stamps::read(&folder.beside("stamps"))?;
+        let stored = Stamps::read(&folder.sidecar_path("stamps"))?;
         let is_stored = stored.is_some();
         let mut given = Self {
             folder,
@@ -77,7 +77,7 @@ impl<'a> GivenFiles<'a> {
     }
 
     pub(super) fn write(&self) -> Result<()> {
-        self.stamps.write(&self.folder.beside("stamps"))
+        self.stamps.write(&self.folder.sidecar_path("stamps"))
     }
 
     /// Finds the ignored files that the job has made. It does not look into folders that tools have filled.

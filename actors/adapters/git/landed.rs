@@ -5,9 +5,9 @@ use crate::{files, model::Result};
 
 impl Workspace {
     /// Notes that the job has passed, so that the next job in its folder may keep the build caches.
-    pub fn pass_on(&self) -> Result<()> {
+    pub fn keep_build_caches(&self) -> Result<()> {
         if self.note()?.is_some() {
-            files::keep(&self.folder.beside("warm"), "")
+            files::write_if_changed(&self.folder.sidecar_path("warm"), "")
         } else {
             Ok(())
         }
@@ -16,7 +16,7 @@ impl Workspace {
     /// Notes that the job's work has landed, so that its folder holds nothing that needs saving.
     pub fn release(&self) -> Result<()> {
         if self.note()?.is_some() {
-            self.pass_on()?;
+            self.keep_build_caches()?;
             Note::remove(&self.folder.path)?;
         }
         Ok(())

@@ -103,7 +103,7 @@ impl Workspace {
         let mut edits = repository.edits(tip, &joined)?;
         edits.retain(|edit| !conflicts.iter().any(|conflict| edit.path.starts_with(conflict)));
 
-        folder.hold(&repository.edited(&note.given, &edits)?)?;
+        folder.reset_files_to(&repository.edited(&note.given, &edits)?)?;
         for marker in edits.iter().filter(|edit| Self::empty_folder(&edit.path).is_some()) {
             files::remove(&folder.path.join(&marker.path))?;
         }

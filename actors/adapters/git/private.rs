@@ -90,11 +90,11 @@ impl Repository {
 
         let config = folder.join("config");
         let written = fs::read_to_string(&config).cannot("read", &config)?;
-        files::keep(
+        files::write_if_changed(
             &config,
             &format!("{written}{SETTINGS}[user]\n\tname = {FALLBACK_NAME}\n\temail = {FALLBACK_EMAIL}\n"),
         )?;
-        files::keep(&folder.join("info/attributes"), ATTRIBUTES)
+        files::write_if_changed(&folder.join("info/attributes"), ATTRIBUTES)
     }
 
     /// Lists a folder that is outside git, by the ignore files that it has and by this repository's.

@@ -41,7 +41,7 @@ impl Workspace {
                 });
             }
         }
-        self.folder.hold(&repository.edited(&saved.whole, &edits)?)?;
+        self.folder.reset_files_to(&repository.edited(&saved.whole, &edits)?)?;
         for file in variant.keys().chain(shown.keys()) {
             self.folder.forget_bytecode(file)?;
         }
@@ -107,8 +107,8 @@ impl WorkFolder {
         let laid: Vec<_> = inside
             .filter(|file| !generated::is_tool_cache(file) && !file.starts_with(".git"))
             .collect();
-        files::replace_json(&self.beside("laid"), &laid)?;
-        files::keep(&self.beside("held-out"), "")?;
+        files::replace_json(&self.sidecar_path("laid"), &laid)?;
+        files::write_if_changed(&self.sidecar_path("held-out"), "")?;
         for file in &laid {
             // A job may have put a link or a file where a folder is needed.
             let folders: Vec<_> = file.ancestors().skip(1).collect();
@@ -129,7 +129,7 @@ impl WorkFolder {
 
     /// Removes the held-out files, if it has any. The caller puts back the tracked files that they replaced.
     pub(super) fn remove_held_out_files(&self) -> Result<()> {
-        let list = self.beside("laid");
+        let list = self.sidecar_path("laid");
         let Some(text) = files::if_present(fs::read(&list)).cannot("read", &list)? else {
             return Ok(());
         };

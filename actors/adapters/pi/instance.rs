@@ -73,7 +73,7 @@ impl PiProcess {
         }));
         let stdout = lines(output);
         let started = Instant::now();
-        let conditions = child.conditions().ok();
+        let conditions = child.limits_and_priorities().ok();
         Ok(Self {
             stdin,
             running: Running {
@@ -95,7 +95,7 @@ impl PiProcess {
     /// Whether pi's limits and priorities are still those that it started with.
     pub fn is_untouched(&self) -> bool {
         self.child()
-            .conditions()
+            .limits_and_priorities()
             .is_ok_and(|now| Some(now) == self.running.conditions)
     }
 

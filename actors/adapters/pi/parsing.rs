@@ -119,7 +119,7 @@ impl Record {
         if message.role != "assistant" {
             return Self::Other;
         }
-        Self::Said(Turn {
+        Self::MessageFinished(Turn {
             stop_reason: message.stop_reason,
             text: message.text(),
             usage: message.usage(),
@@ -210,7 +210,7 @@ mod tests {
         let line = br#"{"type":"message_end","message":{"role":"assistant","stopReason":"stop",
             "content":[{"type":"thinking","thinking":"no"},{"type":"text","text":"a\ud83d \\ud83d \ud83d\ude00"}],
             "usage":{"input":90,"output":10,"cacheRead":5,"cost":{"total":0.5}}}}"#;
-        let Ok(Record::Said(turn)) = Record::parse(line) else {
+        let Ok(Record::MessageFinished(turn)) = Record::parse(line) else {
             panic!("not a turn")
         };
         let mut usage = Usage::total(105, 0.5);
@@ -224,7 +224,7 @@ mod tests {
     fn absurd_figures_are_brought_into_range() {
         let line = br#"{"type":"message_end","message":{"role":"assistant",
             "usage":{"input":1e300,"output":-5,"cacheRead":2.5,"cacheWrite":null,"cost":{"total":1.7e308}}}}"#;
-        let Ok(Record::Said(turn)) = Record::parse(line) else {
+        let Ok(Record::MessageFinished(turn)) = Record::parse(line) else {
             panic!("not a turn")
         };
         let mut capped = Usage::total(Usage::MOST_TOKENS, Usage::HIGHEST_COST);

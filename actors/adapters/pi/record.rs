@@ -28,7 +28,7 @@ pub enum Record {
         bytes: usize,
     },
     /// The model has finished a message.
-    Said(Turn),
+    MessageFinished(Turn),
     ToolStarted {
         call: String,
         tool: String,

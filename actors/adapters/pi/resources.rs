@@ -33,7 +33,7 @@ pub fn pi_config_folder(variable: impl FnOnce(&OsStr) -> Option<OsString>, home:
 pub fn lean_start_preload(folder: &Path) -> Result<PathBuf> {
     const SOURCE: &str = include_str!("../../../extension/lean-start.cjs");
     let path = folder.join(format!("extension/lean-start-{:016x}.cjs", digest(SOURCE)));
-    files::keep(&path, SOURCE)?;
+    files::write_if_changed(&path, SOURCE)?;
     Ok(path)
 }
 
@@ -52,7 +52,7 @@ pub fn worker_extension(folder: &Path) -> Result<PathBuf> {
 /// Writes an extension below this folder, under a name that depends on its content, and returns its path.
 pub fn unpack_extension(folder: &Path, name: &str, source: &str) -> Result<PathBuf> {
     let path = folder.join(format!("extension/{name}-{:016x}.ts", digest(source)));
-    files::keep(&path, source)?;
+    files::write_if_changed(&path, source)?;
     Ok(path)
 }
 
@@ -60,6 +60,6 @@ pub fn unpack_extension(folder: &Path, name: &str, source: &str) -> Result<PathB
 /// no job can write, and outlives the attempt.
 pub fn system_prompt_file(state_dir: &Path, text: &str) -> Result<PathBuf> {
     let path = state_dir.join(format!("extension/system-{:016x}.md", digest(text)));
-    files::keep(&path, text)?;
+    files::write_if_changed(&path, text)?;
     Ok(path)
 }

@@ -148,7 +148,7 @@ impl Client {
 
         let confined = MachineSurvey::of_batch(&self.settings, &setup)?.confining_git(&self.settings);
         let git = confined.git_for(&setup.settings, &folder.0, &CancellationToken::new());
-        let leftovers = BatchFolders::of(&self.settings, &setup, &git, (&batch, &jobs))?;
+        let leftovers = BatchFolders::of(&self.settings, &setup, &git, &batch, &jobs)?;
         let unlanded = match &leftovers {
             Some(leftovers) if !options.force => leftovers.unlanded()?,
             _ => Vec::new(),

@@ -57,7 +57,7 @@ impl Client {
 
         let (batch, jobs) = store.batch_and_jobs(id)?;
         let setup = store.setup(id)?;
-        if let Some(leftovers) = BatchFolders::of(settings, &setup, &git, (&batch, &jobs))? {
+        if let Some(leftovers) = BatchFolders::of(settings, &setup, &git, &batch, &jobs)? {
             leftovers.save_folders()?;
             let repository = leftovers.repository();
             let job_branch_prefix = QueueSetup::job_branches(id);

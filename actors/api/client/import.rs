@@ -115,7 +115,7 @@ impl Client {
                 known.is_some(),
             )?;
             if let Some((known, (batch, jobs))) = known.zip(store.batch_and_jobs(id).ok())
-                && let Some(leftovers) = BatchFolders::of(settings, &known, &git, (&batch, &jobs))?
+                && let Some(leftovers) = BatchFolders::of(settings, &known, &git, &batch, &jobs)?
             {
                 leftovers.remove_folders(false)?;
             }

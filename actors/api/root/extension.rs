@@ -58,7 +58,7 @@ impl Extension {
             digest(json!(sources).to_string())
         ));
         for (name, source) in &sources {
-            files::keep(&folder.join(name), source)?;
+            files::write_if_changed(&folder.join(name), source)?;
         }
         Ok(folder.join("index.ts"))
     }
@@ -73,7 +73,7 @@ impl Extension {
         if std::fs::read(&path).is_ok_and(|there| !there.starts_with(first_line.as_bytes())) {
             return Err(ErrorCode::Usage.because(format!("{} is another extension; move it first", path.display())));
         }
-        files::keep(&path, &self.with_program_path(LOADER))?;
+        files::write_if_changed(&path, &self.with_program_path(LOADER))?;
         Ok(path)
     }
 

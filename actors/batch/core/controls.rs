@@ -328,7 +328,7 @@ impl Core {
     }
 
     /// Carries out a request that only makes sense while the batch runs, and so is not stored as a control.
-    pub(super) fn pass_on(&mut self, live: LiveRequest, now: Now) -> Result<()> {
+    pub(super) fn on_live_request(&mut self, live: LiveRequest, now: Now) -> Result<()> {
         let (job, order, message) = match live {
             LiveRequest::Nudge => return Ok(()),
             LiveRequest::ChangeBudget(table) => return self.change_budget(&table, now),

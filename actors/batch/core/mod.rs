@@ -78,7 +78,7 @@ impl Core {
             Input::Throttle(notice) => self.on_notice(notice, now),
             Input::Worker(job, update) => self.on_update(&job, update, now),
             Input::Controls(controls) => self.apply_controls(controls, now),
-            Input::LiveRequest(live) => self.effects.refusal = self.pass_on(live, now).err(),
+            Input::LiveRequest(live) => self.effects.refusal = self.on_live_request(live, now).err(),
             Input::LandingIntent(commits) => self.on_intent(commits),
             Input::LandingCheck(jobs, command) => self.on_checking(&jobs, &command, now),
             Input::Canary(job, result) => self.on_canary(&job, result),

@@ -74,7 +74,7 @@ async fn run(context: &HostContext, offer: &Offer, slot: &Slot, stop: &Cancellat
         folder,
         &context.setup,
     );
-    let tree = TreeFolder::new(repository.clone(), place, executor.machine());
+    let tree = TreeFolder::new(repository.clone(), place, executor.machine_for_trees());
     let passed = order.run_in(tree, executor, &limits, stop, &worker.force_stop).await?;
     if stop.is_cancelled() {
         return Err(Error::stopped());

@@ -37,7 +37,7 @@ impl FinalWork {
         };
         // A host never hears whether the work lands, so passing here is what keeps its caches.
         if has_passed {
-            let _ = attempt.workspace.pass_on();
+            let _ = attempt.workspace.keep_build_caches();
         }
         let kept_folder = if is_whole { None } else { attempt.set_aside().ok() };
         Self { work, kept_folder }

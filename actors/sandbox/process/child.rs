@@ -145,7 +145,7 @@ impl Child {
     }
 
     /// The child's resource limits and priorities, as a text that serves only for comparing.
-    pub fn conditions(&self) -> io::Result<String> {
+    pub fn limits_and_priorities(&self) -> io::Result<String> {
         self.with_unreaped_id(system::conditions)
     }
 

@@ -71,7 +71,7 @@ pub(super) fn change_tag(pid: Pid, tag: &ProcessTag) -> io::Result<()> {
 
 /// Describes the limits and priorities of a process, which another process of the same user can change and which its
 /// children inherit. The text serves only for comparing.
-pub(super) fn conditions(pid: Pid) -> io::Result<String> {
+pub(super) fn limits_and_priorities(pid: Pid) -> io::Result<String> {
     let read = || {
         let process = Process::new(pid.as_raw())?;
         let mut limits = process.limits()?;

@@ -54,7 +54,7 @@ pub(super) fn change_tag(_: Pid, _: &ProcessTag) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
-pub(super) fn conditions(_: Pid) -> io::Result<String> {
+pub(super) fn limits_and_priorities(_: Pid) -> io::Result<String> {
     Err(io::ErrorKind::Unsupported.into())
 }
 

@@ -104,7 +104,7 @@ pub(super) fn bar(label: &str, shares: &[Share], whole: f64) -> Markup {
     html! { svg.bar role="img" aria-label=(label) { @for part in parts { (part) } } }
 }
 
-/// The batch's jobs by state, with those that have got furthest first.
+/// The batch's jobs by state, with the successes first.
 pub(super) fn progress_bar(batch: &BatchStatus) -> Markup {
     let mut shares = Vec::new();
     for (state, count) in batch.counts.iter().filter(|(state, _)| **state != JobState::Queued) {
@@ -112,11 +112,7 @@ pub(super) fn progress_bar(batch: &BatchStatus) -> Markup {
             class: state.to_string(),
             amount: *count as f64,
         };
-        let position = if *state == JobState::Success {
-            0
-        } else {
-            shares.len().min(1)
-        };
+        let position = if *state == JobState::Success { 0 } else { shares.len() };
         shares.insert(position, share);
     }
     bar(&batch.tally(), &shares, batch.counts.values().sum::<usize>() as f64)

@@ -39,7 +39,7 @@ impl Run {
     /// Charges for a call that ends while pi is being stopped, since it was still paid for.
     fn charge_for_a_late_call(&mut self, record: &Record, now: Now) {
         match record {
-            Record::Said(turn) => {
+            Record::MessageFinished(turn) => {
                 let outcome = match turn.stop_reason {
                     StopReason::Error => {
                         let error = turn.error.as_deref().unwrap_or_default();
@@ -78,7 +78,7 @@ impl Run {
                 thinking: Some(words), ..
             } => self.activity = self.thought.more(&words),
             Record::Streaming { .. } => "writing".clone_into(&mut self.activity),
-            Record::Said(turn) => self.on_model_turn(turn, now),
+            Record::MessageFinished(turn) => self.on_model_turn(turn, now),
             Record::CompactionEnded {
                 usage,
                 summary_bytes,
