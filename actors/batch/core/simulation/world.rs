@@ -377,6 +377,11 @@ impl World {
                 conclusion: Conclusion::DiskFull(String::new()),
                 ..Outcome::default()
             },
+            11 if self.random.u8(..4) == 0 => Outcome {
+                conclusion: Conclusion::HostLost(String::new()),
+                left_no_trace: self.random.bool(),
+                ..Outcome::default()
+            },
             12 => {
                 let held = Some(Box::new(HeldWork {
                     commit: commit.clone(),
