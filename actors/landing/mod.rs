@@ -43,7 +43,7 @@ pub(crate) use messages::{
     Candidate, CandidateId, Change, JobWork, LanderUpdate, LandingResult, ListRequest, Listed, OwnSettings,
     Reconfigure, Tally, Withdraw,
 };
-pub(crate) use start::{Baseline, baseline, claim};
+pub(crate) use start::{baseline, claim};
 #[cfg(feature = "temporal")]
 pub(crate) use suite::checks_at_once;
 pub(crate) use suite::{Suite, checks_worktrees};

@@ -157,13 +157,7 @@ fn a_log_that_was_truncated_is_read_from_its_start_even_if_it_has_outgrown_the_o
 #[test]
 fn a_failure_far_behind_a_success_still_wins() {
     let mut bench = Bench::new(json!({}));
-    fs::write(&bench.log, "EXIT:0\n").unwrap();
-    fs::File::options()
-        .append(true)
-        .open(&bench.log)
-        .unwrap()
-        .set_len(65 << 20)
-        .unwrap();
+    fs::write(&bench.log, "EXIT:0\n".to_owned() + &".".repeat(65 << 20)).unwrap();
     assert_eq!(bench.append("\nEXIT:1\n"), WatchState::Running);
     assert_eq!(bench.after(0), WatchState::Failed);
 }

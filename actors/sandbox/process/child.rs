@@ -146,7 +146,7 @@ impl Child {
 
     /// The child's resource limits and priorities, as a text that serves only for comparing.
     pub fn limits_and_priorities(&self) -> io::Result<String> {
-        self.with_unreaped_id(system::conditions)
+        self.with_unreaped_id(system::limits_and_priorities)
     }
 
     /// Calls `act` with the child's id, and keeps the child from being reaped meanwhile.
