@@ -108,6 +108,8 @@ impl Dispatcher {
         Ok(JobHistory {
             spent: whole_job.spent,
             turns: whole_job.turns,
+            spent_in_this_attempt: record.work().map(|work| work.usage).unwrap_or_default(),
+            turns_in_this_attempt: record.work().map_or(0, |work| work.turns),
             changed: changed.into_iter().collect(),
             lineage,
             forerunner,

@@ -144,7 +144,11 @@ impl SandboxRules {
         add_rules(policy, Access::Hidden, self.hide.iter().flat_map(|path| matches(path)));
         add_rules(policy, Access::Hidden, self.pi.secret_paths());
         add_rules(policy, Access::Write, &self.write);
-        add_rules(policy, Access::Read, [&self.state_folder, &self.jobs_folder]);
+        add_rules(
+            policy,
+            Access::Read,
+            [&self.state_folder, &self.jobs_folder, &self.our_code_folder],
+        );
 
         for entry in self.read.iter().filter(|entry| entry.exists()) {
             let path = files::real(entry);

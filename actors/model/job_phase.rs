@@ -92,6 +92,9 @@ pub struct Work {
     pub continues: Option<u32>,
     pub started_at: Timestamp,
     pub usage: Usage,
+    /// How many model calls of this attempt have succeeded.
+    #[serde(default)]
+    pub turns: u32,
     /// How many of the job's instructions the attempt began with.
     #[serde(default)]
     pub instructions: usize,

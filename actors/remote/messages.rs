@@ -131,7 +131,7 @@ pub(super) struct Beat {
     /// How many headlines there have been. A dialog can ask the same thing twice, so this is how a new one is
     /// recognized.
     pub headlines: u64,
-    /// What the job has spent, in all its attempts.
+    /// What this attempt has spent.
     pub spent: Usage,
     pub turns: u32,
     /// How many model calls have asked for the batch's go-ahead.

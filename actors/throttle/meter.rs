@@ -35,7 +35,7 @@ pub(super) enum Decision {
         model: String,
         decision: ThrottleStatus,
     },
-    /// This model has begun to look as if it were down.
+    /// One more call has failed while this model looks as if it were down.
     KeepsFailing(String),
 }
 

@@ -27,7 +27,7 @@ impl OutageGuard {
         self.rests_until
     }
 
-    /// Notes a transient failure. Returns whether the model has begun to count as down. `jitter` is from 0 to 1.
+    /// Notes a transient failure. Returns whether the model counts as down. `jitter` is from 0 to 1.
     pub(super) fn note_failure(&mut self, jitter: f64, now: Moment) -> bool {
         if self.failures_in_a_row == 0 {
             self.failing_since = now;
@@ -38,7 +38,7 @@ impl OutageGuard {
         };
         let rest = (FIRST_REST * 2u32.pow(further_failures.min(10))).min(LONGEST_REST);
         self.rests_until = now + rest.mul_f64(0.5 + jitter / 2.0);
-        further_failures == 0
+        true
     }
 
     /// Notes a call that has succeeded. Returns whether that ends an outage. A call that began before the failures did

@@ -312,7 +312,7 @@ fn a_provider_that_is_down_gets_few_calls_and_its_whole_window_back_at_once() {
     });
     assert!(tally.failed < 90, "{}", tally.failed);
     assert!(
-        matches!(tally.outages_noticed[..], [60.0..64.0]),
+        matches!(tally.outages_noticed[..], [60.0..64.0, ..]),
         "{:?}",
         tally.outages_noticed
     );

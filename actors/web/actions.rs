@@ -152,7 +152,7 @@ fn apply(site: &Site, batch: &Batch, job: &str) -> Result<Outcome> {
 
 /// Lifts the user's pause, and has the batch resumed unless its supervisor is still there.
 fn resume(site: &Site, batch: &Batch, new_budget: NewBudget) -> Result<Outcome> {
-    let budget = new_budget.settings();
+    let mut budget = new_budget.settings();
     // A value that is no budget is refused here, before the pause is lifted.
     let budget_control = new_budget.control()?;
     if batch.status.reason == Some(PauseReason::User) {
@@ -164,6 +164,20 @@ fn resume(site: &Site, batch: &Batch, new_budget: NewBudget) -> Result<Outcome> 
             }
             return Ok(Outcome::with_message("The batch goes on."));
         }
+    }
+    // To `resume`, a limit on tokens or time alone would take the place of the default one on cost.
+    if !budget.is_empty()
+        && new_budget.cost.trim().is_empty()
+        && batch
+            .client()
+            .store
+            .setup(batch.id())?
+            .models
+            .values()
+            .all(|model| model.priced)
+        && let Some(cost) = batch.client().budget(batch.id()).wait()?.cost
+    {
+        budget.push(("budget.cost".to_owned(), cost.to_string()));
     }
     (site.resume)(&ResumeRequest {
         project: batch.client().settings.project().to_owned(),

@@ -84,6 +84,10 @@ pub(crate) struct Brief {
 pub(crate) struct JobHistory {
     pub spent: Usage,
     pub turns: u32,
+    /// The part of `spent` that is this attempt's own, if a new owner has found it under way on a host.
+    pub spent_in_this_attempt: Usage,
+    /// The part of `turns` that is this attempt's own, in that case.
+    pub turns_in_this_attempt: u32,
     pub changed: Vec<PathBuf>,
     /// The numbers of the earlier attempts of this attempt's pi session, newest first.
     pub lineage: Vec<u32>,

@@ -38,6 +38,17 @@ struct Options {
     bench: bool,
 }
 
+/// Shows where the time went: how many calls the provider took in each ten seconds from its first.
+fn served_in_each_ten_seconds(calls: &[support::Call]) -> Vec<usize> {
+    let mut served = Vec::new();
+    for call in calls.iter().filter(|call| call.status == 200) {
+        let position = (call.at - calls[0].at).as_secs() as usize / 10;
+        served.resize(served.len().max(position + 1), 0);
+        served[position] += 1;
+    }
+    served
+}
+
 fn main() -> ExitCode {
     let options = Options::parse();
     if !options.bench {
@@ -74,6 +85,10 @@ fn main() -> ExitCode {
         println!(
             "| {contender} | {succeeded} | {} | {refused} | {took:.0} s | {needed:.0} s | {down:.0} s | {shown} |",
             books.paid_twice
+        );
+        eprintln!(
+            "Calls served in each 10 s, of 40 at most: {:?}",
+            served_in_each_ten_seconds(&project.provider.calls())
         );
         is_met &= *contender != Contender::PiActors
             || is_complete && books.paid_twice == 0 && ratio <= MOST_TIME && refused <= MOST_REFUSED;

@@ -39,6 +39,19 @@ fn a_running_batch_takes_a_new_budget_and_keeps_it() {
 }
 
 #[test]
+fn a_new_limit_on_time_leaves_the_default_one_on_cost() {
+    let project = Project::new();
+    let run = project.start_batch([project.job("a", [bash(&gate("a")), done()], json!({}))], json!({}));
+    project.until_at("a");
+    project.run(&["queue", "budget", "--time", "2h"], 0);
+    project.open("a");
+    has(
+        &events_of(&run.status(0), "control_applied")[0],
+        "the budget is now $50, 2h",
+    );
+}
+
+#[test]
 fn a_limit_on_turns_tokens_or_cost_ends_a_job_across_its_attempts() {
     let project = Project::new();
     let tokens = [

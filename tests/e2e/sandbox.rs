@@ -193,6 +193,28 @@ fn a_hidden_entry_of_tmp_is_not_in_a_jobs_own_and_a_hidden_file_in_a_shown_one_i
 }
 
 #[test]
+fn a_job_that_may_write_the_temporary_folder_cannot_change_our_extension() {
+    let mut project = Project::new().with_default_sandbox();
+    let temp = tempfile::Builder::new().prefix("t").tempdir_in("/var/tmp").unwrap();
+    project.env.insert("TMPDIR".into(), temp.path().into());
+    let script = format!(
+        "cd {}; touch allowed; cd pi-actors-*/extension && touch planted",
+        temp.path().display()
+    );
+    let plan = project.plan(
+        [project.job("a", [bash(&script), done()], json!({}))],
+        json!({"sandbox": {"write": [temp.path()]}}),
+    );
+    if has_namespaces() {
+        project.run(&["run", &plan], 0);
+        assert!(temp.path().join("allowed").exists());
+        has(project.last_told("a"), "'planted': Read-only file system");
+    } else {
+        has(project.refusal(&["run", &plan]), "cannot protect");
+    }
+}
+
+#[test]
 fn a_job_cannot_reach_a_supervisor_that_started_after_it() {
     for (_, mut project) in mechanisms() {
         // Outside `/tmp`, which namespaces would replace as a whole.

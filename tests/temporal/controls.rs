@@ -98,6 +98,24 @@ fn two_hosts_keep_to_one_limit_on_calls() {
 }
 
 #[test]
+fn tries_under_the_throttle_go_on_and_are_charged_in_full_after_their_supervisor_is_killed() {
+    let cluster = Cluster::new();
+    let _worker = cluster.worker("one", 2);
+    let wait = "touch ~/notes/at-$PI_JOB_SLOT; until [ -e ~/notes/open-all ]; do sleep 0.05; done";
+    let keys = json!({"bestOf": 2, "acceptance": {"requiredPaths": ["a.txt"]}});
+    let job = cluster.job("a", [bash(wait), appends("a"), done()], keys);
+    let run = cluster.start_queue([job], json!({"throttle": {"enabled": true, "shared": false}}), &[]);
+    until("both first turns were stored", || {
+        cluster.row("a")["usage"]["tokens"] == 200
+    });
+    drop(run);
+    cluster.open("all");
+    let status = cluster.json(&["resume"], 0);
+    assert_eq!(status["usage"]["tokens"], 100 * cluster.provider.calls().len());
+    cluster.assert_landed_once(&["a"]);
+}
+
+#[test]
 fn a_draining_worker_finishes_what_it_has_and_takes_no_more() {
     let cluster = Cluster::new();
     let one = cluster.worker("one", 2);

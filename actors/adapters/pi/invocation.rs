@@ -7,6 +7,8 @@ use std::{
     path::PathBuf,
 };
 
+use url::Url;
+
 use crate::{model::Thinking, process::Environment};
 
 /// pi's provider for llama.cpp, which is an extension that `--no-extensions` turns off. It adds no tool, so every pi
@@ -39,7 +41,7 @@ pub struct Invocation {
 pub struct LeanStart {
     /// pi's own script.
     pub script: PathBuf,
-    /// Our copy of `extension/lean-start.cjs`.
+    /// Our copy of `extension/lean-start.mjs`.
     pub preload: PathBuf,
 }
 
@@ -73,8 +75,9 @@ impl Invocation {
                 vec![
                     "/usr/bin/env".into(),
                     "node".into(),
-                    "--require".into(),
-                    preload.into(),
+                    // `--require` would read the project's `package.json`, and fail if a job has broken that.
+                    "--import".into(),
+                    Url::from_file_path(preload).map_or_else(|()| preload.into(), |url| url.as_str().into()),
                     script.into(),
                 ]
             }

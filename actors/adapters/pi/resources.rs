@@ -31,8 +31,8 @@ pub fn pi_config_folder(variable: impl FnOnce(&OsStr) -> Option<OsString>, home:
 
 /// Writes the file that Node runs before a worker's pi below this folder, and returns its path.
 pub fn lean_start_preload(folder: &Path) -> Result<PathBuf> {
-    const SOURCE: &str = include_str!("../../../extension/lean-start.cjs");
-    let path = folder.join(format!("extension/lean-start-{:016x}.cjs", digest(SOURCE)));
+    const SOURCE: &str = include_str!("../../../extension/lean-start.mjs");
+    let path = folder.join(format!("extension/lean-start-{:016x}.mjs", digest(SOURCE)));
     files::write_if_changed(&path, SOURCE)?;
     Ok(path)
 }

@@ -69,6 +69,7 @@ impl Core {
             continues,
             started_at: now.at,
             usage: Usage::default(),
+            turns: 0,
             slot,
             instructions,
             pi_runs: true,
@@ -150,7 +151,10 @@ impl Core {
 
     /// Adds a call's usage to the attempt, the try, its job and the batch.
     fn spend(&mut self, job: usize, usage: Usage, is_a_turn: bool, now: Now) {
-        self.change_work(job, |work| work.usage += usage);
+        self.change_work(job, |work| {
+            work.usage += usage;
+            work.turns += u32::from(is_a_turn);
+        });
         self.record_attempt(job);
         let owner = self.owner(job);
         let model = self.job(job).work().map(|work| work.model.clone()).unwrap_or_default();

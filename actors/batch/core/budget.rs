@@ -33,6 +33,16 @@ impl Core {
     /// budget was spent goes on.
     pub(super) fn change_budget(&mut self, table: &Value, now: Now) -> Result<()> {
         let mut setup = (*self.setup).clone();
+        let mut table = json!({"budget": table["budget"]});
+        // The default cap on cost holds only while nothing else is set, and is not to go unless the user says so.
+        if table["budget"].is_object()
+            && table["budget"]["cost"].is_null()
+            && setup.settings.budget.is_the_default()
+            && setup.models.values().all(|model| model.priced)
+        {
+            table["budget"]["cost"] = json!(setup.settings.budget.cost());
+        }
+        let table = &table;
         setup.settings.budget = layered([&json!({"budget": setup.settings.budget}), table])?.budget;
         for model in setup.models.values() {
             setup.settings.refuse_a_cost_that_cannot_be_counted(model)?;

@@ -198,7 +198,7 @@ impl Core {
     /// Winds down the attempts on a model that is in trouble, if their jobs have another model to go on with.
     fn move_jobs_to_their_fallbacks(&mut self, model: &str) {
         for job in self.jobs_working_on(model) {
-            if self.usable_model(job).is_some() {
+            if self.usable_model(job).is_some_and(|usable| usable != model) {
                 self.act(Effect::Order(job, Order::WindDown));
             }
         }

@@ -113,12 +113,7 @@ impl HostedAttempt<'_> {
         let setup = self.context.setup.clone();
         let parcel = self.input.parcel.clone();
         let attempt = git::call(move || slot.unpack(&repository, &setup, &parcel)).await?;
-        let spec = &attempt.spec;
-        self.change_beat(|beat| {
-            beat.cwd.clone_from(&spec.cwd);
-            beat.spent = spec.history.spent;
-            beat.turns = spec.history.turns;
-        });
+        self.change_beat(|beat| beat.cwd.clone_from(&attempt.spec.cwd));
         let Some(outcome) = self.run(&attempt, orders).await else {
             return Ok("stopped before it began");
         };

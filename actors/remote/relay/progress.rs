@@ -24,12 +24,14 @@ pub(super) struct RemoteProgress {
     pub obstacle: Obstacle,
     /// Whether we have asked for the attempt to stop.
     pub is_recalled: bool,
-    /// The job's spending as the batch has it. After a restart it holds some of this attempt's.
+    /// The attempt's spending as the batch has it. That is more than nothing only after a restart.
     spent: Usage,
-    /// The job's turns as the batch has them.
+    /// The attempt's turns as the batch has them.
     turns: u32,
     /// The number of the last call that was put to the batch or let go ahead.
     asked: u32,
+    /// The number of the last call whose answer is in the workflow's history.
+    answered: u32,
     /// The numbers of the calls that wait for the batch's reply.
     unanswered: VecDeque<u32>,
     /// The call that needs the throttle's permit before it is put to the batch.
@@ -100,7 +102,10 @@ impl RemoteProgress {
                 Entry::Offered => self.is_offered = true,
                 Entry::CancelRequested => self.is_recalled = true,
                 Entry::Signal(Signal::Beat(beat)) => beats.push(beat),
-                Entry::Signal(Signal::GoAhead(call) | Signal::GiveUp(call)) => self.asked = self.asked.max(call),
+                Entry::Signal(Signal::GoAhead(call) | Signal::GiveUp(call)) => {
+                    self.asked = self.asked.max(call);
+                    self.answered = self.answered.max(call);
+                }
                 Entry::Signal(Signal::WindDown | Signal::Order(_)) => {}
                 Entry::Ended(ending) => {
                     if let Ending::TimedOut(Some(last)) = &ending {
@@ -149,14 +154,19 @@ impl RemoteProgress {
         // The request for a go-ahead comes after the spending, so that the batch answers on the newest figures.
         if beat.asks > self.asked && !beat.run_ended {
             self.asked = beat.asks;
-            self.unanswered.push_back(beat.asks);
             self.call_to_meter = beat.calls.iter().find(|call| call.number == beat.asks).cloned();
             if self.call_to_meter.is_none() {
-                updates.push(Update::MayCall);
+                updates.push(self.ask_the_batch(beat.asks));
             }
         }
         self.beat = Some(beat);
         updates
+    }
+
+    /// Notes that the call with this number waits for the batch's go-ahead, and gives the update that asks for it.
+    pub(super) fn ask_the_batch(&mut self, call: u32) -> Update {
+        self.unanswered.push_back(call);
+        Update::MayCall
     }
 
     /// What the newest beat says of the attempt's latest model calls.
@@ -165,7 +175,8 @@ impl RemoteProgress {
     }
 
     pub(super) fn take_call_to_meter(&mut self) -> Option<MeteredCall> {
-        self.call_to_meter.take()
+        // A replayed history may have shown since that an earlier owner let the call go ahead.
+        self.call_to_meter.take().filter(|call| call.number > self.answered)
     }
 
     /// The signal that lets the oldest waiting model call go ahead.

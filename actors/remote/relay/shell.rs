@@ -74,7 +74,10 @@ pub(super) async fn relay(connections: &Connections, start: StartAttempt, shared
     let relay = Relay {
         connections,
         id: spec.id().to_string(),
-        progress: RefCell::new(RemoteProgress::new(spec.history.spent, spec.history.turns)),
+        progress: RefCell::new(RemoteProgress::new(
+            spec.history.spent_in_this_attempt,
+            spec.history.turns_in_this_attempt,
+        )),
         parcels: Parcels {
             repository: connections.remote.repository.clone(),
             refs: Refs::of(&spec),
@@ -277,7 +280,7 @@ impl Relay<'_> {
                 }
             };
             match answer {
-                Ok(Answer::Granted) => self.tell([Update::MayCall]),
+                Ok(Answer::Granted) => self.tell([self.progress.borrow_mut().ask_the_batch(call.number)]),
                 Ok(Answer::GaveUp) => self.signal(Signal::GiveUp(call.number)).await,
                 Err(_) => {}
             }

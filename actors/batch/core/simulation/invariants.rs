@@ -126,18 +126,22 @@ pub(super) fn at_the_end(world: &World) {
                 .filter(|(_, attempt)| attempt.cause == cause)
                 .count() as u32
         };
+        let lost = attempts
+            .range((position, 0)..(position + 1, 0))
+            .filter(|(_, attempt)| attempt.reason.as_deref() == Some("lost"))
+            .count() as u32;
         let repairs = specs
             .iter()
             .filter(|repair| repair.repairs.as_ref() == Some(&spec.id))
             .count() as u32;
         assert!(
-            caused(Cause::Recovery) <= budgets.max_attempts + repairs,
+            caused(Cause::Recovery) <= budgets.max_attempts + repairs + lost,
             "recovery is overspent"
         );
         // Each new start by the user is one attempt, and a new allowance.
         let starts = disk.new_starts.get(&job.id.of_job()).copied().unwrap_or(0) + job.latest().escalation_level as u32;
         let most = |allowance: u32| allowance + starts * (allowance + 1);
-        // A good turn gives back the retries that the provider has cost.
+        // A good turn gives back the retries that the provider has cost, and a lost host costs none.
         let own = || {
             attempts
                 .range((position, 0)..(position + 1, 0))
@@ -146,6 +150,7 @@ pub(super) fn at_the_end(world: &World) {
         let refilled = own()
             .filter(|attempt| attempt.failure_kind == FailureKind::ProviderTransient)
             .count() as u32;
+        let most = |allowance: u32| most(allowance) + lost;
         assert!(
             caused(Cause::Retry) <= refilled + most(config.retry.max_attempts.get() - 1),
             "retries are overspent"

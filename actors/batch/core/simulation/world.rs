@@ -378,7 +378,7 @@ impl World {
                 ..Outcome::default()
             },
             11 if self.random.u8(..4) == 0 => Outcome {
-                conclusion: Conclusion::HostLost(String::new()),
+                conclusion: Conclusion::HostLost("lost".into()),
                 left_no_trace: self.random.bool(),
                 ..Outcome::default()
             },

@@ -5,7 +5,7 @@
 // starting, while here it is only a line on stderr. And Node's own modules come with compiled code that V8 takes only
 // under its default flags, so those that pi needs are loaded first.
 
-const v8 = require("node:v8");
+import v8 from "node:v8";
 
 const NODE_MODULES = `assert async_hooks child_process crypto diagnostics_channel dns events fs fs/promises http http2
   https net os path perf_hooks querystring readline stream stream/promises string_decoder timers/promises tls tty url
@@ -20,5 +20,5 @@ const FLAGS = [
   "--semi-space-growth-factor=1",
 ];
 
-for (const name of NODE_MODULES.split(/\s+/)) require(`node:${name}`);
+for (const name of NODE_MODULES.split(/\s+/)) await import(`node:${name}`);
 for (const flag of FLAGS) v8.setFlagsFromString(flag);
