@@ -1,4 +1,4 @@
-//! The `pi-actors` command. It uses only the library's public API, so a host can do all that it does.
+//! The `pi-actors` command. It uses only the library's public API, so an embedding program can do all that it does.
 
 mod args;
 mod commands;

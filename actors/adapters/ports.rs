@@ -24,6 +24,7 @@ pub struct Ports {
 }
 
 impl Ports {
+    /// The environment variable that tells a job the first port of its range.
     pub const VARIABLE: &str = "PI_JOB_PORT";
 
     /// A port that no job was given. The proxy has it on a job's own loopback.

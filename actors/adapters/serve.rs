@@ -17,7 +17,7 @@ use crate::model::{CommandLine, ErrorCode, Result};
 
 /// The version of the protocol. It rises only with a change that an older client could not live with.
 pub const PROTOCOL: u32 = 1;
-/// The start of the idempotency keys of a deployment's batches.
+/// The start of the idempotency keys of the batches that a long-lived `serve` starts.
 pub const SERVED_KEY_PREFIX: &str = "serve:";
 const TIMEOUT: Duration = Duration::from_secs(60);
 

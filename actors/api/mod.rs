@@ -1,4 +1,4 @@
-//! What hosts and the command line call.
+//! What embedding programs and the command line call.
 
 pub(crate) mod client;
 pub(crate) mod root;

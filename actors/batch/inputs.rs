@@ -27,7 +27,7 @@ struct SameInputs {
     generation: u64,
     /// The groups of prerequisites that the jobs wait for.
     groups: Vec<usize>,
-    /// Their prerequisites in earlier batches.
+    /// The jobs' prerequisites in earlier batches.
     earlier: Vec<(BatchId, JobId)>,
     /// Where they see the state folder.
     seen_state: PathBuf,

@@ -46,11 +46,10 @@ impl Trace {
 #[serde(rename_all = "snake_case")]
 enum Act {
     /// The attempt ran, with these `allowedWritePaths`.
-    Run {
-        cwd: PathBuf,
-        paths: Vec<String>,
-    },
+    Run { cwd: PathBuf, paths: Vec<String> },
+    /// A tool that can write anywhere was open.
     Shell,
+    /// A worker ran that told of none of its tools, so it could write anywhere.
     Untold,
     /// The job put a command in the background.
     Detached,
@@ -58,6 +57,7 @@ enum Act {
     Write(PathBuf),
     /// The job's acceptance commands were running.
     Checks,
+    /// A list of the tracked files that were gone. The conversion has no use for it.
     Look(Value),
 }
 

@@ -41,7 +41,7 @@ static ASSERTION: LazyLock<Regex> = LazyLock::new(|| {
     ))
 });
 /// A line of a shell script that cannot fail.
-static SCRIPT_ASSERTION: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(?:echo|printf|exit 0|true$|:$|set -)"));
+static INFALLIBLE_SCRIPT_LINE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(?:echo|printf|exit 0|true$|:$|set -)"));
 /// A line that looks like an assertion, and cannot fail.
 static EMPTY_ASSERTION: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
@@ -335,7 +335,9 @@ fn script<'a>(file: usize, name: &'a str, text: &'a str) -> TestCase<'a> {
         .lines()
         .take_while(|line| !matches!(line.trim_end(), "exit" | "exit 0"));
     let can_fail = |code: &&str| {
-        !code.is_empty() && !is_a_comment(code) && (!SCRIPT_ASSERTION.is_match(code) || code.contains([';', '|', '&']))
+        !code.is_empty()
+            && !is_a_comment(code)
+            && (!INFALLIBLE_SCRIPT_LINE.is_match(code) || code.contains([';', '|', '&']))
     };
     TestCase {
         file,

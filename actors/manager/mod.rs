@@ -1,4 +1,5 @@
-//! The manager actor: it asks a model or a host's proposer about a review, and puts the proposals through the [`gate`].
+//! The manager actor: it asks a model or the embedding program's proposer about a review, and puts the proposals
+//! through the [`gate`].
 //!
 //! The gate works on the budgets and records that are in the store when the proposals arrive. The batch gets typed
 //! grants, and its core checks each again as it commits it, because a user may have acted in between. The model runs as
@@ -98,7 +99,7 @@ impl Incidents {
 /// What the manager is doing.
 enum ManagerState {
     Idle,
-    /// The manager waits for a permit to start, or for the host's proposer.
+    /// The manager waits for a permit to start, or for the embedding program's proposer.
     Waiting(SpawnHandle),
     /// The manager's model is running, and takes orders through this channel.
     Chatting(mpsc::UnboundedSender<Order>),
@@ -143,7 +144,7 @@ impl Manager {
         }));
     }
 
-    /// Asks the host's proposer, on a thread of its own and within `limits.timeout`.
+    /// Asks the embedding program's proposer, on a thread of its own and within `limits.timeout`.
     fn ask_proposer(&mut self, proposer: Arc<dyn Proposer>, review: Review, ctx: &mut Context<Self>) {
         let (done, proposed) = oneshot::channel();
         std::thread::spawn(move || done.send(proposer.propose(&review)));

@@ -41,11 +41,11 @@ pub struct Review {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct FailedJob {
-    /// Its id.
+    /// The job's id.
     pub job_id: JobId,
     /// The start of its prompt.
     pub prompt: String,
-    /// Its contract.
+    /// The job's contract.
     pub acceptance: Value,
     /// How it failed.
     pub failure_kind: FailureKind,

@@ -43,7 +43,7 @@ impl BatchState {
 pub enum PauseReason {
     /// The user paused or stopped the batch.
     User,
-    /// Its budget is spent.
+    /// The batch's budget is spent.
     Budget,
     /// `serve.dailyBudget` is spent. `serve` goes on with the batch when there is room again.
     DailyBudget,

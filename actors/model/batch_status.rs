@@ -106,7 +106,7 @@ pub struct BatchStatus {
 }
 
 impl BatchStatus {
-    /// Its counts in words, such as `3 success, 1 error`.
+    /// The batch's counts in words, such as `3 success, 1 error`.
     #[doc(hidden)]
     pub fn tally(&self) -> String {
         self.counts
@@ -188,13 +188,14 @@ impl BatchStatus {
         self.estimate.map(|left| left.to_string())
     }
 
-    /// Its count of findings or its score in words, such as `Findings: 113 → 9`, if it has one.
+    /// The batch's count of findings or its score in words, such as `Findings: 113 → 9`, if it has one.
     pub fn goal_note(&self) -> Option<String> {
         let count = self.findings.as_ref().map(ToString::to_string);
         count.or(self.score.as_ref().map(ToString::to_string))
     }
 
-    /// Its count or score, its known failures and its flaky tests, in words: a line for each that it has.
+    /// The batch's count of findings or its score, its known failures and its flaky tests, in words: a line for each
+    /// that it has.
     pub fn check_notes(&self) -> Vec<String> {
         let mut notes = Vec::from_iter(self.goal_note());
         // A goal's count stands for what its branch fails.

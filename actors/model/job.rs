@@ -32,7 +32,7 @@ pub struct JobSpec {
     pub earlier: Vec<(BatchId, JobId)>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub metadata: Option<Value>,
-    /// Its row's variables, each a text or a list of texts.
+    /// The variables of the job's row, each a text or a list of texts.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub vars: BTreeMap<String, Value>,
     /// The job's own layer of the `worker` settings.

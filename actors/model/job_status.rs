@@ -17,7 +17,7 @@ display_as_json!(JobState, FailureKind, WaitingFor);
 pub struct JobStatus {
     /// The job's id.
     pub id: JobId,
-    /// The plan's name for it.
+    /// The job's name, as the plan gives it.
     pub name: String,
     /// The folder that it works in.
     pub cwd: PathBuf,
@@ -38,7 +38,7 @@ pub struct JobStatus {
     /// Whether the job's work, as it was last judged, changes a file.
     #[serde(default)]
     pub has_changes: bool,
-    /// Where it stands.
+    /// Where the job stands.
     pub status: JobState,
     /// What the job's success rests on, if it has succeeded.
     pub proof: Option<Proof>,
@@ -47,15 +47,15 @@ pub struct JobStatus {
     /// The branch's score without its work and with it, as last measured.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub score: Option<super::Score>,
-    /// How it failed.
+    /// How the job failed.
     pub failure_kind: FailureKind,
-    /// Why it failed, or why it is being tried again.
+    /// Why the job failed, or why it is being tried again.
     pub reason: Option<String>,
     /// Whether the failure is of a kind that the same job may well get past next time.
     pub retryable: bool,
-    /// Its report's summary, or else its last words.
+    /// The summary in the job's report, or else the model's last words.
     pub summary: Option<String>,
-    /// Its report's `data`.
+    /// The `data` in the job's report.
     pub data: Option<ReportData>,
     /// What looked wrong without failing it.
     pub warnings: Vec<String>,
@@ -76,9 +76,9 @@ pub struct JobStatus {
     pub tries: Vec<JobStatus>,
     /// What it needs from a person.
     pub waiting_for: Option<WaitingFor>,
-    /// What it asks.
+    /// The question that the job asks.
     pub question: Option<String>,
-    /// The answers that it offers.
+    /// The answers that the job offers to its question.
     pub choices: Vec<String>,
     /// The files of its judge that the job has changed, if its work is held for that. `accept` takes the work as it is.
     #[serde(default)]
@@ -87,7 +87,7 @@ pub struct JobStatus {
     pub usage: Usage,
     /// What it is doing now, in one line.
     pub activity: Option<String>,
-    /// Whether it is well on its way to a stall limit.
+    /// Whether the job is well on its way to a stall limit.
     pub slow: bool,
     /// When its first attempt started.
     pub started_at: Option<Timestamp>,

@@ -196,6 +196,7 @@ pub struct BatchRecord {
     /// What has been seen of each check's command, to tell whether one is broken.
     #[serde(default)]
     pub commands: CommandHealth,
+    /// What is known of whether the checks read the jobs' work, from runs with a job's files spoiled.
     #[serde(default)]
     pub canary: CanaryRecord,
 
@@ -210,6 +211,7 @@ pub struct BatchRecord {
     pub may_have_undone_work: bool,
     #[serde(default)]
     pub pilot: Option<Pilot>,
+    /// Where the batch stands in its rounds of jobs. These are not the lander's rounds.
     #[serde(default)]
     pub rounds: super::Rounds,
     /// The operations that wait for the lander, oldest first.

@@ -53,7 +53,7 @@ pub enum Proposal {
 pub struct RepairLine {
     /// What its worker is asked to do.
     pub prompt: String,
-    /// Its `allowedWritePaths`, which must lie inside the failed job's.
+    /// The repair job's `allowedWritePaths`, which must lie inside the failed job's.
     pub paths: Vec<String>,
 }
 

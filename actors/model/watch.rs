@@ -14,7 +14,7 @@ use super::{WatchKind, written::display_as_json};
 pub struct WatchStatus {
     /// The version of this document.
     pub schema_version: u32,
-    /// Its name. A name is free again once its watch has ended.
+    /// The watch's name. A name is free again once its watch has ended.
     pub watch_id: String,
     /// The watch's permanent id. Unlike its name, no other watch ever has it.
     pub key: String,

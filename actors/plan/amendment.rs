@@ -51,14 +51,14 @@ impl Plan {
             return Err(ErrorCode::Plan.because(why));
         }
 
-        let finder = FoundRowExpander::of(&expanded.setup, &settings.project);
+        let row_expander = FoundRowExpander::of(&expanded.setup, &settings.project);
         let (_, records) = store.batch_and_jobs(batch)?;
         let records: HashMap<_, _> = records.iter().map(|record| (&record.id, record)).collect();
         let mut jobs = Vec::new();
         for old in stored {
-            let new = match (written.remove(&old.id), &finder) {
+            let new = match (written.remove(&old.id), &row_expander) {
                 (Some(new), _) => new,
-                (None, Some(finder)) if old.found_by.is_some() => finder
+                (None, Some(row_expander)) if old.found_by.is_some() => row_expander
                     .again(&old)
                     .map_err(|cause| ErrorCode::Plan.because(format!("row {}: {cause}", old.id)))?,
                 (None, _) => {

@@ -34,7 +34,7 @@ const MOST_LISTED: usize = 40;
 #[derive(Clone, Debug)]
 pub(crate) struct FindingJobs {
     goal: FindingsGoal,
-    finder: FoundRowExpander,
+    row_expander: FoundRowExpander,
 }
 
 /// What the goal's command reports on a commit.
@@ -50,13 +50,13 @@ impl FindingJobs {
     /// Returns the job maker for a batch that has a goal, and `None` for any other.
     pub(crate) fn of(setup: &BatchSetup, project: &Path) -> Option<Self> {
         let goal = setup.findings.clone()?;
-        let finder = FoundRowExpander::with_templates(goal.templates.clone(), setup, project);
-        Some(Self { goal, finder })
+        let row_expander = FoundRowExpander::with_templates(goal.templates.clone(), setup, project);
+        Some(Self { goal, row_expander })
     }
 
     /// Makes a sample job. It shows what is wrong with the templates, and which models the real jobs will need.
     pub(crate) fn sample(&self) -> Result<JobSpec, String> {
-        self.finder
+        self.row_expander
             .job("sample".into(), vars("file", "file", "rule", "findings"))
     }
 
@@ -81,7 +81,7 @@ impl FindingJobs {
         let first = &group.faults[0].fault;
         let text = findings_text(&self.goal.command, &group.faults, sources);
         let mut job = self
-            .finder
+            .row_expander
             .job(id, vars(&group.subject, first.file(), &first.rule(), &text))?;
         job.found_by = None;
         job.after_mode = AfterMode::Finished;

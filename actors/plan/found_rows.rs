@@ -50,7 +50,7 @@ enum Place {
 }
 
 impl FoundRowExpander {
-    /// Returns the finder for a batch that takes its rows from a job, and `None` for any other.
+    /// Returns the expander for a batch that takes its rows from a job, and `None` for any other.
     pub(crate) fn of(setup: &BatchSetup, project: &Path) -> Option<Self> {
         Some(Self::with_templates(setup.rows.clone()?, setup, project))
     }
@@ -68,7 +68,8 @@ impl FoundRowExpander {
         }
     }
 
-    /// Tells the finder of a job that the batch has. A finder that runs again adds only the rows that are new.
+    /// Tells the expander of a job that the batch has. If the job that finds the rows runs again, it adds only the rows
+    /// that are new.
     pub(crate) fn note_known_job(&mut self, job: JobSpec) {
         self.taken.insert(job.id.as_str().to_ascii_lowercase());
         if job.found_by.is_some() {

@@ -12,6 +12,7 @@ const MOST: usize = 64;
 
 /// The prompts that share one prefix. They are neighbours in the prompts' sorted order.
 struct PrefixGroup<'a> {
+    /// The prefix that the prompts share.
     start: &'a str,
     /// How many tries read the prefix, over all the jobs that have it.
     readers: usize,

@@ -24,7 +24,8 @@ pub(crate) struct WorkerVariables {
     flags: Values,
     /// The variables that a flag has set, now or earlier. No file's value stands in for one of those.
     set_by_flags: BTreeSet<String>,
-    /// Those of them for which the environment has had another value, so that it cannot stand in either.
+    /// The variables in `set_by_flags` for which the environment has had another value, so that it cannot stand in
+    /// either.
     shadowed: Vec<String>,
 }
 

@@ -68,9 +68,9 @@ const HANDOVER: Duration = Duration::from_secs(3);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ServeMode {
-    /// It does what the `serve` table of its settings says, and stays until it is told to go.
+    /// A long-lived `serve`, which does what the `serve` table of its settings says, and stays until it is told to go.
     Deployment,
-    /// It only serves clients, and leaves when it has nothing to do.
+    /// A `serve` that only serves clients, and leaves when it has nothing to do.
     OnDemand,
 }
 

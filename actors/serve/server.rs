@@ -34,7 +34,7 @@ const LINGER: Duration = Duration::from_secs(1);
 /// The part that a project's server plays in its `serve`.
 pub(super) enum Role {
     OnDemand,
-    /// The project that a deployment was started in.
+    /// The project that a deployment, which is a long-lived `serve`, was started in.
     Home(Deployment),
     /// A project that is listed in the home's `serve.projects`.
     Member(Membership),

@@ -44,6 +44,7 @@ pub(crate) struct Exec {
 #[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct WriteStdin {
+    /// The shell job's id.
     pub session_id: u32,
     chars: Option<String>,
     chars_b64: Option<String>,
@@ -59,6 +60,7 @@ pub(crate) struct WriteStdin {
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct JobArgument {
+    /// The shell job's id.
     pub session_id: u32,
 }
 
@@ -66,6 +68,7 @@ pub(crate) struct JobArgument {
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct SetOnExit {
+    /// The shell job's id.
     pub session_id: u32,
     pub on_exit: OnExit,
 }

@@ -29,6 +29,7 @@ pub(super) enum Ask {
 /// How a shell job stands, as the tools report it to the model.
 #[derive(Clone, Debug, Serialize, actix::MessageResponse)]
 pub(super) struct JobSnapshot {
+    /// The shell job's id, under the name that the tools give it. It is no pi session's.
     pub session_id: u32,
     pub cmd: String,
     pub tty: bool,

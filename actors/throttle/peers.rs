@@ -41,7 +41,7 @@ struct Member {
     seen: i64,
     /// How many calls it has in flight.
     flying: usize,
-    /// Its next call that waits, with that call's place in line.
+    /// The supervisor's next call that waits, with that call's place in line.
     waiting: Option<(i64, Weight)>,
 }
 

@@ -15,6 +15,7 @@ use super::{
 pub(crate) struct Permit {
     ticket: Ticket,
     throttle: Recipient<PermitMessage>,
+    /// How the call ended, which the throttle is told when the permit is dropped.
     end: CallEnd,
 }
 
@@ -53,6 +54,7 @@ impl Permit {
         self.throttle.do_send(PermitMessage::UnderWay(self.ticket));
     }
 
+    /// Tells the throttle what the call has shown of the provider's limits.
     pub(crate) fn tell(&self, reading: Reading) {
         self.throttle.do_send(PermitMessage::Read(self.ticket, reading));
     }

@@ -28,7 +28,7 @@ pub(crate) struct Results<'a> {
 #[derive(Clone, Default)]
 pub(crate) struct Changes {
     pub files: BTreeSet<PathBuf>,
-    /// Those of the files that a job beside it may have changed instead. A tree of its own has none.
+    /// The entries of `files` that another job in the same folder may have changed instead. A tree of its own has none.
     pub shared: BTreeSet<PathBuf>,
     /// The commit that holds the work, unless the job works in place.
     pub saved: Option<Saved>,

@@ -32,7 +32,7 @@ pub(super) struct IgnoredFiles {
     /// The user's checkout, or the folder in which `queue.prepare` has run.
     pub source: PathBuf,
     pub entries: BTreeSet<PathBuf>,
-    /// Those of the entries that are in the layer.
+    /// The paths in `entries` that are in the layer.
     pub layered: BTreeSet<PathBuf>,
     pub layer: Option<PathBuf>,
 }

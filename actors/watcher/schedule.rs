@@ -215,6 +215,7 @@ impl Schedule {
         self.attend_all(now);
     }
 
+    /// Starts what is due for every observed watch, and sets the alarm for the rest.
     pub(super) fn attend_all(&mut self, now: Timestamp) {
         let keys: Vec<_> = self.observed.keys().cloned().collect();
         for key in &keys {

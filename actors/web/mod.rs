@@ -41,7 +41,7 @@ pub struct WebPage {
     server: Option<JoinHandle<()>>,
 }
 
-/// A batch that a person wants resumed. The page runs no batch itself, so it hands this to its host.
+/// A batch that a person wants resumed. The page runs no batch itself, so it hands this to the program that started it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ResumeRequest {

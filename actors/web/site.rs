@@ -21,7 +21,7 @@ use crate::{
 /// `apply` and `undo` change jobs and leave their batch's record alone, so an overview is read again after this long.
 const OVERVIEW_LIFETIME: Duration = Duration::from_secs(30);
 
-/// The function with which the page's host has a supervisor take a batch up again.
+/// The function with which the program that started the page has a supervisor take a batch up again.
 type Resume = Box<dyn Fn(&ResumeRequest) -> Result<()> + Send + Sync>;
 
 /// The state that all requests share.

@@ -49,9 +49,9 @@ pub(super) async fn gather(
         let session = context.folder.session();
         evidence.findings.wrote_a_call_as_text = !blocking(move || holds_a_tool_call(&session)).await;
     }
-    if let Some(finder) = spec.finder().cloned() {
+    if let Some(row_expander) = spec.row_expander().cloned() {
         let data = evidence.outcome.report.as_ref().and_then(|report| report.data.clone());
-        let rows = blocking(move || finder.jobs(data.as_ref())).await;
+        let rows = blocking(move || row_expander.jobs(data.as_ref())).await;
         let detail = match &rows {
             Ok(rows) => format!("it found {} rows", rows.len()),
             Err(fault) => fault.clone(),

@@ -20,7 +20,7 @@ use crate::{
 pub(super) struct ContractGuard {
     pub contract: Contract,
     /// What makes jobs of the report's rows, if this job is to find some.
-    pub finder: Option<FoundRowExpander>,
+    pub row_expander: Option<FoundRowExpander>,
     pub boundary: Boundary,
     pub prompts: Prompts,
     pub cwd: PathBuf,
@@ -100,8 +100,8 @@ impl ContractGuard {
             return refusal(&errors);
         }
         if is_completed
-            && let Some(finder) = &self.finder
-            && let Err(fault) = finder.jobs(report.data.as_ref())
+            && let Some(row_expander) = &self.row_expander
+            && let Err(fault) = row_expander.jobs(report.data.as_ref())
         {
             return refusal(&fault);
         }

@@ -188,7 +188,7 @@ impl Worker {
         let own_files = [folder.notes(), folder.report()];
         let guard = ContractGuard {
             contract: spec.contract.clone(),
-            finder: spec.finder().cloned(),
+            row_expander: spec.row_expander().cloned(),
             boundary,
             prompts,
             cwd: spec.cwd.clone(),

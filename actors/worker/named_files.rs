@@ -1,5 +1,6 @@
-//! Tells whether a job has changed a file that its contract names, where its tree cannot: outside the project, or among
-//! ignored files in place. Such a job has not done nothing. All of it blocks.
+//! Tells whether a job has changed a file that its contract names and that its tree does not track: one outside the
+//! project, or an ignored one if the job works in place. Such a change shows that the job did something. All of it
+//! blocks.
 
 use std::{
     collections::BTreeMap,

@@ -106,9 +106,9 @@ fn what_it_must_meet(spec: &AttemptSpec, prompts: &Prompts) -> String {
     if spec.is_judged() {
         text += &prompts.fill(Prompt::Judge, &[]);
     }
-    if let Some(finder) = spec.finder() {
-        let max = finder.templates.max_rows.to_string();
-        let variables = json!(finder.variables()).to_string();
+    if let Some(row_expander) = spec.row_expander() {
+        let max = row_expander.templates.max_rows.to_string();
+        let variables = json!(row_expander.variables()).to_string();
         text += &prompts.fill(Prompt::FindRows, &[("max", &max), ("variables", &variables)]);
     }
     text

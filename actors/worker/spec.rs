@@ -44,7 +44,7 @@ pub(crate) struct AttemptSpec {
 /// An attempt's role, with the data that only this role has.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Assignment {
-    /// A model works on the job. The finder is there for the job whose report has the rows of further jobs.
+    /// A model works on the job. `finder` makes jobs of the report's rows, if this job is to find some.
     Work { finder: Option<FoundRowExpander> },
     /// The job's saved work is judged again, with no model.
     Judge { finder: Option<FoundRowExpander> },
@@ -225,7 +225,8 @@ impl AttemptSpec {
         }
     }
 
-    pub(super) fn finder(&self) -> Option<&FoundRowExpander> {
+    /// What makes jobs of the report's rows, if this job is to find some.
+    pub(super) fn row_expander(&self) -> Option<&FoundRowExpander> {
         match &self.assignment {
             Assignment::Work { finder } | Assignment::Judge { finder } => finder.as_ref(),
             _ => None,

@@ -43,7 +43,7 @@ pub(super) enum ReadRequest {
     /// This job's transcript, from its start and as it grows. With no job, the reader stops following one.
     Transcript(Option<JobId>),
     Diff(JobId),
-    /// A look at the store without the usual rest.
+    /// A look at the store now, without the usual pause.
     Refresh,
 }
 

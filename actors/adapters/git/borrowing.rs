@@ -29,7 +29,7 @@ const GITS_OWN_ENTRIES: [&str; 5] = ["index", "lfs", "logs", "modules", "worktre
 struct Submodule {
     /// The name of its git folder under `.git/modules`.
     name: PathBuf,
-    /// Its folder, from the root.
+    /// The submodule's folder, from the root.
     folder: PathBuf,
 }
 

@@ -41,7 +41,8 @@ impl Workspace {
         Ok(staged.tree)
     }
 
-    /// Counts as given what `setup` or the job's checks have left where no commit can take it back.
+    /// Adds to the given files, which are not the job's work, what `setup` or the job's checks have left where no
+    /// commit can take it back: ignored files, nested repositories and changes in submodules.
     pub(super) fn adopt_output(&self, note: &Note, given: &mut GivenFiles<'_>, staged: &Staged) -> Result<()> {
         for file in given.find_new_ignored()?.files {
             if !note.ignored_work.contains(&note_path(&file)) {

@@ -42,7 +42,7 @@ pub struct Saved {
     pub build_folders: Vec<PathBuf>,
     /// Whether a plain batch's job has made commits or repositories. Only their files are its work.
     pub has_own_history: bool,
-    /// The folder's whole tree.
+    /// The id of git's tree object for the whole folder, of which the job's own changes are a part.
     pub(super) whole: String,
 }
 

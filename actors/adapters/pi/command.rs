@@ -41,7 +41,7 @@ pub enum DialogAnswer {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "verdict", content = "text", rename_all = "snake_case")]
 pub enum Reply {
-    /// Lets the extension go on.
+    /// Lets the extension go on. The text is what its request asked for, such as masked output, or else empty.
     Go(String),
     Refuse(String),
     /// Has pi make the failed call again, or take one more turn with this text.

@@ -34,7 +34,7 @@ pub struct PiProcess {
     pub(super) running: Running,
 }
 
-/// All of an instance that stays when a session takes its stdin.
+/// The parts of a [`PiProcess`] other than its stdin, which a session takes for itself.
 pub(super) struct Running {
     pub child: Child,
     pub stdout: Lines<pipe::Receiver>,

@@ -18,7 +18,7 @@ use crate::{
     },
 };
 
-/// How long to wait for a deployment to pick a control up.
+/// How long to wait for a long-lived `serve` to pick a control up.
 const PICK_UP: Duration = Duration::from_secs(15);
 /// The most that an answer, a steering message, a revision or a reason may hold.
 const LONGEST_TEXT: Size = Size(1 << 20);
@@ -306,7 +306,7 @@ impl Client {
         let id = self.store.add_control(batch, control)?;
         let _ = self.send_to_supervisor(batch, LiveRequest::Nudge);
         let is_waiting = || Ok(self.store.controls(batch)?.iter().any(|(waiting, _)| *waiting == id));
-        // A deployment resumes its own batch for a control, so that nobody else need.
+        // A long-lived `serve` resumes its own batch for a control, so that nobody else need.
         let is_deployed = serve::find(self.store.dir()).is_some_and(|found| !found.on_demand);
         if is_deployed && self.store.open_batches_keyed(serve::SERVED_KEY_PREFIX)?.contains(batch) {
             let start = Instant::now();

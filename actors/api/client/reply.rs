@@ -1,4 +1,4 @@
-//! Answers and streams that suit an asynchronous host and a synchronous one alike.
+//! Answers and streams that suit an asynchronous program and a synchronous one alike.
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},

@@ -23,7 +23,7 @@ use crate::{
 struct Task {
     /// Where its box is in the file.
     start: usize,
-    /// Its Markdown after the box, without the items under it that have boxes of their own.
+    /// The item's Markdown after the box, without the items under it that have boxes of their own.
     text: String,
     /// The heading above it.
     section: Rc<str>,
@@ -33,7 +33,7 @@ struct Task {
 struct UnfinishedItem {
     /// How many list items it is inside of, itself included.
     depth: usize,
-    /// Its place among the tasks, if it is open.
+    /// The item's place among the tasks, if it is open.
     task: Option<usize>,
     /// Where the part of its text starts that has yet to be copied.
     uncopied: usize,
@@ -177,7 +177,7 @@ struct TaskCollector {
     tasks: Vec<Task>,
     /// The list items that the parser is inside of, the innermost last.
     items: Vec<Range<usize>>,
-    /// Those of the items that have a box.
+    /// The entries of `items` that have a box.
     unfinished: Vec<UnfinishedItem>,
     /// The last heading that has ended.
     section: Rc<str>,

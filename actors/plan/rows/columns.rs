@@ -9,7 +9,7 @@ use crate::plan::values::Var;
 pub(in crate::plan) struct Columns {
     /// The names as they are written, in the file's order.
     pub names: Vec<String>,
-    /// The same names, for looking one up.
+    /// The entries of `names` as a set, for looking one up.
     known: HashSet<String>,
     /// The columns in which some row has a list.
     pub(super) lists: HashSet<String>,

@@ -85,7 +85,7 @@ async fn run_in_a_slot(context: &Rc<HostContext>, offer: &Offer) -> Result<&'sta
 
 impl HostedAttempt<'_> {
     /// Fetches and unpacks the attempt, runs it, and sends its result back. It begins once `caught_up` says that the
-    /// orders so far have been read.
+    /// orders so far have been read. Returns how it ended, in words for the host's own log.
     async fn run_to_end(
         &self,
         caught_up: &CancellationToken,

@@ -87,6 +87,7 @@ impl HostedAttempt<'_> {
     }
 
     /// Pushes the attempt's outcome, work and files. Work that cannot be pushed is kept on a branch of this clone.
+    /// Returns how the attempt ended, in words for the host's own log.
     pub(super) async fn send_back(&self, attempt: UnpackedAttempt, mut outcome: Outcome) -> Result<&'static str> {
         let committed = match (outcome.base.clone(), outcome.commit.clone()) {
             (Some(base), Some(head)) => Some(BranchWork { base, head }),

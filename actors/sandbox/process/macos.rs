@@ -1,5 +1,5 @@
-//! The counterpart of `linux.rs` for macOS. Here the variable is the only tag, and pi learns of our death from its
-//! stdin.
+//! The counterpart of `linux.rs` for macOS. Here a process carries its tag only in an environment variable, and pi
+//! learns of our death from its stdin.
 
 use std::{ffi::OsString, io, os::unix::process::CommandExt, process::Command, time::Duration};
 

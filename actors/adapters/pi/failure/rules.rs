@@ -26,6 +26,7 @@ enum Sign {
     /// The request alone is larger than the limit.
     LargerThanTheLimit,
     Words(Regex),
+    /// pi takes the error for an overflow of the model's context.
     PiSeesOverflow,
     PiWouldRetry,
     /// The provider had begun its reply.
@@ -47,8 +48,8 @@ const PERMANENT_CODES: &str = "invalid_api_key, api_key_invalid, invalid_authent
     string_above_max_length, content_filter, content_policy_violation, invalid_prompt, invalid_value, invalid_type, \
     invalid_image, invalid_json_schema, invalid_function_parameters, unknown_parameter, unsupported_parameter, \
     unsupported_value, missing_required_parameter";
-/// The codes of errors that pass. `tool_use_failed` is Groq's 400 for a tool call that the model got wrong, and may get
-/// right next time.
+/// The codes of errors that go away by themselves. `tool_use_failed` is Groq's 400 for a tool call that the model got
+/// wrong, and may get right next time.
 const TRANSIENT_CODES: &str = "overloaded_error, engine_overloaded_error, server_is_overloaded, server_busy, 1305, \
     modelnotreadyexception, modeltimeoutexception, websocket_connection_limit_reached, tool_use_failed";
 
