@@ -53,6 +53,7 @@ impl PathRule {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Breach {
     pub key: &'static str,
+    /// The rule in words, to follow "it changed FILE, but".
     pub rule: String,
 }
 

@@ -63,7 +63,7 @@ fn clause_check(key: &str, when_met: String, fault: Option<String>) -> Check {
 fn check_paths(contract: &Contract, cwd: &Path) -> Result<Vec<Check>> {
     let mut checks = Vec::new();
     for entry in &contract.required_paths {
-        let fault = required_path(entry, cwd)?;
+        let fault = fault_in_required_path(entry, cwd)?;
         checks.push(clause_check("requiredPaths", format!("{} is there", entry.path), fault));
     }
     for written in &contract.forbidden_paths {
@@ -171,7 +171,7 @@ fn check_report(contract: &Contract, work: &Work<'_>) -> Vec<Check> {
     }
     if contract.require_deliverables_evidence == Some(true) {
         add("requireDeliverablesEvidence", "the deliverables are there", &|report| {
-            deliverables(report, work.cwd)
+            fault_in_deliverables(report, work.cwd)
         });
     }
     if let Some(schema) = &contract.report_schema {
@@ -237,16 +237,16 @@ fn report_texts(report: &JobReport) -> Vec<&[u8]> {
 }
 
 /// Checks one entry of `requiredPaths`, and says what is wrong, if anything is. A glob needs one match that passes.
-fn required_path(entry: &RequiredPath, cwd: &Path) -> Result<Option<String>> {
+fn fault_in_required_path(entry: &RequiredPath, cwd: &Path) -> Result<Option<String>> {
     if entry.kind != PathKind::Glob {
-        return one_path(entry, &cwd.join(entry.path.trim()), cwd);
+        return fault_in_path(entry, &cwd.join(entry.path.trim()), cwd);
     }
     let mut faults = Vec::new();
     for path in PathPattern::new(&entry.path, cwd)
         .find()
         .filter(|path| path.is_file() || entry.required_regex.is_empty() && entry.min_bytes.is_none())
     {
-        let Some(fault) = one_path(entry, &path, cwd)? else {
+        let Some(fault) = fault_in_path(entry, &path, cwd)? else {
             return Ok(None);
         };
         faults.push(fault);
@@ -259,7 +259,7 @@ fn required_path(entry: &RequiredPath, cwd: &Path) -> Result<Option<String>> {
 }
 
 /// Checks one file or folder against an entry of `requiredPaths`, and says what is wrong, if anything is.
-fn one_path(entry: &RequiredPath, path: &Path, cwd: &Path) -> Result<Option<String>> {
+fn fault_in_path(entry: &RequiredPath, path: &Path, cwd: &Path) -> Result<Option<String>> {
     let name = relative(path, cwd);
     let found = match fs::metadata(path) {
         Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
@@ -308,7 +308,7 @@ fn sizes_within(folder: &Path) -> impl Iterator<Item = u64> {
 }
 
 /// Checks the report's deliverables, and says what is wrong with the first that is missing or empty.
-fn deliverables(report: &JobReport, cwd: &Path) -> Option<String> {
+fn fault_in_deliverables(report: &JobReport, cwd: &Path) -> Option<String> {
     if report.deliverables.is_empty() {
         return Some("the report names no deliverable".into());
     }

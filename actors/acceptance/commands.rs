@@ -24,6 +24,7 @@ const REPORT_ENDINGS: [&str; 4] = [".xml", ".sarif", ".json", ".tap"];
 pub(crate) struct CommandRun {
     pub command: String,
     pub check: Check,
+    /// The tests and findings that were read from the command's output.
     pub reading: Reading,
 }
 

@@ -26,6 +26,7 @@ const LARGEST_WITH_ALL_ERRORS: usize = 64 << 10;
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum ReportFile {
     Absent,
+    /// The file is there, and is no valid report. The text says why.
     Malformed(String),
     Valid(JobReport),
 }

@@ -17,7 +17,7 @@ const MOST_FINDINGS: usize = 50;
 struct Reply {
     verdict: ReviewVerdict,
     #[serde(default)]
-    findings: Vec<Finding>,
+    findings: Vec<ReviewRemark>,
 }
 
 #[derive(Deserialize, PartialEq)]
@@ -27,14 +27,15 @@ enum ReviewVerdict {
     Reject,
 }
 
+/// One thing that the reviewer points out, with the file that it is about if it names one.
 #[derive(Deserialize)]
-struct Finding {
+struct ReviewRemark {
     path: Option<String>,
     message: String,
 }
 
 /// Reads a reviewer's reply into checks: one for the verdict, and then one for each finding. Only an object that ends
-/// the reply counts, since the reviewer may quote one from the change.
+/// the reply counts, since the reviewer may quote one from the change. The error says why no verdict could be read.
 pub(crate) fn review_checks(reply: &str) -> Result<Vec<Check>, String> {
     let reply = tail(reply, LONGEST_READ);
     let (last, after) = json_objects(&reply).last().unwrap_or_default();

@@ -26,13 +26,14 @@ pub(crate) enum Ending {
     /// The model stopped by itself.
     Settled,
     Cancelled,
-    /// A limit on turns, tokens or cost was reached.
+    /// A limit on turns, tokens or cost was reached. The text says which, and becomes the failure's reason.
     Limit(String),
     /// The run broke down, with this kind of failure and this reason.
     Broke(FailureKind, String),
 }
 
-/// What checking the contract found.
+/// The evidence for a verdict: the contract's checks, and the signs of whether the job did any work. These are not a
+/// linter's findings.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Findings {
     pub checks: Vec<Check>,

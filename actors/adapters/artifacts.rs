@@ -14,7 +14,8 @@ use crate::model::{BatchId, Event, IoContext, JobId, Result, Size, secret::Mask}
 
 /// Defines a method for each file of a folder, which gives that file's path.
 macro_rules! files {
-    ($($name:ident $file:literal,)+) => {$(
+    ($($(#[$doc:meta])* $name:ident $file:literal,)+) => {$(
+        $(#[$doc])*
         pub fn $name(&self) -> PathBuf {
             self.0.join($file)
         }
@@ -27,21 +28,27 @@ pub struct StateDir(pub PathBuf);
 
 impl StateDir {
     files! {
-            database "state.db",
-            database_lock "state.lock",
-            serve_lock "serve.lock",
-            serve_info_file "serve.json",
+        database "state.db",
+        database_lock "state.lock",
+        serve_lock "serve.lock",
+        serve_info_file "serve.json",
 
-            watches "watches",
-            watch_wakeup_file "watches/bell",
-            shells "shell",
+        watches "watches",
+        /// The file that is written to tell every watcher that the stored watches have changed.
+        watch_wakeup_file "watches/bell",
+        /// The folder of the background shell jobs, with a subfolder for each session.
+        shells "shell",
 
-            saved_checkouts "saved",
-            checkout_lock "checkout.lock",
-    layers "layers",
-    caches "caches",
-            no_push "extension/no-push.gitconfig",
-        }
+        /// The folder that has each plain batch's own repository, and what `undo` needs.
+        saved_checkouts "saved",
+        /// The lock that a delivery holds alone, and that those who copy the checkout share.
+        checkout_lock "checkout.lock",
+        /// The folder of the overlay layers that do not lie beside the jobs' trees.
+        layers "layers",
+        caches "caches",
+        /// The git settings that refuse a job's pushes.
+        no_push "extension/no-push.gitconfig",
+    }
 
     /// The folder in which archives are put together and unpacked.
     pub fn transfer(&self) -> PathBuf {
@@ -147,18 +154,20 @@ pub struct AttemptDir(pub PathBuf);
 
 impl AttemptDir {
     files! {
-            session "session.jsonl",
-            system_prompt "system-prompt.md",
-            prompt "worker-prompt.md",
-            notes "worker.md",
-            report "job-report.json",
-            report_tool "job-report-tool.json",
-            inputs "inputs.json",
-            cache_hints "cache-hints.json",
-            change "change.diff",
-    dropped "dropped.diff",
-            record "attempt.json",
-        }
+        session "session.jsonl",
+        system_prompt "system-prompt.md",
+        prompt "worker-prompt.md",
+        notes "worker.md",
+        report "job-report.json",
+        report_tool "job-report-tool.json",
+        inputs "inputs.json",
+        cache_hints "cache-hints.json",
+        /// The change that a reviewer is shown.
+        change "change.diff",
+        /// The patch of the job's earlier work, written when some of that conflicts with a new base.
+        dropped "dropped.diff",
+        record "attempt.json",
+    }
 
     const LOGS: [&str; 3] = ["worker-events.jsonl", "stdout.jsonl", "stderr.txt"];
 
@@ -179,6 +188,8 @@ impl AttemptDir {
         self.supervisors_file("named-files.json")
     }
 
+    /// The record of how pi's run ended, written once the model has finished. An attempt that is interrupted during its
+    /// checks then needs no further model call.
     pub fn settled(&self) -> PathBuf {
         self.supervisors_file("settled.json")
     }

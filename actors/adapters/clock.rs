@@ -27,6 +27,7 @@ pub struct Clock {
 struct Reading {
     /// Tokio's time, which is that of the actors' timers.
     at: tokio::time::Instant,
+    /// The time in suspension that readings have left out so far.
     suspended: Duration,
     moment: Moment,
 }
@@ -108,7 +109,8 @@ impl Clock {
     }
 }
 
-/// An actor's one timer. Its core names the next deadline; the actor is woken no later, and asks again.
+/// An actor's one timer. Its core names the next deadline; the actor is woken no later, and asks again. While it is
+/// set, it holds the moment at which it rings.
 #[derive(Debug, Default)]
 pub struct Alarm(Option<(Moment, actix::SpawnHandle)>);
 

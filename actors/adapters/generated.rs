@@ -128,8 +128,7 @@ pub fn kind_of(folder: &Path) -> Option<Generated> {
     kind_by_name(folder).or_else(|| has_cache_tag(folder).then_some(Generated::BuildOutput))
 }
 
-/// Whether the folder has a `CACHEDIR.TAG`. Build output with one stays for the next job in the tree, if this job has
-/// passed. All else that the job left is removed.
+/// Whether the folder has a `CACHEDIR.TAG`, by which a tool marks it as a cache.
 fn has_cache_tag(folder: &Path) -> bool {
     folder.join("CACHEDIR.TAG").is_file()
 }

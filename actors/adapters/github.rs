@@ -62,7 +62,7 @@ impl RateLimit {
 /// One repository on GitHub. A call never waits for a rate limit: it fails until the limit has lifted.
 pub struct GitHub {
     commands: OwnCommands,
-    /// GitHub's host. With `None`, it is the one that `gh` chooses.
+    /// The domain name of the GitHub server. With `None`, it is the one that `gh` chooses.
     host: Option<String>,
     /// `OWNER/NAME`, or the placeholders that `gh` fills from the folder's remote.
     repository: String,

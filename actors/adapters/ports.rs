@@ -27,7 +27,7 @@ impl Ports {
     /// The environment variable that tells a job the first port of its range.
     pub const VARIABLE: &str = "PI_JOB_PORT";
 
-    /// A port that no job was given. The proxy has it on a job's own loopback.
+    /// The port just past the range, which no job was given. The proxy has it on a job's own loopback.
     pub fn spare(&self) -> u16 {
         self.first + COUNT
     }

@@ -48,7 +48,7 @@ pub enum Call {
         name: String,
         arguments: Value,
     },
-    /// Ends the wait of an earlier call.
+    /// Ends the wait of the earlier call whose id is `call`. `why` is the client's reason.
     Interrupt {
         call: u64,
         why: String,
@@ -61,7 +61,7 @@ pub enum Call {
     Delivered {
         wake_id: String,
     },
-    /// Tells `serve` to end.
+    /// Tells `serve` to end. With `drain` it takes no new work and finishes what it has. Otherwise it interrupts that.
     Shutdown {
         drain: bool,
     },
@@ -74,6 +74,7 @@ pub struct Hello {
     pub protocol: u32,
     pub project: PathBuf,
     pub environment: BTreeMap<String, String>,
+    /// The client's command for notifications, if it has one.
     pub notify: Option<CommandLine>,
     /// The pi session, if the client is one.
     pub session: Option<String>,

@@ -1,4 +1,5 @@
-//! A small JSON file that one user's supervisors take turns at, and the locks that show which of them are alive.
+//! A small JSON file through which one user's supervisors share a provider's rate limit, taking turns at it, and the
+//! locks that show which of them are alive.
 
 use std::{
     fs::{self, File},
@@ -27,7 +28,8 @@ pub struct SharedLimitFile {
 }
 
 impl SharedLimitFile {
-    /// Opens the file for a subject, and takes the lock that shows this supervisor to be alive.
+    /// Opens the file of one rate limit, and takes the lock that shows this supervisor to be alive. `subject` is a
+    /// digest of the endpoint and the model that the limit applies to.
     pub fn join(subject: u64) -> io::Result<Self> {
         // Not in `TMPDIR`, which may differ from one supervisor to the next.
         let private = files::private_temp_folder("/tmp".as_ref());
@@ -75,8 +77,8 @@ impl SharedLimitFile {
     }
 
     /// Writes the file and unlocks it, which ends the turn.
-    pub fn write(&self, notices: &impl Serialize) {
-        let text = serde_json::to_vec(notices).unwrap_or_default();
+    pub fn write(&self, content: &impl Serialize) {
+        let text = serde_json::to_vec(content).unwrap_or_default();
         let written = self
             .file
             .write_all_at(&text, 0)

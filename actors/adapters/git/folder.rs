@@ -59,6 +59,16 @@ impl WorkFolder {
 
     /// The path of a file of ours about the folder. It lies beside the folder, where the folder's commands cannot
     /// write.
+    ///
+    /// | Extension | The file |
+    /// |---|---|
+    /// | `json` | The folder's [`Note`] |
+    /// | `index` | Our index |
+    /// | `stamps` | The stamps of the files that the folder was given |
+    /// | `warm` | Exists if the last job passed, so that its build caches may be kept |
+    /// | `known` | The known failures of a queue's checks |
+    /// | `laid` | Lists the held-out files that are in the folder now |
+    /// | `held-out` | Exists if the folder has had held-out files, whose text its caches may hold |
     pub fn sidecar_path(&self, extension: &str) -> PathBuf {
         self.path.with_extension(extension)
     }
@@ -89,7 +99,7 @@ impl WorkFolder {
         )
     }
 
-    /// Makes the folder if it is missing, and takes its own repository away.
+    /// Readies the folder for a new checkout: makes it if it is missing, and removes its `.git`. Its other files stay.
     pub fn begin_again(&self) -> Result<()> {
         self.unlock()?;
         if !is_folder(&self.path) {

@@ -17,7 +17,8 @@ impl Repository {
         Ok(name.starts_with("refs/").then_some(name))
     }
 
-    /// Finds the first of the names that git knows. Returns its short form, and its commit.
+    /// Finds the first of the revisions that names a commit. Returns that name without `refs/heads/` or
+    /// `refs/remotes/`, and the commit.
     pub fn first_known(&self, names: [&str; 2]) -> Result<Option<(String, String)>> {
         let short = |name: &str| {
             name.trim_start_matches("refs/heads/")

@@ -58,7 +58,7 @@ impl Repository {
         self.change_refs(&changes)
     }
 
-    /// The recorded base of each branch whose name starts with this folder.
+    /// Lists each branch whose name starts with `folder`, with the commit that is recorded as its base.
     pub fn bases_under(&self, folder: &str) -> Result<Vec<(String, String)>> {
         let bases = self.refs_under(&base_ref(folder))?.into_iter();
         Ok(bases

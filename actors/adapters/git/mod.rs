@@ -3,6 +3,10 @@
 //! [`Git`] runs one command, and [`Repository`] works on refs, trees and commits. A [`WorkFolder`] is a checkout of
 //! ours, and a [`Workspace`] is such a folder together with its job's branch.
 //!
+//! A folder's *given* files are those that are not its job's doing, and its [`Note`] records what is saved of it. A
+//! *private* repository is a plain batch's own, in the state folder. The *integration branch* is the one on which a
+//! queue's work lands.
+//!
 //! An error is never an answer. A question is asked in a form that exits 0 whatever the answer is, so a git that fails
 //! or dies is never read as "no".
 

@@ -19,7 +19,7 @@ pub struct Note {
     pub branch: String,
     /// The commit that the job builds on: one of the integration branch, or one of how the user's checkout stood.
     pub base: String,
-    /// The tree with all that is not the job's doing: the base, and the output of `setup`.
+    /// The id of git's tree object with all that is not the job's doing: the base, and the output of `setup`.
     pub(super) given: String,
     /// The commit that the job's own repository began at, if that is not the base.
     pub(super) start: Option<String>,
@@ -42,7 +42,8 @@ pub struct Note {
     /// The required folders that were empty at the last save.
     #[serde(default)]
     pub(super) empty_folders: Vec<PathBuf>,
-    /// The commits of the job's own repository that are in the branch's history already.
+    /// The ids of what the job left behind and the branch's history has already: commits of the job's own repository,
+    /// and trees with ignored files.
     #[serde(default)]
     pub(super) kept: BTreeSet<String>,
     #[serde(default)]

@@ -111,8 +111,8 @@ impl Repository {
         self.update_refs(changes)?
     }
 
-    /// Runs `git update-ref` once. The inner error is git's refusal. A receipt file stays behind unless git lived to
-    /// remove its locks.
+    /// Runs `git update-ref` once. The inner error is git's refusal. A *receipt* is a file of ours that exists while
+    /// the call runs. It stays behind if git is killed, and so shows that git's locks may be stale.
     fn update_refs(&self, changes: &[RefChange<'_>]) -> Result<Result<()>> {
         let receipt = self.lock_path(&format!("updating-{:016x}", fastrand::u64(..)))?;
         let _in_use = Lock::wait_for(&receipt)?;

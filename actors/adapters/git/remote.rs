@@ -63,7 +63,7 @@ impl Remote {
             .map(drop)
     }
 
-    /// Sets each ref to its commit. An empty commit deletes the ref.
+    /// Sets each ref to its commit, from pairs of a name and a commit. An empty string for the commit deletes the ref.
     pub async fn set(&self, refs: &[(String, String)]) -> Result<()> {
         self.push("--force", refs).await
     }
@@ -83,7 +83,7 @@ impl Remote {
             .await
     }
 
-    /// Gets the LFS objects in the trees of these commits.
+    /// Gets the LFS objects in the trees of some commits. `commits` is one revision for `git rev-parse`, such as `X^@`.
     pub async fn fetch_large_files(&self, commits: String) -> Result<()> {
         self.move_large_files("fetch LFS files from", "fetch", commits).await
     }

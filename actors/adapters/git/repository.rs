@@ -244,7 +244,7 @@ impl Repository {
         git.line(["write-tree"])
     }
 
-    /// The files that differ, and the lines added and removed in them.
+    /// The files that differ, and the sum of the lines added and removed in them.
     pub fn difference(&self, from: &str, to: &str) -> Result<(Vec<PathBuf>, u64)> {
         let output = self.git.run([
             "diff-tree",

@@ -25,7 +25,7 @@ pub(super) struct Staged {
     pub tree: String,
     /// New folders that are repositories of their own. Only a plain batch's tree has their files.
     pub nested: Vec<PathBuf>,
-    /// The new and changed files that were just put into the index, in order.
+    /// The new and changed files that were just put into the index, sorted by path.
     pub taken: Vec<PathBuf>,
 }
 

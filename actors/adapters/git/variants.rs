@@ -16,7 +16,8 @@ use crate::{
 };
 
 impl Workspace {
-    /// Makes the folder hold the saved work, but for the files of the variant. `shown` is the variant that it holds now.
+    /// Makes the folder hold the saved work, except that the files of `variant` get the versions that it names. `shown`
+    /// is the variant that the folder holds now.
     pub fn show(&self, saved: &Saved, variant: &Variant, shown: &Variant) -> Result<()> {
         let repository = self.repository();
         let git = self.folder.git();

@@ -12,6 +12,7 @@ const BASE: &str = "https://api.typesafe.ai";
 
 /// A client of Jev's own API.
 pub struct Direct {
+    /// The API key, from `JEV_API_KEY`.
     pub key: String,
     /// The address of the API, if it is not the usual one.
     pub base: Option<String>,

@@ -1,4 +1,5 @@
-//! The Jev classifier: yes/no questions about a piece of state, asked directly or through pi's registry.
+//! Jev, a hosted classifier that answers yes/no questions about a watch's evidence, which its API calls the `state`.
+//! It is asked directly, or through pi's registry of models.
 
 mod consent;
 mod direct;

@@ -29,6 +29,7 @@ pub struct ThroughPi {
     outputs: mpsc::Receiver<Output>,
     /// The id of the extension's request, whose reply carries the questions.
     request: String,
+    /// The classifier to ask, as `provider/model`.
     model: String,
     time_limit: Duration,
 }

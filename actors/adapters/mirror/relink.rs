@@ -1,5 +1,5 @@
-//! Leads a copy of an environment to the folder that it lies in. Editable installs, the scripts of a virtual environment
-//! and the links of a workspace all name the original folder by its absolute path.
+//! Rewrites the paths in a copy of installed dependencies, so that they name the copy. Editable installs, the scripts
+//! of a virtual environment and the links of a workspace all name the original folder by its absolute path.
 
 use std::{
     os::unix::ffi::OsStrExt,

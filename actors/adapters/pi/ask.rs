@@ -21,6 +21,7 @@ pub enum Ask {
     TurnEnded,
     /// Asks for leave to run a tool. A write or an edit names its file, and any other tool may write anywhere.
     Tool {
+        /// pi's id of the tool call.
         call: String,
         path: Option<PathBuf>,
         command: Option<String>,
@@ -28,15 +29,17 @@ pub enum Ask {
         #[serde(default, rename = "hasMask")]
         has_mask: bool,
     },
-    /// Asks whether one of pi's own readers may have this file. A search reads all below it.
+    /// Asks whether one of pi's reading tools may read this path. With `search`, the tool reads all below it.
     Read { path: PathBuf, search: bool },
     /// Asks for these texts with their secrets masked, before they go to the model.
     Mask { texts: Vec<String> },
+    /// Hands in what the model passed to `job_report`, and asks whether it is accepted.
     Report {
         /// The job's report as text, so that one which is nested too deep to parse is still heard, and refused by name.
         report: String,
     },
-    /// A message from the classifier's extension. A worker's never sends one.
+    /// A message from `extension/classify.ts`. `word` is first the list of usable classifiers, and then the chosen
+    /// one's result. The worker extension never sends one.
     Classifier { word: Value },
     /// Asks for leave to end the run.
     Settle,
@@ -51,6 +54,7 @@ pub struct RequestSize {
     pub images: u64,
     pub prices: Prices,
     pub provider: String,
+    /// The base URL of the model's API, without credentials or a query.
     pub endpoint: String,
     /// The size of the request's start that other jobs send too.
     pub shared_bytes: u64,

@@ -12,6 +12,7 @@ pub(super) const NEXT_JOB: &str = "pi-actors-next-job";
 #[derive(Clone, Debug, PartialEq)]
 pub enum Command {
     Prompt(String),
+    /// Adds a message from the user to a run that is under way.
     Steer(String),
     /// Runs a command that one of our extensions registered.
     Extension(&'static str),
@@ -23,6 +24,7 @@ pub enum Command {
         cwd: String,
         variables: BTreeMap<String, Option<String>>,
     },
+    /// Has pi go on in the session file at this path.
     SwitchSession(String),
     /// Answers the dialog with this id.
     Answer(String, DialogAnswer),
@@ -43,10 +45,11 @@ pub enum DialogAnswer {
 pub enum Reply {
     /// Lets the extension go on. The text is what its request asked for, such as masked output, or else empty.
     Go(String),
+    /// Denies the request. The text is the reason, for the model.
     Refuse(String),
     /// Has pi make the failed call again, or take one more turn with this text.
     Again(String),
-    /// Ends the run here.
+    /// Ends the run here. After a report, the text is the tool's result for the model.
     End(String),
 }
 

@@ -1,4 +1,4 @@
-//! One `pi --mode rpc` and its pipes. It serves one session at a time, and can be given another.
+//! One `pi --mode rpc` process and its pipes. It serves one session at a time, and can be given another.
 
 use std::{collections::BTreeMap, ffi::OsString, io};
 
@@ -104,9 +104,9 @@ impl PiProcess {
         self.running.child.kill().await;
     }
 
-    /// Makes an idle pi what `invocation` would start in `cwd` with these variables. pi builds its settings, its
-    /// context files, its tools and its extensions anew for each session. All that it still says of the old one is
-    /// dropped.
+    /// Reuses an idle pi for a new session, as if `invocation` had started it in `cwd` with these variables. pi builds
+    /// its settings, its context files, its tools and its extensions anew for each session. All that it still says of
+    /// the old session is dropped.
     pub async fn begin_again(
         &mut self,
         invocation: &Invocation,

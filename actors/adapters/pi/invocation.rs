@@ -18,6 +18,7 @@ const LLAMA_EXTENSION: &str = "builtin:llama.cpp";
 /// The options that pi is started with.
 #[derive(Clone, Debug, Default)]
 pub struct Invocation {
+    /// The program that runs pi and its first arguments, from `worker.command`.
     pub command: Vec<String>,
     /// How to start the same pi with less memory, if that can be done. It then replaces `command`.
     pub lean_start: Option<LeanStart>,
@@ -36,7 +37,7 @@ pub struct Invocation {
     pub is_bare: bool,
 }
 
-/// Has Node run a file of ours before it runs pi.
+/// A way to start pi with less memory, in which Node runs a file of ours before pi's script.
 #[derive(Clone, Debug)]
 pub struct LeanStart {
     /// pi's own script.

@@ -29,9 +29,12 @@ pub enum Record {
     },
     /// The model has finished a message.
     MessageFinished(Turn),
+    /// A tool has begun to run.
     ToolStarted {
+        /// pi's id of the tool call, which `ToolEnded` repeats.
         call: String,
         tool: String,
+        /// The tool's name and its main argument, in one line.
         summary: String,
         /// A digest of the tool's name and arguments, by which loops are found.
         signature: u64,

@@ -30,7 +30,7 @@ const TIME_TO_LEAVE: Duration = Duration::from_secs(2);
 /// What a session tells its owner.
 pub enum Output {
     Record(Record),
-    /// The stream cannot be read any further.
+    /// pi's stdout cannot be read any further, for this reason.
     Unreadable(String),
     /// pi has ended. Either this or `Released` is always the last output.
     Exited(Exit),
@@ -47,6 +47,7 @@ pub struct Exit {
     #[serde(default)]
     pub code: Option<i32>,
     pub stderr_tail: String,
+    /// The number of lines on pi's stdout that could not be parsed.
     pub malformed_lines: u64,
     pub logs_capped: bool,
 }
@@ -240,7 +241,7 @@ async fn read_records(
             // In one write, so that the log's cap falls between lines.
             log.write(&[&masked[..], b"\n"].concat());
         }
-        // These are never shown, and must have their very text.
+        // These requests are never shown, and need their exact text, so they are parsed again without the mask.
         if matches!(ask, Some(Ask::Tool { .. } | Ask::Read { .. } | Ask::Mask { .. })) && masked[..] != line[..] {
             record = Record::parse(&line);
         }

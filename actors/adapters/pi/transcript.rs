@@ -125,8 +125,8 @@ fn entry_of_block(block: &Value) -> Option<TranscriptEntry> {
     Some(TranscriptEntry::ToolCall(tool_summary(tool, &block["arguments"])))
 }
 
-/// Copies a session. pi goes on in the folder that the first line names, so that line gets the new one.
-/// Returns whether that is another.
+/// Copies a session file. pi goes on in the folder that the first line names, so that line gets `cwd`. Returns whether
+/// `cwd` differs from the folder that it named before.
 pub fn copy_session_to_folder(from: &Path, to: &mut dyn io::Write, cwd: &Path) -> io::Result<bool> {
     let mut from = BufReader::new(File::open(from)?);
     let mut first = Vec::new();

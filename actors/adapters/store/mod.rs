@@ -58,7 +58,7 @@ impl Store {
         &self.0.dir
     }
 
-    /// Wakes those who wait, for a change that is not a commit.
+    /// Wakes the callers of [`Store::wait_for_change`], for a change that is not a commit.
     pub fn announce(&self) {
         self.0.commits.announce();
     }

@@ -26,6 +26,7 @@ pub struct Undelivered {
     pub id: i64,
     pub batch: Option<BatchId>,
     pub created_at: Timestamp,
+    /// The number of deliveries of it that have failed.
     pub failures: u32,
 }
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "camelCase", default)]
 pub struct FailureFacts {
     pub(super) message: String,
-    /// Whether pi takes the error for one that passes.
+    /// Whether pi takes the error for a temporary one, which is worth a retry.
     pub(super) retryable: bool,
     /// Whether pi takes the error for an overflow of the context.
     pub(super) overflow: bool,

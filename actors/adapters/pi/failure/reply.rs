@@ -43,6 +43,7 @@ pub(super) enum Period {
 pub(super) struct ErrorReply<'a> {
     pub facts: &'a FailureFacts,
     pub status: Option<u16>,
+    /// The start of pi's message and of the stream's last event, without JSON's escapes for quotes and line breaks.
     pub text: String,
     /// The headers, and then the fields of the body at any depth. Names are in lower case.
     pub fields: Vec<(String, String)>,
