@@ -29,8 +29,9 @@ struct SameInputs {
     groups: Vec<usize>,
     /// The jobs' prerequisites in earlier batches.
     earlier: Vec<(BatchId, JobId)>,
-    /// Where they see the state folder.
+    /// The state folder's path as the jobs see it.
     seen_state: PathBuf,
+    /// Whether the jobs come from rows that another job found. Their file leaves out that job's list of rows.
     is_a_found_row: bool,
 }
 

@@ -18,9 +18,10 @@ pub(crate) struct Ask {
 #[rtype(result = "()")]
 pub(crate) struct Interrupt;
 
-/// The owner has let go of the batch, which has ended or cannot go on for now.
+/// Why a batch's actor has stopped, when that was no failure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Closed {
+    /// The owner has let go of the batch, which has ended or cannot go on for now.
     LetGo,
     /// The manager has asked for the batch to be rebuilt from the store.
     ForRestart,

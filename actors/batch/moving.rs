@@ -174,8 +174,8 @@ pub(crate) fn follow_the_project(store: &Store, settings: &Settings, id: &BatchI
     store.amend_with(id, Some(moved), |_, _| ())
 }
 
-/// Saves what the jobs' folders in the old place hold, in this project. The folders of an original that is still there
-/// are only read. Otherwise they are removed.
+/// Saves what the jobs' folders in the old place hold, in this project. `is_a_copy` says that the original project is
+/// still there, and its folders are then only read. Otherwise they are removed.
 fn take_work_along(
     store: &Store,
     settings: &Settings,

@@ -41,6 +41,7 @@ pub(crate) struct WorkToDeliver<'a> {
 /// How a delivery ended.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Delivered {
+    /// All of the job's change is in the checkout.
     Whole,
     /// Nothing was written, since these files conflict. Their paths start from the root.
     Conflict(Vec<PathBuf>),
@@ -381,7 +382,7 @@ fn has_room_for(root: &Path, file: &Path, removed: &BTreeSet<PathBuf>) -> bool {
     }
 }
 
-/// Those of `folder` and the folders above it that do not exist under `root`.
+/// The folders that would have to be made under `root` for `folder` to exist there.
 fn missing_folders(root: &Path, folder: &Path) -> Vec<PathBuf> {
     let is_missing = |folder: &&Path| !root.join(folder).symlink_metadata().is_ok_and(|there| there.is_dir());
     folder.ancestors().filter(is_missing).map(Path::to_owned).collect()

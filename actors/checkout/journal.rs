@@ -65,7 +65,7 @@ pub(super) struct Delivery {
     pub commits: BTreeSet<String>,
     /// Each file with its change, and with its kind if the user had uncommitted content in it.
     pub files: Vec<(RawPath, Change, Option<Kind>)>,
-    /// The folders that it makes, outermost first.
+    /// The folders that the delivery makes, outermost first.
     pub new_folders: Vec<RawPath>,
 }
 
@@ -101,7 +101,7 @@ pub(super) struct Authors {
     pub jobs: BTreeSet<JobId>,
     /// The jobs whose acceptance commands were running.
     pub checks: BTreeSet<JobId>,
-    /// Whether a person may have made it instead, because their supervisor was dead for some of the time.
+    /// Whether a person may have made the change, because the jobs' supervisor was dead for some of the time.
     pub is_doubtful: bool,
 }
 
@@ -178,7 +178,7 @@ pub(super) struct Root {
     /// How the whole folder stood, if jobs work in it. Otherwise only the files that were delivered are followed.
     pub start: Option<Start>,
     pub files: BTreeMap<PathBuf, Followed>,
-    /// The repositories that the last look found in it, and the first did not.
+    /// The repositories that the last look found in the folder, and the first did not.
     pub new_repositories: BTreeSet<PathBuf>,
 }
 

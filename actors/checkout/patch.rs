@@ -26,7 +26,8 @@ pub struct Patch {
 
 impl SavedCheckout {
     /// What the batch, or one job of it, has changed in the checkout `top`, less what `undo` has put back. For a batch
-    /// that works in place it leaves out what git ignores, such as build output.
+    /// that works in place it leaves out what git ignores, such as build output. With `stat` it is a line for each
+    /// file.
     pub(crate) fn patch(&self, top: &Path, job: Option<&JobId>, stat: bool, git: &GitContext) -> Result<Patch> {
         self.patch_after(&ChangeCounts::new(), top, job, stat, git)
     }

@@ -45,6 +45,7 @@ impl Store {
         self.read(|db| db.prepare_cached("SELECT 1 FROM served WHERE key = ?")?.exists([key]))
     }
 
+    /// Records that the work with this key is dealt with, so that `serve` starts no batch for it.
     pub fn note_served(&self, key: String) -> Result<()> {
         self.write_now(move |db| db.execute("REPLACE INTO served VALUES (?)", [&key]).map(drop))
     }
@@ -93,7 +94,8 @@ impl Store {
         })
     }
 
-    /// Adds a cost to a minute. The call does not wait, and the cost is durable no later than the next commit.
+    /// Adds a cost in dollars to a minute, counted from 1970. The call does not wait, and the cost is durable no later
+    /// than the next commit.
     pub fn add_spending(&self, minute: i64, cost: f64) {
         self.write(Spending { minute, cost });
     }

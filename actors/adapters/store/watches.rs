@@ -38,7 +38,8 @@ fn put(db: &Connection, watch: &WatchRecord) -> rusqlite::Result<()> {
 }
 
 impl Store {
-    /// Stores `new`, unless `instead` finds that the newest watch of that name and scope stands for it or in its way.
+    /// Stores `new`, and returns it. If a watch of that name and scope exists, `instead` is first given the newest one
+    /// and `new`. It may return a watch to use in place of `new`, or an error, and then nothing is stored.
     pub fn add_watch(
         &self,
         new: WatchRecord,
@@ -138,7 +139,8 @@ impl Store {
         })
     }
 
-    /// Counts one request to the classifier, unless `refusal` objects to that day's counts of the watch and project.
+    /// Counts one request to the classifier for the watch with this key. `refusal` is given that day's counts of the
+    /// watch and of the project. If it objects, nothing is counted, and its reason is returned.
     pub fn spend_review(
         &self,
         key: &str,

@@ -16,7 +16,9 @@ const LARGEST_GROUP: usize = 256;
 
 /// A change, and what to do once it is durable or has failed.
 pub(super) trait Change: Send {
+    /// Makes the change inside a transaction. It may be called again if that transaction fails.
     fn apply(&mut self, connection: &Connection) -> rusqlite::Result<()>;
+    /// Takes the news that the change is durable, or has failed.
     fn done(self: Box<Self>, result: Result<()>);
 }
 

@@ -94,7 +94,8 @@ impl Client {
         })
     }
 
-    /// Sweeps up after one batch, and removes it if it may. Returns the reason if it is kept.
+    /// Sweeps up after one batch, and removes it if it may. Returns the reason if it is kept. `is_needed` says that an
+    /// unfinished rerun reads its results, and `processes` is raised by the number of processes that were ended.
     fn clean_one(
         &self,
         id: &BatchId,

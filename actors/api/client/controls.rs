@@ -307,8 +307,8 @@ impl Client {
         let _ = self.send_to_supervisor(batch, LiveRequest::Nudge);
         let is_waiting = || Ok(self.store.controls(batch)?.iter().any(|(waiting, _)| *waiting == id));
         // A long-lived `serve` resumes its own batch for a control, so that nobody else need.
-        let is_deployed = serve::find(self.store.dir()).is_some_and(|found| !found.on_demand);
-        if is_deployed && self.store.open_batches_keyed(serve::SERVED_KEY_PREFIX)?.contains(batch) {
+        let has_a_long_lived_serve = serve::find(self.store.dir()).is_some_and(|found| !found.on_demand);
+        if has_a_long_lived_serve && self.store.open_batches_keyed(serve::SERVED_KEY_PREFIX)?.contains(batch) {
             let start = Instant::now();
             let mut seen = 0;
             while is_waiting()? && start.elapsed() < PICK_UP {

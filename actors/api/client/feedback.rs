@@ -40,7 +40,8 @@ pub enum Feedback {
     Closed,
 }
 
-/// What a batch's jobs have been given from its pull requests. It is stored under the batch's id.
+/// What a batch's jobs have been given from its pull requests. It is stored under the batch's id. A second record,
+/// under a request's URL, has in `given` what any batch has been given from that request.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct FeedbackRecord {
@@ -118,6 +119,7 @@ struct CheckOutput {
 /// One CI result, as GitHub's older API of commit statuses lists it.
 #[derive(Deserialize)]
 struct CommitStatus {
+    /// The name of the CI check.
     context: String,
     state: String,
     description: Option<String>,

@@ -228,8 +228,9 @@ fn stays_in_its_folder(path: &Path) -> bool {
     files::normal(path) == path && path.is_relative() && !path.starts_with("..")
 }
 
-/// Reads the archive's commits in, and returns the branches to move. Only the batch's own branches move, and never off
-/// a commit that a person has made.
+/// Reads the archive's commits in, and returns the branches to move, each with its new commit. Only the batch's own
+/// branches move, and never off a commit that a person has made. `is_known` says that this project has the batch
+/// already, with the same queue branch.
 fn branches_to_move(
     repository: &Repository,
     id: &BatchId,

@@ -80,7 +80,9 @@ struct Publisher<'a> {
     repository: Repository,
     upstream: Upstream,
     requests: PullRequests,
+    /// The branch that the pull requests ask to be merged into, if one is known.
     base: Option<String>,
+    /// What has been pushed so far, with the warnings and the failures.
     done: Published,
 }
 

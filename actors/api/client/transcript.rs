@@ -25,7 +25,9 @@ pub struct TranscriptReader {
 /// How far one attempt's session file has been read.
 #[derive(Debug, Default)]
 struct FileProgress {
+    /// The byte at which the next read starts.
     offset: u64,
+    /// How many entries lie before `offset`.
     entries: usize,
 }
 

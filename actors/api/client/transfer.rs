@@ -72,6 +72,7 @@ impl Drop for Scratch {
     }
 }
 
+/// The usage error with which `export` or `import` refuses a file.
 pub(super) fn refusal(why: &str) -> crate::model::Error {
     ErrorCode::Usage.because(why)
 }

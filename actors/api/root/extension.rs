@@ -83,6 +83,7 @@ impl Extension {
     }
 }
 
+/// Finds the user's home and cache folders.
 fn home() -> Result<impl BaseStrategy> {
     etcetera::choose_base_strategy().map_err(|cause| ErrorCode::Io.because(cause.to_string()))
 }

@@ -17,14 +17,19 @@ use crate::{
 #[serde(deny_unknown_fields)]
 struct GoalArguments {
     goal: GoalKind,
+    /// The command that lists the findings, or prints the score.
     command: String,
     prompt: Option<String>,
+    /// For `fix`, a command that mends findings with no model, before any job starts.
     autofix: Option<String>,
+    /// For a score, the globs whose matches each get a job.
     #[serde(default)]
     each: Vec<String>,
+    /// The commands that the branch must pass.
     #[serde(default)]
     checks: Vec<String>,
     branch: Option<String>,
+    /// For `fix`, the most rounds of jobs. For a score, how many times each job runs.
     rounds: Option<NonZeroU32>,
 }
 

@@ -44,6 +44,7 @@ const ADDED_JOB_KEYS: &[&str] = &[
 struct StartArguments {
     /// A path, or the plan itself.
     plan: Value,
+    /// How many jobs run before the batch pauses with an estimate of the rest.
     pilot: Option<NonZeroUsize>,
 }
 
@@ -55,12 +56,16 @@ struct ControlArguments {
     batch: String,
     #[serde(default)]
     ids: Vec<String>,
+    /// The answer, the steering message, the revision, the reason for a rejection, or a pull request's title.
     text: Option<String>,
+    /// For `retry`, the kinds of failure whose jobs run again.
     #[serde(default)]
     kinds: Vec<String>,
     parallel: Option<NonZeroUsize>,
     jobs: Option<Vec<Value>>,
+    /// For `amend`, the path of the plan.
     plan: Option<String>,
+    /// For `export` and `import`, the path of the archive.
     file: Option<String>,
 }
 

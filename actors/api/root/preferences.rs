@@ -42,10 +42,12 @@ impl Preferences {
         })
     }
 
+    /// Whether the user's model is advised to run only a few jobs at once.
     pub(super) fn waves(&self) -> bool {
         self.all[WAVES] != false
     }
 
+    /// Whether the user's model is advised to prefer the tools that wait for their results.
     pub(super) fn sync_first(&self) -> bool {
         self.all[SYNC_FIRST] != false
     }

@@ -17,17 +17,29 @@ const DEEPEST_USE: u8 = 8;
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(super) struct Texts {
+    /// The advice to run only a few jobs at once.
     wave_guidance: String,
+    /// The advice to prefer the tools that wait for their results.
     sync_first_guidance: String,
+    /// What is put before a task in the user's editor, to have the model split it into jobs.
     start: String,
+    /// The instructions for a model that is to look after a queue.
     manage: String,
+    /// The refusal of a call with too many jobs, or with prompts that are too long.
     pub too_many: String,
+    /// The refusal of a single job whose prompt asks for several workers.
     pub fan_out: String,
+    /// What the model is told when the user does not confirm a command.
     declined: String,
+    /// What the model is told of a batch that goes on in the background.
     handed_over: String,
+    /// What the model is told when its wait for a batch is cut short.
     interrupted: String,
+    /// What the model is told of a batch or a job that waits for the user.
     pub needs_a_person: String,
+    /// The start of the draft that asks the model to run jobs again.
     pub rerun: String,
+    /// The heading of a list of shell jobs that ended with their `serve`.
     shells_lost: String,
 }
 

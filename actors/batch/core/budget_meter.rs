@@ -16,7 +16,7 @@ pub(super) struct BudgetMeter {
     is_over_budget: bool,
     /// Whether attempts have been interrupted for `budget.time`.
     is_out_of_time: bool,
-    /// Whether the batch has done nothing since its last input but wait for leave to start a job.
+    /// Whether the batch has done nothing since its last input but wait for the throttle to let a job start.
     waits_for_a_slot: bool,
 }
 

@@ -24,6 +24,7 @@ pub(in crate::batch) struct JobFacts {
     pub on_question: OnQuestion,
     /// The job's own limits on cost, tokens and turns.
     pub allowance: Allowance,
+    /// Whether another job's `after` can name this job.
     pub can_be_awaited: bool,
     /// The job whose report gave this job's row.
     pub found_by: Option<JobId>,
@@ -37,13 +38,15 @@ pub(in crate::batch) struct JobFacts {
     pub is_repair: bool,
     /// Whether the manager may add repairs for this job.
     pub is_repairable: bool,
+    /// Whether a clause of the job's contract that does not hold gives only a warning.
     pub is_audit_only: bool,
     /// Whether the job's contract looks into files without a command.
     pub searches_files: bool,
     /// Whether the job's commands use `PI_JOB_BASE`, or have held-out files.
     pub is_checked_alone: bool,
+    /// Whether the job's contract lets it change a part of its judge that decides which tests run.
     pub may_remove_tests: bool,
-    /// The commands that its work must pass, unless it works in place.
+    /// The commands that the job's work must pass. There are none if it works in place, or is only audited.
     pub commands: Vec<String>,
     /// The job's folder in the user's checkout.
     pub cwd: PathBuf,

@@ -88,7 +88,8 @@ impl Core {
         }
     }
 
-    /// Starts afresh on the next model, if there is one and the fault was the work's.
+    /// Has the job start afresh on the next model, if there is one and the fault was the work's. Returns whether it
+    /// does.
     fn escalate(&mut self, job: usize, kind: FailureKind, reason: &str, now: Now) -> bool {
         let record = self.job(job);
         let facts = &self.facts[job];

@@ -38,7 +38,8 @@ impl Core {
         (may_get_further && rounds.begun < self.setup.findings.as_ref()?.rounds).then_some(last + 1)
     }
 
-    /// The digests of the findings that have beaten a job, or whose job the user has cancelled or rejected.
+    /// The digests of the findings whose job has failed, or was cancelled or rejected by the user, each with how many
+    /// times that has happened.
     pub(in crate::batch) fn findings_given_up(&self) -> HashMap<u64, usize> {
         let mut times = HashMap::new();
         for job in self.jobs_that_fell_short() {
@@ -180,6 +181,7 @@ impl Core {
         self.announce_progress("", now);
     }
 
+    /// Adds an event that says how near the goal is. Its message ends with `news`, unless that is empty.
     fn announce_progress(&mut self, news: &str, now: Now) {
         let status = &self.batch().status;
         let fact = Fact::GoalProgress {

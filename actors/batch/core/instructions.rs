@@ -72,6 +72,7 @@ impl Core {
     }
 }
 
+/// Describes the next attempt of a job whose model has yet to hear this instruction.
 fn attempt_for(instruction: &Instruction) -> Next {
     let cause = match instruction.kind {
         InstructionKind::Answer { .. } => Cause::Answer,

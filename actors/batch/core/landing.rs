@@ -216,6 +216,8 @@ impl Core {
         }
     }
 
+    /// Stops landing because the lander cannot go on, and raises an incident, so that the manager may restart the
+    /// batch.
     pub(super) fn on_landing_fault(&mut self, fault: String) {
         self.raise_batch_incident(format!("landing is broken: {fault}"));
         self.lander

@@ -5,7 +5,6 @@ use std::time::Duration;
 use crate::model::Moment;
 
 /// The wait before a review that has failed, or whose reply cannot be read, is repeated. It doubles up to three times.
-/// An incident gets at most two reviews, and the second is told why the first one's proposal was rejected.
 const BACKOFF: Duration = Duration::from_secs(5);
 /// How long a batch may start nothing before it counts as stuck. With work ready and nothing to wait for, a job starts
 /// within milliseconds.

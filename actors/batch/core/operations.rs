@@ -1,4 +1,5 @@
-//! `reject`, `queue sync` and the last check, which go through the lander, one at a time.
+//! The batch's operations, which go through the lander one at a time: `reject`, `queue sync`, the last check, and a
+//! goal's autofix and listings of its findings.
 
 use super::{phase_kind::PhaseKind, state::Core, vocabulary::Effect};
 use crate::{

@@ -2,7 +2,8 @@
 
 use crate::model::{JobPhase, JobRecord, TryPhase};
 
-/// A job's phase and its try's phase as one value, without their data.
+/// A job's phase and its try's phase as one value, without their data. [`JobPhase`] and [`TryPhase`] say what each
+/// variant means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum PhaseKind {
     Queued,

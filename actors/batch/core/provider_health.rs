@@ -35,6 +35,7 @@ pub(super) struct Probe {
     first_error: String,
     /// The jobs that had failed before the probe began.
     pub suspects: Vec<usize>,
+    /// Whether the probe has been told to stop.
     is_stopped: bool,
 }
 

@@ -77,7 +77,8 @@ impl Core {
         }
     }
 
-    /// Sees to a job whose attempt has just failed, if that may be the provider's fault. Returns whether it has.
+    /// Queues a failed job again, or has it await a probe, if its failure may be the provider's fault. Returns whether
+    /// it did either. `has_retry` says that the job has a retry or a fix round left.
     pub(super) fn handle_possible_provider_fault(
         &mut self,
         job: usize,

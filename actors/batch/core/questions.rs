@@ -12,7 +12,7 @@ use crate::{
 
 impl Core {
     /// Deals with an attempt that has ended as blocked. In a queue with other work the job may be parked, and otherwise
-    /// the question goes to the user.
+    /// the question goes to the user. `has_reported` says that the model made a report.
     pub(super) fn asked(&mut self, job: usize, question: Question, has_reported: bool, now: Now) {
         let is_held = question.held.is_some();
         let has_others = self.setup.queue.is_some() && self.has_work_besides(job);

@@ -64,6 +64,7 @@ impl ReadyQueues {
         }
     }
 
+    /// Takes a job out of its ready queue until the obstacle may have gone.
     pub(super) fn set_aside(&mut self, lane: &LaneKey, rank: Rank, obstacle: Obstacle) {
         // The same obstacle would hold the next job up too, so that one is not brought back.
         if self.obstacles.get(&rank.job) == Some(&obstacle) {

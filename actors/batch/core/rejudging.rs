@@ -16,7 +16,8 @@ use crate::model::{
 };
 
 impl Core {
-    /// Takes note of how the job's commands ended. True if one of them may be broken, and the job has been put off.
+    /// Takes note of how the job's commands ended. Returns true if one of them may be broken, and the job has been put
+    /// off. `fails` says that the attempt has failed its contract: otherwise only the commands that passed count.
     pub(super) fn put_off_if_a_check_looks_broken(
         &mut self,
         job: usize,

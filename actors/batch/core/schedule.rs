@@ -24,6 +24,7 @@ pub(super) struct Schedule {
     /// A number that goes up whenever a job that had settled is reopened, or the graph changes.
     generation: u64,
     entries: Vec<Entry>,
+    /// How far each of the graph's groups is. A group is the prerequisites that one entry of `after` names.
     groups: Vec<Progress>,
     by_phase: BTreeMap<PhaseKind, BTreeSet<usize>>,
     backing_off: BTreeSet<(Moment, usize)>,
@@ -40,13 +41,13 @@ pub(super) struct Schedule {
 /// What the schedule knows of one job.
 struct Entry {
     kind: PhaseKind,
-    /// When its backoff ends, while it is in one.
+    /// When the job's backoff ends, while it is in one.
     until: Option<Moment>,
-    /// Whether its prerequisites must succeed, and not only end.
+    /// Whether the job's prerequisites must succeed, and not only end.
     needs_success: bool,
     lane: LaneKey,
     rank: Rank,
-    /// How many of the groups that it waits for are open.
+    /// How many of the job's groups of prerequisites have a member that has yet to end.
     unmet: usize,
 }
 

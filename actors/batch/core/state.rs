@@ -30,6 +30,7 @@ pub(in crate::batch) struct Core {
     pub(super) ownership: Ownership,
     pub(super) budget: BudgetMeter,
     pub(super) providers: ProviderHealth,
+    /// The manager's reviews of failures. A reviewer's reading of passed work is an attempt, and is not kept here.
     pub(super) reviews: ManagerReviews,
     pub(super) lander: LanderState,
     /// The jobs whose tries have moved since they were last looked at.
@@ -62,6 +63,7 @@ pub(super) enum Ownership {
     Busy,
     /// The core has nothing to do, and has asked for the controls one last time.
     Idle,
+    /// The core has given the batch up, and ignores every further input.
     LetGo,
 }
 

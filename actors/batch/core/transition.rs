@@ -115,6 +115,7 @@ impl Core {
         self.end(job, JobPhase::Succeeded(now.at), now);
     }
 
+    /// Adds a job for each row that the job at the position `finder` has reported.
     fn add_found_rows(&mut self, finder: usize, now: Now) {
         let setup = self.setup();
         let (Some(found), Some(templates)) = (self.ledger.job_mut(finder).found.take(), &setup.rows) else {
