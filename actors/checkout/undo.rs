@@ -36,7 +36,9 @@ pub struct Undone {
 
 /// The taking back of a file's last changes.
 struct Step {
+    /// The folder under which the journal follows the file.
     root: PathBuf,
+    /// The file's path from `root`.
     file: PathBuf,
     /// How many of the file's last changes are taken back.
     changes: usize,

@@ -16,7 +16,7 @@ use crate::{
 const PROXY_VARIABLES: &str = "HTTP_PROXY HTTPS_PROXY ALL_PROXY http_proxy https_proxy all_proxy npm_config_proxy \
     npm_config_https_proxy YARN_HTTP_PROXY YARN_HTTPS_PROXY";
 /// The value of `NO_PROXY`. A tool reaches the job's own servers, and the allowed ports of this machine, with no proxy.
-const OWN_HOSTS: &str = "localhost,127.0.0.1,::1,0.0.0.0,.localhost";
+const LOOPBACK_NAMES: &str = "localhost,127.0.0.1,::1,0.0.0.0,.localhost";
 
 /// How an attempt's commands reach the network.
 #[derive(Default)]
@@ -103,7 +103,7 @@ pub(super) fn point_tools_to_proxy(changes: &mut VariableChanges, inherited: &En
             changes.set(name, format!("http://127.0.0.1:{port}"));
         }
         for name in ["NO_PROXY", "no_proxy", "npm_config_noproxy"] {
-            changes.set(name, OWN_HOSTS);
+            changes.set(name, LOOPBACK_NAMES);
         }
         changes.set("NODE_USE_ENV_PROXY", "1");
         for scheme in ["http", "https"] {

@@ -44,6 +44,7 @@ pub(crate) struct SandboxRules {
     /// The program that runs pi, and the extensions that it loads.
     pub(super) programs: Vec<PathBuf>,
     pub(super) network: NetworkAccess,
+    /// The destinations that the proxy lets jobs reach, and the user's proxies that it goes through.
     pub(super) routes: Arc<Routes>,
     pub(super) project: PathBuf,
     /// The state folder, which no setting opens for writing.
@@ -67,7 +68,7 @@ pub(crate) struct Place {
     /// The paths that commands may write, besides the scratch folder and those of `sandbox.write`.
     pub writable: Vec<PathBuf>,
     pub scratch: Scratch,
-    /// The paths that the user's words for the job name.
+    /// The paths that the user has named for these commands, which are shown even if they lie in the home folder.
     pub named: Vec<PathBuf>,
     /// The files in the job's folder that it may not change.
     pub kept: Vec<PathBuf>,

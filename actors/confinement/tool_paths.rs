@@ -61,7 +61,7 @@ const PATHS: [(Kind, &str); 5] = [
     ),
 ];
 
-/// The variables with which a user moves one of those paths.
+/// The variables with which a user moves a tool's path, each with the path's usual place in the home folder.
 const VARIABLES: [(&str, &str); 23] = [
     ("XDG_CACHE_HOME", ".cache"),
     ("XDG_CONFIG_HOME", ".config"),

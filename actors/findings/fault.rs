@@ -15,6 +15,7 @@ const LONGEST_NAME: usize = 500;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Fault {
+    /// A failed test, by its name.
     Test(String),
     Finding {
         file: String,

@@ -14,6 +14,7 @@ pub(super) struct Section {
     /// How many tests have passed or failed, if the tool is a test runner that counts them.
     pub tests_run: Option<usize>,
     pub runs_tests: bool,
+    /// Whether the tool gave up at a failure before it had looked at everything, so that its faults may hide others.
     pub stopped_early: bool,
     /// Whether the tool has begun to run tests, and has not said how they ended.
     pub broke_off: bool,

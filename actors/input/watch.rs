@@ -15,7 +15,8 @@ const MOST_MEMBERS: usize = 16;
 /// The most bytes in any one of a watch's texts, such as its command.
 const LONGEST_TEXT: usize = 16 << 10;
 
-/// Something to watch: a file, a command, a run, a group or an obligation. `docs/guides/watches.md` has the keys.
+/// Something to watch: a file, a command, a batch or one of its jobs, or a group of other watches, which may be an
+/// obligation that says what is then owed. `docs/guides/watches.md` has the keys.
 #[derive(Clone, Debug)]
 pub struct Watch(pub(crate) WatchSpec);
 
@@ -36,7 +37,7 @@ impl Watch {
         )?)
     }
 
-    /// What its author should know, though it can be watched as it is.
+    /// Warns of what is allowed in this watch, and probably a mistake.
     pub fn warnings(&self) -> Vec<String> {
         watch_warnings(&self.0)
     }
@@ -53,7 +54,8 @@ pub(crate) fn line_pattern(source: &str) -> Result<Regex, regex::Error> {
     RegexBuilder::new(source).multi_line(true).crlf(true).build()
 }
 
-/// Checks the watches of a plan or of the settings. They need ids, since they are known by them after a restart.
+/// Checks the watches of a plan or of the settings. `list` is the key that they stand under, for the fault's path. They
+/// need ids, since they are known by them after a restart.
 pub(crate) fn check_all(specs: &[WatchSpec], list: &str) -> Result<(), Fault> {
     let mut earlier = HashSet::new();
     for (index, spec) in specs.iter().enumerate() {

@@ -18,7 +18,8 @@ const PROSE: [&str; 4] = ["md", "rst", "adoc", "mdx"];
 pub(crate) struct Edit {
     /// The file's path from the tree's root.
     pub path: PathBuf,
-    /// The file's path from the job's folder, if it lies in that folder.
+    /// The file's name in messages and records: its path from the job's folder if it lies in that folder, and otherwise
+    /// from the tree's root.
     pub name: String,
     pub before: Option<String>,
     pub after: Option<String>,

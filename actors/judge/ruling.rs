@@ -18,13 +18,15 @@ use crate::{
 pub(crate) enum Ruling {
     /// The work passes its judge as it was.
     Sound,
-    /// The work passes only with its edits to these files, as far as is known. Its success is only claimed.
+    /// The work passes only with its edits to some files, as far as is known, so its success is only claimed. The text
+    /// lists those files for a message.
     Claimed(String),
     /// The work may not land as it is. `why` completes the sentence "It passes, but".
     Held {
         why: String,
+        /// The changes to the judge that the work is held for.
         edits: Vec<Edit>,
-        /// Whether the job is first to be told, in a fix round.
+        /// Whether the job first gets a fix round to take those changes back, before a person is asked.
         may_be_mended: bool,
     },
 }

@@ -92,6 +92,7 @@ const INTERPRETERS: [&str; 13] = [
 ];
 /// The flags whose value may name a tool's settings file.
 const SETTINGS_FLAGS: [&str; 7] = ["-c", "-f", "-p", "--config", "--config-file", "--project", "--rcfile"];
+/// The endings by which the value of a short flag, such as `-c`, is known to be a settings file.
 const SETTINGS_ENDINGS: [&str; 8] = [".toml", ".ini", ".cfg", ".json", ".yml", ".yaml", ".xml", ".conf"];
 /// Tools pass over folders with these names, so code that moves there is out of their sight.
 const PASSED_OVER: [&str; 4] = ["dist", "site-packages", "node_modules", "__pypackages__"];

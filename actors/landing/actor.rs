@@ -195,7 +195,8 @@ impl Lander {
         }
     }
 
-    /// Gives the wanted candidates back to the batch. One that a round has goes back once that round has stopped.
+    /// Gives the candidates that `is_wanted` selects back to the batch. One that a round has goes back once that round
+    /// has stopped.
     fn withdraw(&mut self, is_wanted: impl Fn(&CandidateId) -> bool) {
         self.give_back(&is_wanted);
         for round in self.rounds.values_mut() {

@@ -26,7 +26,7 @@ pub(crate) struct CheckOrder {
     /// The commit that the checked work builds on.
     pub(super) base: Option<String>,
     pub(super) config: QueueConfig,
-    /// What the checks may fail.
+    /// The failures that the branch has already, which do not fail this run.
     pub(super) known: KnownFailures,
 }
 
@@ -34,6 +34,8 @@ pub(crate) struct CheckOrder {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct PassedChecks {
     pub(super) checks: Vec<CommandRun>,
+    /// Whose files the checks have read.
     pub(super) inputs: CheckInputs,
+    /// Whether the tree had build output before the commands ran.
     pub(super) had_build_output: bool,
 }

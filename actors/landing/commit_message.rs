@@ -40,6 +40,7 @@ pub(crate) fn commit_values(job: &JobSpec, template: Option<&str>) -> Vec<(Strin
 }
 
 impl CommitMessage {
+    /// Words the message from the template, or else from the job's summary. `values` come from [`commit_values`].
     pub(crate) fn new(job: &JobRecord, batch: &BatchId, template: Option<&str>, values: &[(String, String)]) -> Self {
         let id = job.id.of_job();
         // The model's words are defused, so that the commit closes no issue and mentions nobody.

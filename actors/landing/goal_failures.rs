@@ -9,7 +9,8 @@ use crate::{
     model::text::one_line,
 };
 
-/// The failure of a run of the goal's command in which one of these jobs has removed none of its findings.
+/// The failure of a run of the goal's command in which some job has removed none of its findings. `jobs` has the
+/// digests of each job's findings.
 pub(super) fn failure_to_mend(run: &CommandRun, known: &KnownFailures, jobs: &[Vec<u64>]) -> Option<Failed> {
     let before = known.steady_faults(&run.command).unwrap_or_default();
     let gone: HashSet<_> = before.beyond(&run.reading.faults).iter().map(Fault::digest).collect();

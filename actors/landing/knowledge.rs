@@ -8,7 +8,7 @@ use std::{
 
 use crate::{findings::KnownFailures, model::CanaryRecord};
 
-/// One way to measure a score: which command runs, where, and on what.
+/// What one measurement of a score is stored under: which command ran, in which folder, and on which commit.
 #[derive(PartialEq, Eq, Hash)]
 pub(super) struct ScoreKey {
     pub command: String,
@@ -24,7 +24,7 @@ pub(super) struct Knowledge {
     pub canary: RefCell<CanaryRecord>,
     /// The last commit that has passed the checks in a tree with no build output.
     pub passed_unbuilt: RefCell<Option<String>>,
-    /// The scores that have been seen never to vary.
+    /// The measured scores that did not vary from run to run, so that the tip need not be measured again.
     pub steady_scores: RefCell<HashMap<ScoreKey, f64>>,
     /// Whether the checks have been amended since, so that nothing more is to be learnt or stored about the old ones.
     pub is_replaced: Cell<bool>,

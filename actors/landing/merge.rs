@@ -14,7 +14,9 @@ pub(super) enum Merge {
     AlreadyLanded(String),
     /// This new commit has the change.
     Clean(String),
+    /// The change conflicts in these files.
     Conflict(Vec<PathBuf>),
+    /// No commit can be made of the change, for this reason.
     Refused(String),
 }
 

@@ -27,7 +27,8 @@ use crate::{
 pub(crate) enum CandidateId {
     /// The work of this job, or of this try.
     Job(JobId),
-    /// The first of the batch's operations. The lander has one at a time.
+    /// The operation at the front of the batch's list, such as a `reject`, a `queue sync` or the last check. The lander
+    /// has one at a time.
     Operation,
 }
 
@@ -45,11 +46,13 @@ impl CandidateId {
 #[rtype(result = "()")]
 pub(crate) struct Candidate {
     pub id: CandidateId,
-    /// The commits that we have set out to put on the branch for it.
+    /// The commits that were stored as about to land for this candidate. After a crash, finding one on the branch shows
+    /// that the candidate has landed.
     pub intents: Vec<String>,
     pub change: Change,
     /// For an operation, the command of the batch's score, which has to be measured again once the branch has moved.
     pub score_command: Option<String>,
+    /// The failed run of a chain that ended in this candidate, which may save a run when the candidate is blamed.
     pub(super) earlier_failure: Option<Box<EarlierFailure>>,
 }
 
@@ -90,7 +93,9 @@ pub(crate) enum Change {
 pub(crate) struct JobWork {
     /// The job's id. For a try, this is the id of the job that it belongs to.
     pub id: JobId,
+    /// The commit that holds the work.
     pub commit: String,
+    /// The job's own branch, on which the work is saved. It is not the queue's branch.
     pub branch: String,
     /// The job's tree.
     pub worktree: PathBuf,
@@ -170,7 +175,8 @@ pub(crate) type ReadOwnSettings = Arc<dyn Fn() -> Result<OwnSettings> + Send + S
 /// Asks for the findings on the tip.
 #[derive(Clone)]
 pub(crate) struct ListRequest {
-    /// The round to make jobs for, unless the rounds are over.
+    /// The number of the goal's round to make jobs for, or `None` if its rounds are over. A goal's round is one wave of
+    /// jobs, and not a round of landing.
     pub round: Option<u32>,
     /// Turns findings into jobs.
     pub maker: Arc<FindingJobs>,
@@ -190,6 +196,7 @@ pub(crate) struct Listed {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Tally {
     pub by_rule: BTreeMap<String, usize>,
+    /// The [`Fault::digest`] of each finding.
     pub digests: HashSet<u64>,
 }
 
@@ -238,14 +245,14 @@ pub(crate) enum LanderUpdate {
     ScoreOfTheTip(Option<f64>),
     /// The names of the tests and findings that have come and gone on the same files.
     Flaky(BTreeSet<String>),
-    /// The tip itself fails its checks. Every candidate is given back.
+    /// The tip itself fails its checks, as this message says. Every candidate is given back.
     RedBase(String),
     /// A delivery has put a file back to how it was before some job changed it.
     WorkUndone,
     Ended(CandidateId, LandingResult),
-    /// git itself failed. Every candidate is given back.
+    /// git itself failed, as this message says. Every candidate is given back.
     Broken(String),
-    /// The disk is full. Every candidate is given back.
+    /// The disk is full, as this message says. Every candidate is given back.
     DiskFull(String),
 }
 

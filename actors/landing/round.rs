@@ -31,7 +31,7 @@ pub(super) struct SharedByRounds {
     pub is_the_train_empty: Cell<bool>,
 }
 
-/// What a round builds on. The planner explains the train.
+/// What a round builds on. [`super::planner`] explains the train.
 pub(super) enum RoundBase {
     /// The round builds on the tip, and is the next to land.
     HeadOfTheTrain,
@@ -57,6 +57,7 @@ pub(super) struct Round {
 
 /// How a round has ended, if git has not failed it.
 pub(super) enum RoundEnd {
+    /// The round has come to its end, with this result for the planner.
     Found(Finding<CandidateId>),
     /// The tip itself fails its checks, as this message says.
     RedBase(String),

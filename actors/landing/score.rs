@@ -13,6 +13,7 @@ use crate::{
 
 /// Why a job's score keeps its work from landing.
 pub(super) enum ScoreFault {
+    /// The work's score is not good enough, or cannot be measured, as this failed check says.
     TheWork(Check),
     /// The score cannot be measured on the tip itself.
     TheTip(Check),

@@ -91,6 +91,7 @@ pub(super) fn refuse_if_checked_out(repository: &Repository, setup: &QueueSetup)
 pub(crate) struct Baseline {
     pub commit: String,
     pub warnings: Vec<String>,
+    /// What the queue's checks already fail on that commit.
     pub known: KnownFailures,
     /// Whether the branch was there before.
     pub is_an_old_branch: bool,

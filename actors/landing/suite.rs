@@ -50,9 +50,10 @@ pub(crate) struct Suite {
 /// What one run is to do.
 #[derive(Clone, Default)]
 pub(super) struct SuiteRequest {
-    /// What the checks may fail.
+    /// The failures that the branch has already, which do not fail this run.
     pub known: KnownFailures,
-    /// Whether a command that has never been read may fail in any way that can be read.
+    /// Whether the run is to find out the known failures. A command that has never been read may then fail in any way
+    /// that can be read.
     pub learns: bool,
     /// The jobs whose own commands run after the queue's.
     pub own: Vec<JobWork>,
@@ -60,7 +61,7 @@ pub(super) struct SuiteRequest {
     pub base: Option<String>,
     /// Whether the queue's checks are left out, so that only the jobs' own commands run.
     pub skips_the_suite: bool,
-    /// The files to put nonsense in, from the root.
+    /// The files, from the root, that a canary fills with nonsense to see whether the checks read them.
     pub spoiled: Vec<PathBuf>,
     /// Whether the tree is to have none of the user's build output, and none from earlier runs.
     pub is_unbuilt: bool,
@@ -238,8 +239,9 @@ impl Suite {
         files::replace_json(&self.known_failures_file, known)
     }
 
-    /// Fills the tree with the commit, and runs the commands that the request asks for. Gives `None` if it was stopped.
-    /// A failure on a full disk is an error, since it says nothing about the commit.
+    /// Fills the tree with the commit, and runs the commands that the request asks for. `doing` is called with each
+    /// command as it starts. Gives `None` if it was stopped. A failure on a full disk is an error, since it says
+    /// nothing about the commit.
     pub(super) async fn run(
         &self,
         commit: &str,

@@ -44,7 +44,7 @@ impl SuiteRun {
         (self, failure)
     }
 
-    /// Takes this run's readings as those of the commit.
+    /// Records this run's readings in `known`, as those of the commit.
     pub(super) fn teach(&self, known: &mut KnownFailures, commit: &str) {
         for run in &self.checks {
             known.learn(&run.command, &run.reading);

@@ -23,7 +23,7 @@ pub(crate) struct BatchFolders<'a> {
     repository: Repository,
     saved: SavedCheckout,
     state: StateDir,
-    /// A place that stands for all of the batch's trees, apart from its folder.
+    /// The place of the batch's tree 0, from which the other trees' folders are derived.
     place: TreePlace,
     setup: &'a BatchSetup,
     batch: &'a BatchRecord,

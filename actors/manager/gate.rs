@@ -11,7 +11,7 @@ use crate::{
     },
 };
 
-/// The most lines in one repair. Each line becomes a job.
+/// The most entries in the `lines` of one repair. Each is a prompt with its paths, and becomes a job.
 const MOST_LINES: usize = 3;
 /// The most paths that one line of a repair may name.
 const MOST_PATHS: usize = 32;
@@ -28,8 +28,9 @@ pub(crate) struct RecoveryLeft {
 }
 
 impl RecoveryLeft {
-    /// Works out what is left for a job that has failed in this way. Nothing is left after a cancellation, a failed
-    /// prerequisite or a limit. `repairable` is false for a repair, and for a job that may change nothing.
+    /// Works out what is left for a job that has failed in this way, and that the manager has retried `recoveries`
+    /// times. Nothing is left after a cancellation, a failed prerequisite or a limit. `repairable` is false for a
+    /// repair, and for a job that may change nothing.
     pub(crate) fn of(
         failure: FailureKind,
         recoveries: u32,
@@ -85,6 +86,7 @@ pub(crate) enum Grant {
         /// The new jobs, which have no ids of their own yet.
         repairs: Vec<JobSpec>,
     },
+    /// Rebuilds the batch's actors from the store.
     Restart,
     /// Leaves a job for a person, or with no job, the incident about the batch.
     Wait(Option<JobId>),

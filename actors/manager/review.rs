@@ -15,7 +15,8 @@ pub trait Proposer: Send + Sync {
     fn propose(&self, review: &Review) -> Result<Vec<Proposal>, String>;
 }
 
-/// The incidents that are due, with bounded evidence and the budgets that remain.
+/// What a proposer is asked about: the failures that are due for a decision, with bounded evidence and the budgets that
+/// remain. Each failed job is an incident, and so is a fault of the batch itself.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]

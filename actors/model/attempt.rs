@@ -156,6 +156,7 @@ pub enum Verdict {
     Failed {
         kind: FailureKind,
         reason: String,
+        /// Whether the failure may go away by itself, so that it is retried if the `retry` table allows that.
         retryable: bool,
     },
     Aborted,

@@ -294,7 +294,7 @@ pub struct Concurrency {
 pub struct RecoverySpend {
     /// Reviews sent to its model.
     pub reviews: u32,
-    /// Further tries of failed jobs.
+    /// Further attempts that failed jobs were given.
     pub attempts: u32,
     /// Repair jobs added.
     pub repairs: u32,

@@ -225,7 +225,7 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// Those of the limits that count across a job's attempts.
+    /// The limits on turns, tokens and cost, which count across a job's attempts.
     pub fn allowance(&self) -> Allowance {
         Allowance {
             turns: self.turns,

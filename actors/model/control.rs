@@ -213,8 +213,11 @@ pub struct Amendment {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct FlagChecks {
+    /// The commands of `--check`, for each job's contract.
     pub commands: Vec<String>,
+    /// The paths of `--only`.
     pub allowed_write_paths: Vec<String>,
+    /// The commands of `--branch-check`, for `queue.checks`.
     pub branch_checks: Vec<String>,
 }
 

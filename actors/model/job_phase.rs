@@ -43,7 +43,7 @@ pub enum TryPhase {
     Dormant,
     /// The try waits for an answer. Its process has ended, and the answer continues its pi session.
     Asking(Question),
-    /// The try is set aside until the other work is done.
+    /// The try is set aside until the other work is done, with the question that it has asked, if any.
     Parked(Option<Question>),
     /// The try was running when its supervisor died, and waits for `queue retry`.
     Quarantined,
@@ -52,7 +52,9 @@ pub enum TryPhase {
     /// The lander has the try's work.
     Landing {
         landing: Landing,
+        /// What the lander is doing with the work, in one line.
         activity: String,
+        /// Whether the job has been told to cancel, and waits for the lander to give its work back.
         cancelled: bool,
     },
     /// The try is over: its job is no longer `Trying`, or a later try has taken its place.
@@ -102,6 +104,7 @@ pub struct Work {
     pub slot: u32,
     /// Whether pi is still there to be steered.
     pub pi_runs: bool,
+    /// Whether the job has been told to cancel, and waits for this attempt to end.
     pub cancelled: bool,
     /// What the attempt is doing now, in one line.
     pub activity: Option<String>,
@@ -129,6 +132,7 @@ pub struct BestOfProgress {
     pub waiting: Option<(WaitingFor, Question)>,
     /// Whether a try has already gone to the lander. If so, the next one to pass does not wait for the rest.
     pub has_picked: bool,
+    /// Whether the job has been told to cancel, and waits for its tries to end.
     pub cancelled: bool,
 }
 
@@ -158,6 +162,7 @@ pub struct Landing {
 pub struct Failure {
     pub kind: FailureKind,
     pub reason: String,
+    /// Whether the failure may go away by itself, so that it is retried if the `retry` table allows that.
     pub retryable: bool,
     pub at: Timestamp,
 }

@@ -80,10 +80,13 @@ pub type TestChanges = BTreeMap<String, u64>;
 /// Work that passed after it changed its own judge, and is held until a person accepts it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HeldWork {
+    /// The commit of the work. There is none if the job works in place.
     pub commit: Option<String>,
+    /// Any other reason why the pass rests on the model's word.
     pub claim: Option<Claim>,
     /// The changes to the judge that the work is held for.
     pub tests: TestChanges,
+    /// The unified diff of those changes to the judge, for the person who decides.
     pub diff: String,
     /// Whether the job gets a chance to mend this before a person is asked, if it has a fix round left.
     #[serde(default)]

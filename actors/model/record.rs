@@ -48,7 +48,7 @@ pub struct BatchSetup {
     /// What `steer --all` has told every job, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub instructions: Vec<super::Instruction>,
-    /// What the batch is for, in one line. A pull request opens with it.
+    /// What the batch is for, in one line. A pull request opens with it. It is unrelated to the goal in `findings`.
     #[serde(default)]
     pub goal: Option<String>,
     /// The templates for the rows that a job is to find, if the plan has such a job.
@@ -120,11 +120,12 @@ pub struct QueueSetup {
     pub root: PathBuf,
     /// The project folder, from the root.
     pub project: PathBuf,
+    /// The queue's branch, on which the jobs' work lands.
     pub branch: String,
     pub worktree_dir: PathBuf,
     /// The files that `queue.copy` names, from the root.
     pub copied: Vec<PathBuf>,
-    /// The branch that `queue.base` stood for, in full. `HEAD` may since have come to mean another.
+    /// The full name of the branch that `queue.base` stood for. `HEAD` may since have come to mean another.
     #[serde(default)]
     pub base: Option<String>,
     /// The commit that the branch had when the batch began.

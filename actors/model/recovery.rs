@@ -36,12 +36,12 @@ pub enum Proposal {
         /// What went wrong.
         diagnosis: String,
     },
-    /// Leave it for a person.
+    /// Leave the failed job, or the incident about the batch, for a person.
     Wait {
         /// The failed job; none for an incident about the batch.
         #[serde(default)]
         job_id: Option<JobId>,
-        /// Why.
+        /// What went wrong, and why a person is needed.
         diagnosis: String,
     },
 }

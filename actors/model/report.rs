@@ -187,7 +187,7 @@ pub enum DeliverableKind {
     File,
     /// A folder.
     Dir,
-    /// A finding.
+    /// Something that the worker found out, with no file of its own.
     Note,
     /// A command that was run.
     Command,

@@ -48,8 +48,11 @@ super::written::display_as_json!(WantedMechanism);
 /// The values of `sandbox.network`, from the narrowest to the widest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum NetworkAccess {
+    /// `false`: only the destinations of `sandbox.allow`.
     None,
+    /// `"public"`: public addresses and the user's package mirrors too, through the proxy.
     Public,
+    /// `true`: this machine's whole network, with no proxy of ours.
     Whole,
 }
 super::impl_json_schema!(NetworkAccess, {"enum": ["public", true, false]});

@@ -36,6 +36,7 @@ impl BudgetStatus {
 /// The totals of the jobs that ran until they succeeded or failed, from which an estimate is made.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Sample {
+    /// How many jobs the totals are of.
     jobs: f64,
     cost: f64,
     seconds: f64,

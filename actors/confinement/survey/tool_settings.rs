@@ -23,7 +23,7 @@ const OF_THE_MACHINE: [&str; 5] = [
     "/etc/conda/.condarc",
     "/etc/maven/settings.xml",
 ];
-/// The package managers whose variables can name a mirror.
+/// The prefixes of the package managers' variables that can name a mirror, separated by spaces.
 const TOOLS: &str = "PIP_ UV_ POETRY_ PIPENV_ PDM_ CONDA_ MAMBA_ NPM_ PNPM_ YARN_ BUN_ COREPACK_ NVM_ NODE_MIRROR CARGO_ RUSTUP_ \
     GOPROXY GOSUMDB MVNW_ MAVEN_ GRADLE_ BUNDLE_MIRROR NUGET_ HF_ENDPOINT PLAYWRIGHT_DOWNLOAD PUPPETEER_DOWNLOAD";
 /// How many files of settings are read. git's files may include others, which may include more.

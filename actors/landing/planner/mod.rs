@@ -53,7 +53,7 @@ pub(super) enum Position {
     BesideTheTrain,
 }
 
-/// What a round has found out about the candidates that it checked.
+/// What a round has found out about the candidates that it checked. It has nothing to do with a linter's findings.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Finding<Id> {
     Landed,
@@ -73,6 +73,7 @@ pub(super) enum Finding<Id> {
 }
 
 impl<Id: PartialEq> Finding<Id> {
+    /// Whether the finding names this candidate, so that the planner files it by the finding and not as unchecked.
     pub(super) fn is_about(&self, candidate: &Id) -> bool {
         match self {
             Self::Passed(candidates) | Self::Failed { candidates, .. } => candidates.contains(candidate),

@@ -82,7 +82,7 @@ pub struct JobRecord {
     /// How many attempts were made by the tries that have records of their own.
     #[serde(default, skip_serializing_if = "is_default")]
     pub attempts_of_tries: u32,
-    /// The one of those tries whose result the job shows.
+    /// The try, among those with records of their own, whose result the job shows.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shown_try: Option<JobId>,
     /// Whether `shown_try` has passed.
@@ -97,11 +97,11 @@ pub struct JobRecord {
     /// The commits that the job landed as before `commit`, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub earlier_commits: Vec<String>,
-    /// The commits that `reject` has taken off the branch, until it runs again.
+    /// The commits that `reject` has taken off the branch. The list is emptied when the job runs again.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rejected: Vec<String>,
-    /// Whether the job's work goes to the user's checkout. Its branch and its commits are then in the batch's own
-    /// repository, and are not shown.
+    /// Whether the job's work is meant for the user's checkout, as in a plain batch. It need not have arrived there.
+    /// The job's branch and its commits are then in the batch's own repository, and are not shown.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_delivered: bool,
     /// How many milliseconds the job's attempts took, including those of its tries.
@@ -225,7 +225,8 @@ impl JobRecord {
         self.has_rejected_held_work || !self.rejected.is_empty()
     }
 
-    /// The one of its several tries whose branch and pi session the job goes on with, when it makes attempts itself.
+    /// The try, among the job's several, whose branch and pi session the job goes on with when it makes attempts
+    /// itself.
     pub fn try_to_go_on_from(&self) -> Option<&JobId> {
         if self.tries.len() == 1 {
             self.shown_try.as_ref()

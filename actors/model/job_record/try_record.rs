@@ -15,6 +15,7 @@ pub struct Try {
     pub cwd: PathBuf,
     /// The host that took its latest attempt.
     pub host: Option<String>,
+    /// The branch on which the try's work is saved, if it has a tree of its own.
     pub branch: Option<String>,
     /// The number of the try's tree among the batch's trees.
     pub worktree: Option<u32>,

@@ -15,6 +15,7 @@ pub use stand_in::{is_env_file, put_back_real_values, text_with_stand_ins, value
 /// A secret value, and where it is from. It has no `Debug`, so that no message can repeat the value.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Secret {
+    /// Where the value was found, in words for a message, such as a variable's name or `TOKEN in .env`.
     pub source: String,
     pub value: String,
 }
