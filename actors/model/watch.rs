@@ -18,11 +18,11 @@ pub struct WatchStatus {
     pub watch_id: String,
     /// The watch's permanent id. Unlike its name, no other watch ever has it.
     pub key: String,
-    /// What it follows.
+    /// The kind of thing that the watch follows.
     pub kind: WatchKind,
     /// What the watch follows: the path, the command, the batch or the members.
     pub target: String,
-    /// Whose it is: `project`, `settings`, `batch:ID` or `session:ID`.
+    /// Whom the watch belongs to: `project`, `settings`, `batch:ID` or `session:ID`.
     pub owner: String,
     /// What the watched work is meant to achieve.
     pub objective: Option<String>,
@@ -143,7 +143,7 @@ pub enum EpisodeKind {
     Deadline,
     /// The evidence has not changed for too long.
     Silence,
-    /// The monitor cannot see the work.
+    /// The watch cannot see the work.
     Degraded,
     /// A group or an obligation is ready.
     Ready,
@@ -205,7 +205,7 @@ pub enum Response {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Route {
-    /// The pi session, batch, `--wait` or host that the watch reports to.
+    /// The pi session, batch, `--wait` or embedding program that the watch reports to.
     Subscriber,
     /// The command in `notify.command`.
     Notify,

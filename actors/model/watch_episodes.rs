@@ -35,11 +35,13 @@ pub enum Finding {
     #[default]
     Nothing,
     Running,
-    /// The work has not ended, and cannot go on without a person.
+    /// The work has not ended, and cannot go on without a person. The text says why.
     Halted(String),
+    /// The work succeeded. The text says what showed it, and becomes the episode's summary.
     Succeeded(String),
+    /// The work failed. The text says what showed it, and becomes the episode's summary.
     Failed(String),
-    /// The watch could not read the evidence. That says nothing of the work.
+    /// The watch could not read the evidence, for this reason. That says nothing of the work.
     Unreadable(String),
 }
 
@@ -200,7 +202,7 @@ impl WatchRecord {
 
     /// When the episode for silence is due, and after how long a silence, if it is still to be raised.
     fn silence_due(&self) -> Option<(Timestamp, Span)> {
-        // A monitor that cannot see does not know that the work is silent.
+        // A watch that cannot see does not know that the work is silent.
         let counts = self.is_live() && self.status.health == Health::Ok && !self.spells.contains(&EpisodeKind::Silence);
         if !counts {
             return None;

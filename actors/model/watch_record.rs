@@ -26,7 +26,7 @@ pub struct WatchRecord {
     pub spells: BTreeSet<EpisodeKind>,
     /// The time from which silence is counted.
     pub quiet_since: Timestamp,
-    /// Whether its observer has a `notify.command`.
+    /// Whether the process that follows the watch has a `notify.command`.
     pub notifies: bool,
     /// The digest of the evidence that the classifier saw last.
     pub reviewed: u64,
@@ -44,6 +44,7 @@ pub enum Scope {
     Project,
     Settings,
     Batch(BatchId),
+    /// A pi session, by its id.
     Session(String),
 }
 
@@ -77,7 +78,7 @@ pub enum Target {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Cursor {
-    /// The file as it was then.
+    /// The log's metadata at the last read.
     pub stamp: Option<Stamp>,
     pub offset: u64,
     /// Whether the offset is inside a line. That happens only with a very long line.

@@ -30,6 +30,7 @@ struct Concern {
     kind: EpisodeKind,
     /// The probability from which the answer counts as a yes.
     threshold: f64,
+    /// How the summary of that episode begins.
     summary: &'static str,
 }
 

@@ -52,6 +52,7 @@ pub(crate) struct Courier {
     scope: CourierScope,
     /// Ends a round after the delivery that is under way.
     pub finish_early: CancellationToken,
+    /// Ends a round at once, and stops the delivery that is under way.
     force_stop: CancellationToken,
     outage: Option<Outage>,
     /// How long the last delivery took.
@@ -102,6 +103,7 @@ impl Courier {
         }
     }
 
+    /// Makes one round of deliveries, and notes whether the channel is failing. An error is the store's.
     async fn try_round(&mut self, settings: &Arc<Settings>, round: DeliveryRound) -> Result<()> {
         let mut waiting = self.waiting().await?;
         if round == DeliveryRound::LastOnly {

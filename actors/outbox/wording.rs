@@ -52,7 +52,7 @@ pub(crate) fn about_the_service(
     for_each_channel(settings, with_text(event, settings, &description, &command), batch)
 }
 
-/// The event with `project`, `command` and `text`.
+/// Adds to an event the keys that a notification has: `project`, the `command` to run next, and a `text` for a chat.
 pub(crate) fn with_text(mut event: Value, settings: &Settings, description: &str, command: &str) -> Value {
     // A chat reads `<!channel>` and `@name` as calls to people, and a model may have written them.
     let description = defuse_mentions(description).replace('<', "<\u{200b}");

@@ -34,11 +34,15 @@ pub struct ExpandedPlan {
     pub(crate) concurrency: Option<NonZeroUsize>,
     pub(crate) parent_batch_id: Option<BatchId>,
     rerun_of_job_ids: Vec<JobId>,
+    /// What a parent chat is to do with the results.
     pub(crate) synthesis: Option<Value>,
     pub(crate) warnings: Vec<String>,
     most_attempts: u64,
+    /// The size of all the prompts, with each counted once for each of its job's tries.
     prompt_bytes: u64,
+    /// The part of `prompt_bytes` that repeats how an earlier prompt begins.
     shared_prompt_bytes: u64,
+    /// The job that is to find further jobs and its limit, as `from` and `maxRows`.
     #[serde(rename = "matrix", skip_serializing_if = "Option::is_none")]
     rows_from: Option<Value>,
     #[serde(rename = "settings", serialize_with = "settings_alone")]

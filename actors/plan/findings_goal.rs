@@ -10,6 +10,7 @@ use crate::{
     settings::Settings,
 };
 
+/// The most rounds of jobs for a goal whose `matrix` sets no `rounds`.
 const DEFAULT_ROUNDS: u32 = 5;
 
 impl Plan {

@@ -44,8 +44,11 @@ pub(crate) struct FoundRowExpander {
 /// Where in a template a value goes.
 #[derive(Clone, Copy, PartialEq)]
 enum Place {
+    /// The job's working folder.
     Folder,
+    /// A path in the contract.
     Path,
+    /// A command in the contract.
     Command,
 }
 

@@ -12,6 +12,7 @@ use crate::{
     settings::Settings,
 };
 
+/// The length in bytes at which the line is cut.
 const LONGEST_GOAL: usize = 100;
 
 impl Plan {

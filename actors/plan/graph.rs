@@ -46,8 +46,8 @@ pub(crate) struct Node<'a> {
 impl Graph {
     /// Builds the graph. An entry that names none of these jobs makes an empty group.
     ///
-    /// A model chooses the ids of found rows, and each row waits for its finder. So that no id can close a cycle, the
-    /// patterns of the finder, and of the jobs that the finder waits for, name no row.
+    /// A model chooses the ids of found rows, and each row waits for its finder, the job that found it. So that no id
+    /// can close a cycle, the patterns of the finder, and of the jobs that the finder waits for, name no row.
     pub(crate) fn new(jobs: &[Node<'_>]) -> Self {
         let mut is_before_the_rows = vec![false; jobs.len()];
         if let Some(finder) = jobs.iter().find_map(|node| node.found_by) {

@@ -27,6 +27,7 @@ pub(super) fn names(entry: &str, id: &str) -> bool {
 struct Suffix {
     /// The id's place in the sorted ids.
     place: u32,
+    /// The byte of the id at which the suffix begins.
     offset: u32,
 }
 

@@ -22,6 +22,7 @@ pub struct Plan {
     pub(super) source: Arc<Source>,
     /// The keys that were read from the text.
     pub(super) file: Arc<PlanFile>,
+    /// The settings from flags or from `with_overrides`, which win over the plan's.
     pub(super) overrides: Overrides,
     /// The plan file that this one is, or was made from.
     pub(super) origin: Option<std::path::PathBuf>,
@@ -115,7 +116,7 @@ impl Plan {
         }
     }
 
-    /// Adds these to every job's `protectedPaths`.
+    /// Adds these paths to every job's `protectedPaths`.
     #[must_use]
     pub fn protecting(mut self, paths: &[impl AsRef<str>]) -> Self {
         self.protected.extend(paths.iter().map(|path| path.as_ref().to_owned()));

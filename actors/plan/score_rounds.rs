@@ -1,5 +1,5 @@
-//! Repeats jobs that are judged by a score. Each round is a job of its own that follows the earlier ones, so it is stored,
-//! resumed and shown as any job is, and gets their reports as its inputs.
+//! Repeats jobs that are judged by a score. Each round is a job of its own that follows the earlier ones, so it is
+//! stored, resumed and shown as any job is, and gets their reports as its inputs.
 
 use super::parsed::Plan;
 use crate::{
@@ -9,7 +9,7 @@ use crate::{
     settings::Settings,
 };
 
-/// Each round's inputs list all the earlier ones, so the work grows with the square of this.
+/// The limit on a plan's `rounds`. Each round's inputs list all the earlier ones, so the work grows with its square.
 const MOST_ROUNDS: u32 = 100;
 
 impl Plan {

@@ -11,8 +11,8 @@ pub(super) struct ServeAdditions {
     pub budgets: Vec<Budget>,
     /// Tables that are laid over the plan's own.
     pub tables: Vec<Value>,
-    /// The paths that the plan's own templates name. It is set only if the plan's row is an issue, whose text no one
-    /// has vouched for.
+    /// The paths outside the project that the plan's own templates name. It is set only if the plan's row is an issue,
+    /// whose text no one has vouched for.
     pub paths_of_templates: Option<Vec<String>>,
 }
 

@@ -57,7 +57,7 @@ impl Plan {
         Ok(self.config(settings)?.queue.branch)
     }
 
-    /// The settings that its batch would have, apart from those of flags.
+    /// The settings that the plan's batch would have, apart from those of flags.
     pub(super) fn config(&self, settings: &Settings) -> Result<Config> {
         layered(settings.layers.iter().chain([&self.file.tables()]))
     }

@@ -21,13 +21,14 @@ pub(super) fn is_a_plain_word(value: &str) -> bool {
 /// A construct of the shell that the text so far has opened and not closed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Enclosure {
-    Single,
-    Double,
+    SingleQuotes,
+    DoubleQuotes,
     Parentheses,
     Backticks,
     Comment,
     /// A here-document. Nothing is expanded in one whose word is quoted.
     Document {
+        /// The word that ends it.
         word: String,
         quoted: bool,
     },
@@ -80,17 +81,17 @@ impl Command {
         self.values += 1;
         let name = format!("_value{}", self.values);
         let _ = write!(self.assignments, "{name}='{}'; ", value.replace('\'', r"'\''"));
-        if self.body.ends_with('$') && self.inside.last() != Some(&Enclosure::Single) {
+        if self.body.ends_with('$') && self.inside.last() != Some(&Enclosure::SingleQuotes) {
             self.body.insert(self.body.len() - 1, '\\');
         }
         let _ = match self.inside.last() {
-            Some(Enclosure::Single) => write!(self.body, "'\"${{{name}}}\"'"),
+            Some(Enclosure::SingleQuotes) => write!(self.body, "'\"${{{name}}}\"'"),
             Some(Enclosure::Document { quoted: true, .. }) => {
                 return Err(
                     "a placeholder in a quoted here-document cannot take this value; write <<EOF without quotes".into(),
                 );
             }
-            Some(Enclosure::Double | Enclosure::Document { .. }) => write!(self.body, "${{{name}}}"),
+            Some(Enclosure::DoubleQuotes | Enclosure::Document { .. }) => write!(self.body, "${{{name}}}"),
             _ => write!(self.body, "\"${{{name}}}\""),
         };
         Ok(())
@@ -114,8 +115,8 @@ impl Command {
             {
                 self.inside.pop();
             }
-            (Some(Enclosure::Single), '\'')
-            | (Some(Enclosure::Double), '"')
+            (Some(Enclosure::SingleQuotes), '\'')
+            | (Some(Enclosure::DoubleQuotes), '"')
             | (Some(Enclosure::Backticks), '`')
             | (Some(Enclosure::Parentheses), ')') => {
                 self.inside.pop();
@@ -124,14 +125,14 @@ impl Command {
                 self.inside.pop();
                 self.inside.extend(self.announced.take());
             }
-            (Some(Enclosure::Single | Enclosure::Comment | Enclosure::Document { quoted: true, .. }), _) => {}
+            (Some(Enclosure::SingleQuotes | Enclosure::Comment | Enclosure::Document { quoted: true, .. }), _) => {}
             (_, '\\') => self.escaped = true,
             (_, '`') => self.inside.push(Enclosure::Backticks),
             (_, '(') if previous == Some('$') => self.inside.push(Enclosure::Parentheses),
-            (Some(Enclosure::Double | Enclosure::Document { .. }), _) => {}
+            (Some(Enclosure::DoubleQuotes | Enclosure::Document { .. }), _) => {}
             (_, '(') => self.inside.push(Enclosure::Parentheses),
-            (_, '\'') => self.inside.push(Enclosure::Single),
-            (_, '"') => self.inside.push(Enclosure::Double),
+            (_, '\'') => self.inside.push(Enclosure::SingleQuotes),
+            (_, '"') => self.inside.push(Enclosure::DoubleQuotes),
             (_, '#') if previous.is_none_or(|c| c.is_whitespace() || ";&|(".contains(c)) => {
                 self.inside.push(Enclosure::Comment)
             }

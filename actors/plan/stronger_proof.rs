@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// Checks each contract's `failsBefore` and `heldOut`, and adds the held-out folders to `sandbox.hide`. `of_found_rows`
-/// is the contract's template for the rows that a job is yet to find.
+/// is the contract's template for the jobs that are still to be made, from found rows or from findings.
 pub(super) fn check(
     settings: &Settings,
     config: &mut Config,

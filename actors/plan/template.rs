@@ -31,9 +31,9 @@ pub(super) struct RowValues<'a> {
     pub id: &'a str,
     pub row: &'a Row,
     pub batch_name: &'a str,
-    /// The job's name, once its own template is filled. It serves a row that has no name.
+    /// The job's name, once `nameTemplate` is filled. It is the value of `{{name}}` for a row that has no name.
     pub name: Option<&'a str>,
-    /// The job's folder, once its own template is filled. It serves a row that has no folder.
+    /// The job's folder, once `cwdTemplate` is filled. It is the value of `{{cwd}}` for a row that has no folder.
     pub cwd: Option<&'a str>,
     /// The bytes that the contract or the metadata being filled has come to.
     pub filled: Cell<u64>,

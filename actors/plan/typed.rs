@@ -28,7 +28,8 @@ const PROSE: [&str; 6] = [
     "instructions",
 ];
 
-/// Mends the values of the plan's rows, and refuses a sentence that a YAML comment has cut short.
+/// Puts back the ids and values of the plan's rows as they were typed. It also refuses a sentence that a YAML comment
+/// has cut short.
 pub(super) fn restore(plan: &mut PlanFile, source: &Source) -> Result<()> {
     let rows = match &mut plan.matrix {
         Some(Matrix::Rows(rows)) => &mut rows[..],

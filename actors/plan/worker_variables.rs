@@ -11,6 +11,7 @@ use crate::{
     settings::{Settings, overrides::Overrides},
 };
 
+/// The values of environment variables, by their names.
 type Values = BTreeMap<String, String>;
 
 /// The values of a batch's `worker.env`, by the layer that set them.

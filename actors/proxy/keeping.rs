@@ -1,4 +1,5 @@
-//! The supervisor's side of [`keeper`]: holds an attempt's namespaces, and hands them to one command at a time.
+//! Holds an attempt's Linux namespaces, and hands them to one command at a time, so that its commands share a network.
+//! This is the supervisor's side of [`keeper`].
 
 use std::{
     io,

@@ -17,6 +17,7 @@ pub(crate) struct Routes {
 /// How a destination is to be reached, or why it cannot be.
 #[derive(Debug, PartialEq)]
 pub(super) enum Route<'a> {
+    /// The connection goes straight to one of these addresses, which are the allowed ones among the destination's.
     Direct(Vec<IpAddr>),
     /// The connection goes through this proxy of the user's.
     Through(&'a url::Url),

@@ -21,7 +21,8 @@ pub(crate) struct Upstreams {
 
 impl Upstreams {
     /// Reads `HTTP_PROXY`, `HTTPS_PROXY`, `ALL_PROXY` and `NO_PROXY`, in lower or upper case. Where those name no
-    /// proxy, `fallback` is used, which is the one that a package manager's settings name.
+    /// proxy, `fallback` is used, which is the one that a package manager's settings name. `exempt_from_fallback` is
+    /// the `NO_PROXY` list that goes with it.
     pub(crate) fn of(
         variables: &Environment,
         fallback: Option<&str>,

@@ -1,5 +1,8 @@
 //! What passes between a supervisor and a host: small values through Temporal, and parcels through git.
 //!
+//! A *parcel* is a git commit that holds a manifest and some files, and is named by its commit id. A *beat* is a host's
+//! report of how an attempt stands.
+//!
 //! A change to any of it, or to a type that it holds, needs a new number in `protocol.rs`.
 
 use std::{path::PathBuf, time::Duration};
@@ -25,7 +28,9 @@ pub(super) struct WorkflowInput {
     pub refs: Refs,
     /// The parcel with the [`StartManifest`] or the [`CheckManifest`].
     pub parcel: String,
+    /// How long the host may send no heartbeat before it counts as lost.
     pub host_timeout: Duration,
+    /// The time between checkpoints, in which the host sends back the session and the work so far.
     pub checkpoint: Duration,
 }
 
@@ -120,26 +125,31 @@ pub(super) fn progress(folder: &AttemptDir) -> Vec<PathBuf> {
     ]
 }
 
-/// How an attempt stands. It is all totals, so one that is missed or heard twice changes nothing.
+/// A host's report of how an attempt stands, which it sends with each heartbeat. It is all totals, so one that is
+/// missed or heard twice changes nothing.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Beat {
     /// A number that rises with each change.
     pub seq: u64,
     pub host: String,
     pub cwd: PathBuf,
+    /// What the attempt is doing now, as the job's status shows it.
     pub headline: Headline,
     /// How many headlines there have been. A dialog can ask the same thing twice, so this is how a new one is
     /// recognized.
     pub headlines: u64,
     /// What this attempt has spent.
     pub spent: Usage,
+    /// How many turns the job has had, in all its attempts.
     pub turns: u32,
     /// How many model calls have asked for the batch's go-ahead.
     pub asks: u32,
     /// The last two of those calls, if the throttle is on. One beat may be the first to tell both of a call's end and
     /// of the next call.
     pub calls: Vec<MeteredCall>,
+    /// Whether pi's run has ended, so that no more model calls will come.
     pub run_ended: bool,
+    /// How many checkpoints the host has pushed.
     pub checkpoints: u32,
 }
 
@@ -151,7 +161,9 @@ pub(super) struct MeteredCall {
     pub caller: Caller,
     /// Whether the provider has taken the call.
     pub is_admitted: bool,
+    /// What the call has shown of the provider's limits and of the tokens that it used, oldest first.
     pub readings: Vec<Reading>,
+    /// How the call ended, once it has.
     pub end: Option<CallEnd>,
 }
 
@@ -173,7 +185,7 @@ pub(super) enum Signal {
 /// What a workflow's history says.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Entry {
-    /// A worker has run the workflow, so the attempt is on offer.
+    /// Some host has run the workflow's first step, so the attempt is on offer.
     Offered,
     Signal(Signal),
     CancelRequested,
@@ -186,7 +198,7 @@ pub(super) enum Entry {
 pub(super) enum Ending {
     /// The host is done with the attempt, or it was cancelled before any host took it.
     Returned,
-    /// The host could not run the attempt, or could not send it back.
+    /// The host could not run the attempt, or could not send it back. This holds the error's message.
     Failed(String),
     /// The host's heartbeats stopped. This holds the last one.
     TimedOut(Option<Beat>),

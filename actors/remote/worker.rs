@@ -16,6 +16,7 @@ pub struct Worker {
     pub(super) settings: Settings,
     pub(super) slots: NonZeroUsize,
     pub(super) name: Option<String>,
+    /// The function that takes each line of the worker's own log.
     pub(super) notes: Arc<dyn Fn(&str) + Send + Sync>,
     /// The first stage of stopping: no more attempts are taken.
     pub(super) draining: CancellationToken,

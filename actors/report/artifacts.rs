@@ -19,7 +19,7 @@ use crate::{
     model::{BatchId, BatchRecord, EventType, JobRecord, JobStatus, Result},
 };
 
-/// Brings the files up to date with one commit.
+/// Brings the batch's files up to date with one commit to the store.
 pub(crate) fn update_files(store: &Store, commit: &Commit) -> Result<()> {
     let folder = BatchDir(commit.batch.status.batch_dir.clone());
     folder.append_events(&commit.events)?;

@@ -26,12 +26,13 @@ pub(super) struct GoalStep {
 #[derive(Clone, Debug)]
 pub(super) struct History {
     pub start: Timestamp,
+    /// The time of the latest event, or the later one that `close` was given.
     pub end: Timestamp,
     /// When the batch stood still, since no supervisor ran it or it waited for quota.
     pub breaks: Vec<Period>,
     /// What had been spent by each time.
     pub spend: Vec<(Timestamp, Usage)>,
-    /// The throttle's window for each model.
+    /// For each model, each change of the throttle's window, which is how many calls it allows at once.
     pub windows: BTreeMap<String, Vec<(Timestamp, usize)>>,
     /// When each job's work was waiting for a queue's branch, or being checked on it.
     pub landings: HashMap<JobId, Vec<Period>>,

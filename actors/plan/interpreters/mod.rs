@@ -36,6 +36,7 @@ struct Level {
 
 /// A placeholder that is read as code.
 pub(super) struct CodeUse {
+    /// The interpreter that reads it, or `$((…))` for the shell's arithmetic.
     pub program: String,
     /// Whether the placeholder is all of the code, so that running the value is the only thing it can mean.
     pub is_whole: bool,
@@ -51,6 +52,7 @@ struct Reader {
     document_end: Option<String>,
     /// A program on the current line that reads code from stdin.
     stdin_reader: Option<String>,
+    /// The placeholders so far that are read as code, by their places among the pieces.
     found: HashMap<usize, CodeUse>,
 }
 

@@ -3,6 +3,7 @@
 /// One word of a shell command.
 #[derive(Default)]
 pub(super) struct Word {
+    /// The word's literal characters, without its quotes and its placeholders.
     pub text: String,
     /// The places, among the template's pieces, of the placeholders in it.
     pub values: Vec<usize>,

@@ -33,7 +33,7 @@ struct Task {
 struct UnfinishedItem {
     /// How many list items it is inside of, itself included.
     depth: usize,
-    /// The item's place among the tasks, if it is open.
+    /// The item's place among the tasks, if its box is not ticked.
     task: Option<usize>,
     /// Where the part of its text starts that has yet to be copied.
     uncopied: usize,

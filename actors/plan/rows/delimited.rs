@@ -87,6 +87,7 @@ fn split(
 /// How well a separator explains the start of a file. An earlier field counts for more.
 #[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Fit {
+    /// How many of the names that the plan uses are in the header.
     names_in_use: usize,
     has_no_stray_quote: bool,
     splits_the_header: bool,

@@ -5,6 +5,7 @@ use super::Wanted;
 /// A line of a spreadsheet that is not blank.
 #[derive(Debug, Default)]
 pub(super) struct Record {
+    /// The number of the text's line on which it starts, or of the sheet's row, counted from 1.
     pub line: usize,
     pub cells: Vec<String>,
     /// The places of the cells that hold a formula for which the workbook has saved no result.

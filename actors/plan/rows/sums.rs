@@ -30,6 +30,7 @@ const LABELS: [&str; 19] = [
 #[derive(Default)]
 struct Sums {
     columns: Vec<[f64; 2]>,
+    /// How many rows have been added up.
     rows: usize,
 }
 
@@ -109,8 +110,8 @@ fn is_a_label(word: &str) -> bool {
     LABELS.contains(&word.to_lowercase().as_str())
 }
 
-/// Whether a short text is the label of a sum, as `Total (EUR)`, `Grand total:` and, below a row of the East, `East Total`
-/// are. `Fix cart total` and `Sum the orders` are tasks.
+/// Whether a short text is the label of a sum, such as `Total (EUR)`, `Grand total:`, or `East Total` below a row with
+/// the cell `East`. `Fix cart total` and `Sum the orders` are tasks.
 fn names_a_sum(text: &str, cells_above: &[String]) -> bool {
     const QUALIFIERS: [&str; 9] = [
         "grand",

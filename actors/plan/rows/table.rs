@@ -64,6 +64,7 @@ pub(super) struct Table {
     /// The line on which each row starts.
     pub lines: Vec<usize>,
     pub columns: Columns,
+    /// Warnings for the user of what the reader left out of the file, or read into it.
     pub notes: Vec<String>,
     pub tally: Tally,
 }

@@ -40,7 +40,8 @@ async fn run_in_a_slot(context: &HostContext, offer: &Offer, stop: &Cancellation
     ended
 }
 
-/// Fetches the order, runs its checks, and pushes the result. Returns how that ended, in words for the host's own log.
+/// Fetches the lander's request, runs its checks, and pushes the result. Returns how that ended, in words for the
+/// host's own log.
 async fn run(context: &HostContext, offer: &Offer, slot: &Slot, stop: &CancellationToken) -> Result<&'static str> {
     let HostContext { remote, worker, .. } = context;
     let input = &offer.input;

@@ -29,9 +29,12 @@ const SERVER_CHECK: Duration = Duration::from_secs(5);
 
 /// What all of a host's attempts share.
 pub(super) struct HostContext {
+    /// The `pi-actors worker` that this host is, with its settings and its stages of stopping.
     pub worker: Worker,
+    /// The host's name, as a job's status shows it.
     pub name: String,
     pub server: Server,
+    /// The git remote through which parcels travel.
     pub remote: Remote,
     pub executor: Executor,
     /// Where this clone is, and where its worktrees go.

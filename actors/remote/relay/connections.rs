@@ -10,12 +10,12 @@ use crate::{
     remote::{protocol::WorkKind, temporal::Server},
 };
 
-/// How long what is known of the workers is good for.
+/// How long the server's answer to whether any host polls is reused.
 const POLLED_FOR: Duration = Duration::from_secs(3);
 /// The time limit for removing refs. Tidying is no reason to keep a batch's end waiting on the network.
 pub(super) const TIDYING: Duration = Duration::from_secs(20);
 
-/// The server's latest answer to whether any worker polls.
+/// The server's latest answer to whether any host polls.
 #[derive(Clone, Copy)]
 struct PollingAnswer {
     at: Instant,
@@ -47,7 +47,7 @@ impl Connections {
         }
     }
 
-    /// Whether any worker polls the task queue. The answer is kept for a while, so that one call serves all the
+    /// Whether any host polls the task queue. The answer is kept for a while, so that one call serves all the
     /// attempts that wait.
     pub(super) async fn is_polled(&self) -> bool {
         let mut polled = self.polled.lock().await;

@@ -25,6 +25,7 @@ pub(super) struct Obstacle {
 #[must_use]
 #[derive(Debug, PartialEq)]
 pub(super) struct Retry {
+    /// What to tell the batch of the failure, if it is news.
     pub update: Option<Update>,
     /// Whether to stop trying, and leave the attempt for the batch's next owner to find.
     pub gives_up: bool,
@@ -56,6 +57,7 @@ impl Obstacle {
         vec![Update::Held(None), activity]
     }
 
+    /// Whether there is an obstacle, and its reason is not `why`.
     pub(super) fn is_other_than(&self, why: &str) -> bool {
         self.reason.as_ref().is_some_and(|reason| reason != why)
     }

@@ -19,7 +19,7 @@ const HANDING_BACK: Duration = Duration::from_secs(15);
 pub(super) struct RemoteProgress {
     /// The newest beat that was heard. There is none until a host takes the attempt.
     beat: Option<Beat>,
-    /// Whether a worker has run the workflow, so that a host can take the attempt.
+    /// Whether some host has run the workflow's first step, so that any host can take the attempt.
     is_offered: bool,
     pub obstacle: Obstacle,
     /// Whether we have asked for the attempt to stop.
@@ -36,7 +36,7 @@ pub(super) struct RemoteProgress {
     unanswered: VecDeque<u32>,
     /// The call that needs the throttle's permit before it is put to the batch.
     call_to_meter: Option<MeteredCall>,
-    /// How many of its checkpoints we have set out to fetch.
+    /// How many of the host's checkpoints we have set out to fetch.
     fetched: u32,
 }
 

@@ -39,9 +39,11 @@ pub(in crate::remote) struct Server {
     connection: OnceCell<Connection>,
 }
 
-/// Where an attempt's activity stands.
+/// Where an attempt's activity stands. An activity is Temporal's name for the step of a workflow that does the work.
 pub(in crate::remote) struct ActivityStatus {
+    /// Whether a host has started the activity.
     pub is_taken: bool,
+    /// The beat in the host's last heartbeat.
     pub beat: Option<Beat>,
 }
 
@@ -163,7 +165,7 @@ impl Server {
         }))
     }
 
-    /// Whether any worker is there. One with no free slot still polls for workflow tasks.
+    /// Whether any host polls for this kind of work. One with no free slot still polls for workflow tasks.
     pub(in crate::remote) async fn is_polled(&self, kind: WorkKind) -> Result<bool> {
         let request = api::DescribeTaskQueueRequest {
             namespace: self.namespace(),

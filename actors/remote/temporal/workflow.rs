@@ -40,9 +40,10 @@ const STICKINESS: Duration = Duration::from_secs(2);
 /// How many workflow steps a host runs at once. They are apart from its slots for attempts.
 const WORKFLOW_SLOTS: usize = 16;
 
-/// The input and the signal, under names that the macros' public items can use.
+/// The workflow's input, under a name that the macros' public items can use.
 #[derive(Serialize, Deserialize)]
 pub struct InputPayload(WorkflowInput);
+/// The workflow's signal, under a name that the macros' public items can use.
 #[derive(Serialize, Deserialize)]
 pub struct SignalPayload(Signal);
 
@@ -93,6 +94,7 @@ impl AttemptActivity {
 
 /// An attempt, or a run of a queue's checks, that this host has been given.
 pub(in crate::remote) struct Offer {
+    /// The id of the workflow.
     pub id: String,
     pub input: WorkflowInput,
     activity: ActivityContext,

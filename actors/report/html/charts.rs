@@ -23,12 +23,14 @@ pub(super) const AREA: &str = "area";
 
 /// A value that holds from each time to the next.
 pub(super) struct Series {
+    /// The series' text in the legend.
     pub name: String,
+    /// The CSS class that it is drawn with.
     pub class: String,
     pub steps: Vec<(Timestamp, f64)>,
 }
 
-/// How many jobs had yet to end at each time, and what the rest will take.
+/// A chart of how many jobs had yet to end at each time, with an estimate for those that are left.
 pub(super) fn jobs_left(batch: &BatchStatus, axis: &Axis<'_>) -> Markup {
     let ended = batch.jobs.iter().filter(|job| job.status.has_ended());
     let mut ends: Vec<_> = ended.filter_map(|job| job.finished_at).collect();

@@ -21,6 +21,7 @@ const MOST_NAMED: usize = 200;
 /// How many questions and causes are shown open. The rest are folded, or they would push the rest of the page out of
 /// sight.
 const MOST_OPEN: usize = 3;
+/// The most bytes that are shown of one question or one piece of evidence.
 const LONGEST_DETAIL: usize = 10_000;
 
 /// The section on the jobs that are blocked, parked or quarantined.
@@ -78,6 +79,7 @@ pub(super) fn failures(input: &ReportInput) -> Markup {
     }
 }
 
+/// The card for the jobs that failed for one cause. With `is_open`, the first job's evidence starts unfolded.
 fn cause(input: &ReportInput, jobs: &[&JobStatus], is_open: bool) -> Markup {
     let first = jobs[0];
     // Jobs that never started have one reason, and no evidence.

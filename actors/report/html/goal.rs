@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{model::BatchStatus, report::history::GoalStep};
 
-/// Draws nothing for a batch that has neither a goal nor a score.
+/// The section with the charts of a batch's findings or score. It is empty for a batch that has neither.
 pub(super) fn progress(batch: &BatchStatus, axis: &Axis<'_>) -> Markup {
     let (title, before, now) = match (&batch.findings, &batch.score) {
         (Some(count), _) => ("Findings", count.before as f64, count.to_string()),

@@ -39,6 +39,7 @@ pub(crate) fn figures(batch: &BatchStatus, budget: &BudgetStatus, worked_ms: i64
     }
 }
 
+/// One figure of the list, with its label and, if the budget sets one, its limit.
 fn total(figure: impl Display, label: &str, limit: Option<String>) -> Markup {
     html! { li { b.total { (figure) } " " (label) @if let Some(limit) = limit { " of " (limit) } } }
 }

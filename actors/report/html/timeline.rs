@@ -18,6 +18,7 @@ use crate::{
 const MOST_NAMED_ROWS: usize = 60;
 const NAMED_ROW_PIXELS: usize = 22;
 const THIN_ROW_PIXELS: usize = 8;
+/// The greatest height of a timeline whose rows have no names.
 const MOST_PIXELS: usize = 1000;
 
 /// What a job was doing during one bar of the timeline.
@@ -46,7 +47,7 @@ struct Bar {
     to: i64,
 }
 
-/// The bars of one job: one for each lap of its attempts, and one for each landing.
+/// The bars of one job: one for each landing, and one for each lap, which is a stretch of an attempt in one phase.
 fn bars(input: &ReportInput, job: &JobStatus) -> Vec<Bar> {
     let offsets = |period: Period| (input.history.offset(period.0), input.history.offset(period.1));
     let mut bars = Vec::new();
