@@ -18,6 +18,7 @@ use crate::{
 pub(super) struct ReportInput {
     pub status: BatchStatus,
     pub budget: BudgetStatus,
+    /// Whether the throttle was switched on. It may never have held a call back.
     pub is_throttled: bool,
     pub history: History,
     pub data: Option<DataTable>,
@@ -34,6 +35,7 @@ struct JobDetails {
 /// The first few of the files that a job changed, and how many there are.
 #[derive(Default)]
 pub(super) struct ChangedFiles {
+    /// The first few paths, relative to the job's folder where they lie in it.
     pub some: Vec<String>,
     pub count: usize,
 }

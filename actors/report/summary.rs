@@ -126,6 +126,7 @@ pub(super) fn data(table: &DataTable) -> String {
     format!("\n## Data\n\n{}{rows}{more}", markdown_header(&table.columns))
 }
 
+/// Escapes a text as one line of Markdown, and cuts it if it is long.
 fn text(raw: &str) -> String {
     markdown(raw, 1000)
 }

@@ -86,9 +86,9 @@ fn fail(message: &str, code: i32) -> ! {
     exit_now(code)
 }
 
-/// Exits at once, without running the host program's exit handlers.
+/// Exits at once, without running the exit handlers of the program that links this crate.
 fn exit_now(code: i32) -> ! {
-    // SAFETY: it ends the process, and runs nothing of the host's on the way.
+    // SAFETY: it ends the process, and runs none of the program's code on the way.
     unsafe { libc::_exit(code) }
 }
 

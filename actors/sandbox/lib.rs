@@ -1,7 +1,7 @@
 //! Starts, confines and ends the processes of pi-actors. `README.md` explains the model.
 //!
 //! A [`Sandbox`] turns a [`Policy`] into words that go before a command. Those words start this very program again,
-//! which applies the policy before `main` and then becomes the command. So there is nothing to install, a host that
+//! which applies the policy before `main` and then becomes the command. So there is nothing to install, a program that
 //! embeds the library needs no code for it, and the command keeps the process id, the signals and the tag that we gave
 //! it.
 

@@ -45,7 +45,7 @@ pub enum Network {
     /// The machine's network, less the `refused` ports and whatever else the mechanism can close without closing the
     /// `allowed` ports or the job's own servers.
     Shared { refused: Vec<u16>, allowed: Vec<u16> },
-    /// No network that the mechanism can close.
+    /// No network at all, as far as the mechanism can close it.
     None,
 }
 

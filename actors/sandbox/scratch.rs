@@ -16,7 +16,8 @@ const COMPILE_CACHES: [&str; 2] = ["node-compile-cache", "jiti"];
 /// The name of the folder, among the caches, that holds the overlays' working folders.
 pub(super) const OVERLAY_WORK_FOLDER: &str = "workings";
 
-/// The folders in which one owner's commands keep what is not their work.
+/// The folders in which one owner's commands keep what is not their work. An owner is an attempt, or a run of a queue's
+/// checks.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Scratch {
     /// The folder for temporary files. It lies in the machine's temporary folder, since a socket's path must be short.

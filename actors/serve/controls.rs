@@ -1,4 +1,4 @@
-//! What `serve` does to batches as a person would. The `Client` above it carries these out.
+//! What `serve` does to batches as a person would. `api`, which `serve` cannot import, carries these out.
 
 use std::time::Duration;
 

@@ -1,4 +1,7 @@
 //! What the projects of one `serve` share, and the starting and ending of those in `serve.projects`.
+//!
+//! A *deployment* is a long-lived `serve` with all its projects. Its *home* is the project that it was started in, and
+//! its *members* are the projects in the home's `serve.projects`.
 
 use std::{
     collections::BTreeMap,

@@ -163,7 +163,7 @@ async fn serve_project(
     Ok(())
 }
 
-/// Becomes the one `serve` of a state folder. A deployment takes over from a `serve` that was started on demand, once
+/// Becomes the one `serve` of a state folder. A long-lived one takes over from one that was started on demand, once
 /// that one's shell jobs have ended.
 async fn claim(store: &Store, mode: ServeMode) -> Result<Lock> {
     let state = store.dir();

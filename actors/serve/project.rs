@@ -1,4 +1,4 @@
-//! One project of a deployment: its store, its settings, and all else that its tasks share.
+//! One project of a long-lived `serve`: its store, its settings, and all else that its tasks share.
 
 use std::{sync::Arc, time::Duration};
 
@@ -11,7 +11,7 @@ use crate::{adapters::store::Store, plan::Plan, settings::Settings};
 /// How often each of a project's tasks looks for something to do.
 pub(super) const TICK: Duration = Duration::from_secs(1);
 
-/// One project that a deployment serves, as its tasks see it. It is cheap to clone.
+/// One project of a long-lived `serve`, as its tasks see it. It is cheap to clone.
 #[derive(Clone)]
 pub(super) struct Project {
     pub store: Store,

@@ -18,7 +18,7 @@ const FOLLOW_EVERY: Duration = Duration::from_secs(60);
 #[serde(rename_all = "camelCase")]
 pub(super) struct Publication {
     pub ordered_at: Timestamp,
-    /// The title of a new request. Left out, it is the batch's goal.
+    /// The title of a new pull request. Left out, it is the batch's goal.
     pub title: Option<String>,
     /// The shortest time between two looks at the pull request.
     pub follow_every: Span,

@@ -33,6 +33,7 @@ const LINGER: Duration = Duration::from_secs(1);
 
 /// The part that a project's server plays in its `serve`.
 pub(super) enum Role {
+    /// The only project of a `serve` that a client has started, and that leaves when it has nothing to do.
     OnDemand,
     /// The project that a deployment, which is a long-lived `serve`, was started in.
     Home(Deployment),

@@ -98,13 +98,14 @@ impl Troubles {
         known.by_subject.insert(subject.to_owned(), trouble).is_none()
     }
 
+    /// Forgets the subject's trouble, if it has one. No one is notified.
     pub(super) fn end(&self, subject: &str) {
         if self.known().by_subject.remove(subject).is_some() {
             log_a_fault(self.store.remove_service_record::<StoredTrouble>(subject));
         }
     }
 
-    /// Stores a notification.
+    /// Stores a notification for the user's channels, without recording a trouble. `kind` is its `type`.
     pub(super) fn tell(&self, kind: &str, batch: Option<&BatchId>, subject: &str, message: &str) {
         let settings = Arc::clone(&self.settings.borrow());
         let notifications = outbox::about_the_service(&settings, kind, batch, subject, message);

@@ -18,8 +18,8 @@ use crate::{
     model::{BatchId, BatchState, BatchStatus, Channel, Result},
 };
 
-/// A request on which nothing happens is looked at less and less often, to spare the rate limit, and at least this
-/// often.
+/// The longest time between two looks at a pull request. One on which nothing happens is looked at less and less often,
+/// to spare the rate limit.
 const LONGEST_BETWEEN_LOOKS: Duration = Duration::from_secs(15 * 60);
 const CLEAN_EVERY: Duration = Duration::from_secs(3600);
 /// After the start or a reload, a trouble that has not been found again in this time is over.
@@ -108,6 +108,8 @@ impl Upkeep {
         }
     }
 
+    /// Publishes or follows each stored publication that is due. Of those that share a pull request, only the newest
+    /// goes on.
     fn look_after_publications(&mut self) -> Result<()> {
         let publications = self.project.store.service_records::<Publication>()?;
         self.look_times.retain(|key, _| publications.contains_key(key));

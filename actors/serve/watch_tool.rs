@@ -42,6 +42,7 @@ enum Action {
 struct WatchArguments {
     #[serde(alias = "watchId")]
     id: String,
+    /// The watch's `controlRevision` as the caller last saw it. A pause, resume or close is refused if it has changed.
     expected_control_revision: Option<u64>,
     reason: Option<String>,
 }

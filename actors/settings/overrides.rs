@@ -13,7 +13,9 @@ use crate::{
 /// Settings that win over every file, the plan and its jobs.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Overrides {
+    /// The overridden settings, as one layer.
     pub(crate) table: Value,
+    /// The override of a plan's `concurrency`, which is no key of the settings.
     pub(crate) concurrency: Option<NonZeroUsize>,
 }
 

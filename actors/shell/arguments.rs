@@ -93,6 +93,7 @@ impl Wait {
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(super) struct Input {
     pub bytes: Vec<u8>,
+    /// Whether to close the job's stdin after `bytes`.
     pub end: bool,
     pub size: Option<TerminalSize>,
 }

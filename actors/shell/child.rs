@@ -34,6 +34,7 @@ pub(super) struct JobEnd {
 
 /// Where a job's input goes.
 enum Keyboard {
+    /// The job's stdin, or `None` once that has been closed.
     Pipe(Option<pipe::Sender>),
     Terminal(OwnedWritePty),
 }

@@ -149,6 +149,7 @@ impl ShellJobs {
         self.collect(id, wait, cut_short).await
     }
 
+    /// Ends a job with all that it has started, and returns its exit and its unread output.
     pub(crate) async fn kill(&self, JobArgument { session_id: id }: JobArgument) -> Result<Value> {
         self.ask(id, Ask::Kill).await?;
         self.job(id)?.ended.cancelled().await;

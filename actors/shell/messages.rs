@@ -38,6 +38,7 @@ pub(super) struct JobSnapshot {
     pub exit_code: Option<i32>,
     pub log_path: PathBuf,
     pub supervision: Supervision,
+    /// The output that the model has not read yet.
     #[serde(skip)]
     pub output: String,
 }

@@ -1,4 +1,6 @@
 //! The throttle's shell: it takes requests, sends answers and sets the alarm.
+//!
+//! A *board* is the file through which one user's supervisors share a model's limit. `peers.rs` has its content.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -30,6 +32,7 @@ const BOARD_RETRY: Duration = Duration::from_secs(1);
 /// The actor that grants permits for process starts and for model calls.
 pub(crate) struct Throttle {
     meter: Meter,
+    /// The gate that lets one call with a shared prefix go first, so that the others find that prefix cached.
     first_calls: PrefixCacheGate,
     /// The calls that wait in `first_calls` for their prefix to be cached.
     held_calls: HashMap<Ticket, HeldCall>,

@@ -26,6 +26,7 @@ const LARGEST_CALL: f64 = 2e7;
 
 /// One limit of a provider's, as a token bucket.
 struct Bucket {
+    /// The limit's size and refill rate, with its level at the moment `at`.
     gauge: RateLimitBucket,
     /// The number of the last call that the level includes.
     counted: u64,
@@ -158,6 +159,7 @@ impl Buckets {
         weight
     }
 
+    /// Counts a call that another supervisor has made against the buckets.
     pub(super) fn taken_by_a_peer(&mut self, weight: Weight, at: Moment) {
         self.count += 1;
         self.taken.push_back(Taken {

@@ -11,7 +11,7 @@ use crate::model::{BatchId, Moment, RateLimitBucket, ThrottleConfig, ThrottleSta
 /// Names one request, and the permit that it becomes.
 pub(crate) type Ticket = u64;
 
-/// The calls to one model, which share a window.
+/// A model, with the throttle's settings for it. All its calls share a window: the limit on how many are in flight.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Lane {
     /// The model, as `provider/id`.

@@ -48,6 +48,7 @@ pub(super) struct Meter {
     last_accepted: HashMap<String, Moment>,
     /// When each provider last refused a request at its first call.
     last_refused: HashMap<String, Moment>,
+    /// Every call that waits or is in flight.
     tickets: HashMap<Ticket, Call>,
     /// The decisions that the next `decide` hands over.
     decisions: Vec<Decision>,

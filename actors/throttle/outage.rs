@@ -19,6 +19,7 @@ pub(super) struct OutageGuard {
     failures_in_a_row: u32,
     /// When the first of those failures came.
     failing_since: Moment,
+    /// The moment before which the model gets no call.
     rests_until: Moment,
 }
 

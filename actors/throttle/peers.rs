@@ -48,10 +48,13 @@ struct Member {
 /// This supervisor's state for one model, to be written to the board.
 #[derive(Default)]
 pub(super) struct Own {
+    /// How many calls this supervisor has in flight.
     pub flying: usize,
     /// The next call that waits, with its place in line.
     pub waiting: Option<(Moment, Weight)>,
+    /// The size of this supervisor's window.
     pub limit: usize,
+    /// The moment until which this supervisor gives the provider no call.
     pub held_until: Moment,
     /// The calls that have been granted since the board was last written.
     pub taken: Vec<Weight>,
@@ -59,10 +62,13 @@ pub(super) struct Own {
 
 /// The other supervisors' state for one model, as read from the board.
 pub(super) struct Others {
+    /// How many calls they have in flight together.
     pub flying: usize,
+    /// The next waiting call of each of them, with its place in line.
     pub waiting: Vec<(Moment, Weight)>,
     /// The window, if one of them has changed it.
     pub limit: Option<usize>,
+    /// The moment until which the provider gets no call from any member.
     pub held_until: Moment,
     /// The calls that they have made since this supervisor last wrote, each with its time.
     pub taken: Vec<(Moment, Weight)>,
@@ -70,12 +76,13 @@ pub(super) struct Others {
 
 /// This supervisor, as one of a board's members.
 pub(super) struct Membership {
+    /// This supervisor's key among the board's members.
     pub name: String,
     /// The board's window when this supervisor last wrote there.
     limit: usize,
-    /// The board's count of calls then.
+    /// The board's count of calls when this supervisor last wrote there, or `None` if it never has.
     count: Option<u64>,
-    /// This supervisor's own window then.
+    /// This supervisor's own window when it last wrote to the board.
     own_limit: usize,
     /// When the board is next to be read, or `None` while this supervisor has no calls.
     pub next_look: Option<Moment>,

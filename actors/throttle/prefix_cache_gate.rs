@@ -106,6 +106,7 @@ impl PrefixCacheGate {
         std::mem::take(&mut self.released)
     }
 
+    /// The earliest moment at which calls stop waiting for a prefix to be cached.
     pub(super) fn deadline(&self) -> Option<Moment> {
         let end = |prefix: &Prefix| {
             if let Prefix::Filling { until, .. } = prefix {

@@ -83,6 +83,7 @@ struct Wave {
     /// The most calls that were in flight during the life of any rejected call.
     peak: usize,
     rejected: usize,
+    /// When the first of the rejections came.
     began: Moment,
 }
 

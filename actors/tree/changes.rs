@@ -8,7 +8,8 @@ use crate::{acceptance::Boundary, adapters::git::Saved, model::Size};
 /// The largest file that is compared by its text. A larger one is taken to be data, and is compared as a whole.
 pub(super) const LARGEST_COMPARED: Size = Size(1 << 20);
 
-/// What a job was asked for and what it says it made. Every path is a stored one.
+/// What a job was asked for and what it says it made. Every path is where the file is stored, and not where the job
+/// sees it.
 pub(crate) struct Results<'a> {
     /// For each path that the contract requires, the files that it stands for.
     pub required: Vec<Vec<PathBuf>>,

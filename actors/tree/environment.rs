@@ -31,9 +31,11 @@ const MOST_COPIED_BYTES: u64 = 4 << 20;
 pub(super) struct IgnoredFiles {
     /// The user's checkout, or the folder in which `queue.prepare` has run.
     pub source: PathBuf,
+    /// The ignored files and folders. A folder stands for all in it.
     pub entries: BTreeSet<PathBuf>,
     /// The paths in `entries` that are in the layer.
     pub layered: BTreeSet<PathBuf>,
+    /// The shared folder of hard links that the tree lies over, if any entry is in one.
     pub layer: Option<PathBuf>,
 }
 

@@ -55,6 +55,7 @@ impl Filling {
 
 /// What a folder holds after it has been filled.
 pub(crate) struct Filled {
+    /// The ignored files that the folder was given, and where they came from.
     pub provided: ProvidedFiles,
     /// The commit whose files the folder has.
     pub(super) base: String,

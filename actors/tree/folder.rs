@@ -15,7 +15,7 @@ use crate::{
     model::{IoContext, Result},
 };
 
-/// The text that the canary puts in a file, which no parser accepts.
+/// A text that no parser accepts. The canary puts it in a job's files, to see whether the checks read them at all.
 const SPOILED: &str = ")]} spoiled by the canary of pi-actors {[(\n\t@: \"'\n";
 /// A folder that holds a tree, with what is needed to fill it.
 #[derive(Clone)]

@@ -56,6 +56,7 @@ impl InPlaceTree {
         })
     }
 
+    /// Records the stage that the job has reached in the checkout.
     fn enter(&self, stage: Stage) -> Result<()> {
         self.saved.enter_stage(&self.view.checkout, &self.job, stage, &self.git)
     }

@@ -39,6 +39,7 @@ pub(crate) struct FilledTree {
     pub view: View,
     empty: EmptyTree,
     filled: Filled,
+    /// The job's saved work from earlier attempts, which `finish` applies.
     earlier: Option<BranchWork>,
     prepared: Option<Prepared>,
 }

@@ -50,7 +50,7 @@ impl OwnTree {
         }
     }
 
-    /// Those of the stored paths that lie in the tree, from its root.
+    /// Keeps the stored paths that lie in the tree, and makes them relative to its root.
     fn inside_the_tree<'a>(&self, paths: impl IntoIterator<Item = &'a PathBuf>) -> Vec<PathBuf> {
         paths
             .into_iter()

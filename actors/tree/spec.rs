@@ -40,6 +40,7 @@ pub(crate) struct OwnTreeSpec {
     /// Whether the attempt picks up where another broke off, and so finds its files as they were. Any other attempt
     /// moves to the newest start.
     pub stays_put: bool,
+    /// Whether the attempt is a reviewer's. It may go on in a folder that has had held-out tests in it.
     #[serde(default)]
     pub is_for_a_reviewer: bool,
     /// Whether an earlier attempt may have left work that is only in the folder.
@@ -60,9 +61,11 @@ pub(crate) enum Start {
 /// Where a tree lies, and what it stands for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct TreePlace {
+    /// The root of the user's checkout, of which the tree is a copy.
     pub checkout: PathBuf,
     /// The project folder, from the checkout's root.
     pub project: PathBuf,
+    /// The folder that holds the tree's files.
     pub folder: PathBuf,
     /// The folder that holds every tree of the project.
     pub worktree_dir: PathBuf,

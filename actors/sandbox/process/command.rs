@@ -29,6 +29,7 @@ pub struct CommandOutcome {
 pub enum Ended {
     Exited(ExitStatus),
     TimedOut(Span),
+    /// We ended the command early, for a reason other than its time limit.
     Stopped,
     NotStarted(io::Error),
 }

@@ -45,5 +45,6 @@ impl ProcessTag {
 /// A live process that carries one of our tags.
 pub(super) struct TaggedProcess {
     pub pid: nix::unistd::Pid,
+    /// The CPU time that the process has used. On Linux it includes that of the children that it has reaped.
     pub cpu: Duration,
 }

@@ -36,6 +36,7 @@ const REJECTED: &str = "rejected";
 /// The source whose work is the plans in `serve.inbox`.
 #[derive(Default)]
 pub(in crate::serve) struct Inbox {
+    /// The inbox's folder, or `None` if `serve.inbox` is not set.
     folder: Option<PathBuf>,
     /// The length and the time of each file at the last look.
     seen: HashMap<PathBuf, FileStamp>,

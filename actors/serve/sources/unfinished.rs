@@ -18,13 +18,14 @@ use crate::{
     serve::project::Project,
 };
 
-/// A dead detached run is left alone for this long, in case that whoever killed it resumes it.
+/// A dead detached run is left alone for this long, in case whoever killed it resumes it.
 const GRACE: Duration = Duration::from_secs(10);
 
 /// A detached run that `serve` has found dead.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct DeadRun {
+    /// How many times the run's supervisor has been found dead. `recovery.maxRestarts` bounds the resumptions.
     deaths: u32,
     /// The batch's last event when it last died, by which one death is told from the next.
     last_seq: u64,

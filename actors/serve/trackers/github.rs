@@ -72,6 +72,7 @@ struct Label {
 /// An entry of an issue's history, such as a labelling or a change of its title.
 #[derive(Deserialize)]
 struct IssueEvent {
+    /// The kind of event, such as `labeled`.
     event: String,
     actor: Option<User>,
     created_at: Timestamp,
@@ -81,6 +82,7 @@ struct IssueEvent {
 
 #[derive(Deserialize)]
 struct Rename {
+    /// The title that the issue had before.
     from: String,
 }
 

@@ -39,6 +39,7 @@ pub(super) struct Outcome {
     pub attempts: Option<u32>,
 }
 
+/// How the work on an issue stands. `Blocked` means that a job waits for the answer to a question.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum IssueStatus {
@@ -143,6 +144,7 @@ impl Outcome {
         !self.is_running() && self.publish_error.is_none()
     }
 
+    /// Whether both outcomes are of the same question: the same job asks, after the same number of attempts.
     pub(super) fn asks_the_same_as(&self, other: &Self) -> bool {
         self.asking_job == other.asking_job && self.attempts == other.attempts
     }
