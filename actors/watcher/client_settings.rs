@@ -7,7 +7,8 @@ use crate::{
     settings::Settings,
 };
 
-/// The settings that clients have lent, by the key of the watch. `own` is always those of this process.
+/// The settings that clients of `serve` have lent it for their watches, by the key of the watch. In the methods, `own`
+/// is this process's settings.
 pub(super) struct ClientSettings {
     by_key: HashMap<String, Arc<Settings>>,
     /// Whether the watches belong to other processes, so that this one's settings will not do for them.
@@ -44,7 +45,8 @@ impl ClientSettings {
         }
     }
 
-    /// Where a watch's `notify.command` comes from: its asker if that has one, and else this process.
+    /// The settings that a watch's wakes are delivered with: its client's if they have a `notify.command`, and
+    /// otherwise `own`.
     pub(super) fn for_notifying(&self, key: &str, own: &Arc<Settings>) -> Arc<Settings> {
         Arc::clone(
             self.by_key

@@ -23,18 +23,19 @@ pub(crate) enum WatchSelection {
 #[rtype(result = "()")]
 pub(crate) struct Reread;
 
-/// The environment and settings to work on a watch with. They are held in memory only. `None` takes them back.
+/// Lends the watcher the environment and settings for the watch with this key. They are held in memory only. `None`
+/// takes them back.
 #[derive(Message)]
 #[rtype(result = "()")]
 pub(crate) struct SetWatchSettings(pub String, pub Option<Arc<Settings>>);
 
-/// Asks to be told once the watch has been looked at as it is stored now. The answer comes at once if another process
-/// observes it.
+/// Asks to be told once the watch with this key has been looked at as it is stored now. The watcher answers by dropping
+/// the sender, and does so at once if another process observes the watch.
 #[derive(Message)]
 #[rtype(result = "()")]
 pub(crate) struct Looked(pub String, pub tokio::sync::oneshot::Sender<()>);
 
-/// New settings of the watcher's own.
+/// Replaces the watcher's own settings. Those that clients have lent stay.
 #[derive(Message)]
 #[rtype(result = "()")]
 pub(crate) struct Reload(pub Arc<Settings>);

@@ -20,6 +20,7 @@ use crate::{
 };
 
 /// Asks the classifier about a watch's evidence. A refusal or a failure is part of the review that it returns.
+/// `asker` has the settings of whoever registered the watch, and is `None` if they are gone.
 pub(super) async fn review(watch: &WatchRecord, evidence: &str, asker: Option<(Registry, Launcher)>) -> SemanticReview {
     let asked = async {
         let (Registry { store, settings, .. }, launcher) =

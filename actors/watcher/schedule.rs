@@ -121,7 +121,7 @@ impl Schedule {
             Some(observed) => {
                 log_episodes(&observed.watch, &watch);
                 observed.stored(watch, now);
-                self.attend(&key, now);
+                self.start_what_is_due(&key, now);
             }
             None if watch.needs_an_observer() => self.new.push(watch),
             None => {}
@@ -141,7 +141,7 @@ impl Schedule {
     pub(super) fn locked(&mut self, watch: WatchRecord, now: Timestamp) {
         let key = watch.status.key.clone();
         self.observed.insert(key.clone(), ObservedWatch::new(watch, now));
-        self.attend(&key, now);
+        self.start_what_is_due(&key, now);
     }
 
     pub(super) fn locked_elsewhere(&mut self, watch: WatchRecord) {
@@ -169,7 +169,7 @@ impl Schedule {
     pub(super) fn await_look(&mut self, key: &str, asker: oneshot::Sender<()>, now: Timestamp) {
         if let Some(observed) = self.observed.get_mut(key).filter(|observed| observed.watch.is_live()) {
             observed.await_look(asker, now);
-            self.attend(key, now);
+            self.start_what_is_due(key, now);
         }
     }
 
@@ -198,7 +198,7 @@ impl Schedule {
         {
             observed.under_way.remove(position);
         }
-        self.attend(key, now);
+        self.start_what_is_due(key, now);
     }
 
     /// Ends a task that could not store its result. What was seen is still there to be seen again.
@@ -219,7 +219,7 @@ impl Schedule {
     pub(super) fn attend_all(&mut self, now: Timestamp) {
         let keys: Vec<_> = self.observed.keys().cloned().collect();
         for key in &keys {
-            self.attend(key, now);
+            self.start_what_is_due(key, now);
         }
     }
 
@@ -240,12 +240,12 @@ impl Schedule {
             keys.push(key.clone());
         }
         for key in keys.iter() {
-            self.attend(key, now);
+            self.start_what_is_due(key, now);
         }
     }
 
     /// Starts what is due for a watch, sets the alarm for the rest, and lets go of it when there is nothing left.
-    fn attend(&mut self, key: &str, now: Timestamp) {
+    fn start_what_is_due(&mut self, key: &str, now: Timestamp) {
         while let Some(observed) = self.observed.get_mut(key) {
             match observed.agenda(self.is_finishing).min_by_key(|(at, _)| *at) {
                 Some((at, task)) if at <= now => {

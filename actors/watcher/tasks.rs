@@ -234,7 +234,7 @@ impl TaskRunner {
         })
     }
 
-    /// Leaves the watch's wakes for an observer that has a `notify.command`.
+    /// Stores that this observer has no channel to notify on, so that the watch's wakes wait for one that has.
     pub(super) fn keep_wakes(&self, key: &str) -> impl Future<Output = Result<WatchRecord>> + use<> {
         change(self.registry.store.clone(), key.to_owned(), |watch| {
             watch.notifies = false

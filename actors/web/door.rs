@@ -25,7 +25,7 @@ pub(super) enum Admission {
     FirstVisit,
     /// The request is for this page, but lacks the secret.
     NoSecret,
-    /// The request names another host, or comes from another site's page.
+    /// The request's `Host` header is not this page's address, or the request comes from another site's page.
     Foreign,
 }
 

@@ -95,7 +95,7 @@ impl<'a> ReviewList<'a> {
     }
 }
 
-/// A change with a concern or a warning has to be read by itself.
+/// Whether the job's change may share a decision with others. One with a concern or a warning is read by itself.
 fn may_be_grouped(job: &JobStatus) -> bool {
     job.status == JobState::Success && job.concerns.is_empty() && job.warnings.is_empty()
 }

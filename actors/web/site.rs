@@ -31,6 +31,7 @@ pub(super) struct Site {
     own: Project,
     /// The projects as they were last listed. Each keeps its connection to its store.
     listed: Mutex<Vec<Project>>,
+    /// The batches that were shown last, so that their jobs are not read for every request.
     overviews: Cache<BatchKey, Arc<Overview>>,
     pub charts: Cache<BatchKey, Arc<Mutex<LiveCharts>>>,
     pub shapes: Cache<BatchKey, Arc<Shapes>>,

@@ -69,11 +69,11 @@ pub(crate) async fn attempt(start: StartAttempt, shared_services: SharedServices
             Outcome::failed(FailureKind::WorkerIncomplete, reason, true)
         }
     };
-    context.tell(Update::Finished(Box::new(leave(&context, outcome).await)));
+    context.tell(Update::Finished(Box::new(close_tree_and_tidy(&context, outcome).await)));
 }
 
 /// Closes the attempt's tree once all of its commands have ended, and tidies up after them.
-async fn leave(context: &AttemptContext, mut outcome: Outcome) -> Outcome {
+async fn close_tree_and_tidy(context: &AttemptContext, mut outcome: Outcome) -> Outcome {
     let spec = Arc::clone(&context.spec);
     let folder = context.folder.clone();
     let tree = context.tree.get().cloned();

@@ -14,7 +14,8 @@ pub(crate) enum CheckInputs {
     Unknown,
 }
 
-/// What a batch has found out about each shape of command. It is cheap to clone.
+/// Whose files each of a batch's commands reads, by `CommandResult::shape`, which is the same for the commands that
+/// come from one template. It is cheap to clone.
 #[derive(Clone, Default)]
 pub(crate) struct CheckInputsCache(Arc<Mutex<HashMap<u64, CheckInputs>>>);
 

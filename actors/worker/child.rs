@@ -23,7 +23,7 @@ use crate::{
     tree::JobPath,
 };
 
-/// The answer to one of pi's questions.
+/// The reply to a request of our extension inside pi, which may be ready now or later.
 pub(super) enum Consulted {
     Now(Reply),
     /// The reply needs the disk, and so is made off the actors' thread.
@@ -42,7 +42,7 @@ pub(super) struct Child {
     /// mask's text is refused, so that the mask cannot replace a real value.
     pub has_masked: bool,
     pub traces: RunTraces,
-    /// Each open call of `write` or `edit`, with its file.
+    /// The file of each open call of `write` or `edit`, by the call's id.
     pub writes: HashMap<String, PathBuf>,
     /// The temporary files in which pi has kept long outputs.
     pub spilled: Vec<PathBuf>,

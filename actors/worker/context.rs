@@ -47,6 +47,7 @@ pub(super) struct AttemptContext {
     pub tree: OnceCell<JobTree>,
     pub git: GitContext,
     pub executor: Arc<Executor>,
+    /// Where the attempt's updates and its outcome are sent.
     pub batch: Recipient<Progress>,
     /// Cuts acceptance commands short, and a git that hangs.
     pub stop: CancellationToken,
@@ -65,7 +66,8 @@ impl AttemptContext {
         self.workplace.get().expect("an attempt is prepared before it runs")
     }
 
-    /// Runs commands in the job's folder, and shows each as what the job is `doing`.
+    /// Makes a runner for commands in the job's folder. The job's summary line shows each command after the word in
+    /// `doing`, such as "checking".
     pub(super) fn runner(&self, doing: &'static str) -> Runner<'_> {
         let show = move |command: &str| {
             self.tell(Update::Doing(Headline {

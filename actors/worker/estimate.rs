@@ -25,7 +25,7 @@ pub(super) enum CallOutcome {
 #[derive(Debug, Default)]
 pub(super) struct Estimator {
     open: Option<OpenCall>,
-    /// The size of the last reported prompt, if the provider cached it. The next one starts with it.
+    /// The tokens of the last reported prompt if the provider cached it, or else 0. The next prompt starts with it.
     cached: u64,
     /// The bytes of the last cached prompt.
     cached_bytes: u64,
@@ -94,7 +94,7 @@ impl Estimator {
         })
     }
 
-    /// The provider has taken the call, and the model has written this many bytes more.
+    /// Notes that the provider has taken the call, and that the model has written this many bytes more.
     pub(super) fn received(&mut self, bytes: usize) {
         if let Some(call) = &mut self.open {
             call.admitted = true;

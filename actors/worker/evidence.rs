@@ -26,6 +26,7 @@ pub(super) struct Evidence {
     pub outcome: Outcome,
     run: RunEnd,
     report: ReportFile,
+    /// What checking the contract has found so far. These are not a linter's findings.
     pub findings: Findings,
     hold: Option<Hold>,
     /// Why the pass of the job's commands may not be believed.

@@ -52,6 +52,7 @@ pub(crate) struct Executor {
     pub check_inputs_cache: CheckInputsCache,
     /// The extensions that pi loads, with ours last.
     pub extensions: Vec<OsString>,
+    /// `worker.trustProject`: whether pi may load the project's own extensions and settings.
     pub trust_project: bool,
     /// Whether the processes that an attempt leaves running are ended.
     pub sweep: bool,
@@ -162,7 +163,7 @@ impl Executor {
         }
     }
 
-    /// What this machine has for a tree. Blocks.
+    /// The folders, the sandbox and the saved checkout that are needed to open a job's tree on this machine. Blocks.
     pub(crate) fn machine_for_trees(&self) -> Machine {
         let temp = Scratch::folder_of_all(&self.own_env);
         let (hidden, mut real) = self

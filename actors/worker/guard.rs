@@ -117,7 +117,7 @@ impl ContractGuard {
         (reply, Some(report))
     }
 
-    /// Whether the job would fail for the lack of a report, and what to tell the model then.
+    /// The words that remind the model of its report, or `None` if the job would not fail for the lack of one.
     pub(super) fn reminder(&self, seems_to_give_up: bool, has_report: impl FnOnce() -> bool) -> Option<String> {
         let needs_a_report = seems_to_give_up || self.contract.needs_report();
         if !needs_a_report || has_report() {

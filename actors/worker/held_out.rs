@@ -7,7 +7,7 @@ use crate::{
 };
 
 /// The run with nothing of its output but the names of the failed tests, and the rules that findings break. A test's
-/// parameters are a part of its text.
+/// parameters are cut from its name, since they would give its text away.
 pub(crate) fn without_their_text(mut run: CommandRun) -> CommandRun {
     let mut faults = Vec::new();
     for fault in run.reading.faults.iter() {

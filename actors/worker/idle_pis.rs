@@ -51,7 +51,7 @@ struct Idle {
 
 struct IdlePi {
     kind: Kind,
-    instance: PiProcess,
+    pi_process: PiProcess,
     since: Instant,
 }
 
@@ -96,21 +96,21 @@ impl IdlePis {
     }
 
     /// Moves the pi out of its attempt, and keeps it for the next job. If that fails, the pi is ended.
-    pub(super) async fn keep(&self, kind: Kind, instance: PiProcess, context: &AttemptContext) {
+    pub(super) async fn keep(&self, kind: Kind, pi_process: PiProcess, context: &AttemptContext) {
         let moved_out = async {
             move_pi(
-                &instance,
+                &pi_process,
                 Confinement::move_out_command,
                 &Invocation::default(),
                 context,
             )
             .await?;
-            instance.child().change_tag(&ProcessTag::of(
+            pi_process.child().change_tag(&ProcessTag::of(
                 &context.executor.state.batch(&context.spec.batch).idle_pis(),
             ))?;
             // What the job left running could signal pi, and so the next job.
             context.sweep().await;
-            if instance.is_untouched() {
+            if pi_process.is_untouched() {
                 Ok(())
             } else {
                 Err(io::Error::other("its limits were changed"))
@@ -118,11 +118,11 @@ impl IdlePis {
         };
         if let Err(cause) = moved_out.await {
             tracing::debug!(attempt = %context.spec.id(), %cause, "its pi is not kept");
-            return instance.kill().await;
+            return pi_process.kill().await;
         }
         self.idle().pis.push_back(IdlePi {
             kind,
-            instance,
+            pi_process,
             since: Instant::now(),
         });
         let idle = Arc::downgrade(&self.0);
@@ -142,26 +142,26 @@ impl IdlePis {
         invocation: &Invocation,
         context: &AttemptContext,
     ) -> Option<PiProcess> {
-        let mut instance = self.take_of_kind(kind)?;
+        let mut pi_process = self.take_of_kind(kind)?;
         let moved_in = async {
-            instance.child().change_tag(&context.launcher.tag)?;
-            let environment = move_pi(&instance, Confinement::move_in_command, invocation, context).await?;
+            pi_process.child().change_tag(&context.launcher.tag)?;
+            let environment = move_pi(&pi_process, Confinement::move_in_command, invocation, context).await?;
             let cwd = context.workplace().view.seen(&context.spec.cwd).into_path();
             let cwd = cwd.to_str().ok_or(io::ErrorKind::InvalidFilename)?;
-            timeout(LONGEST_MOVE, instance.begin_again(invocation, cwd, environment)).await?
+            timeout(LONGEST_MOVE, pi_process.begin_again(invocation, cwd, environment)).await?
         };
         if let Err(cause) = moved_in.await {
             tracing::debug!(attempt = %context.spec.id(), %cause, "an idle pi is of no use");
             return None;
         }
-        Some(instance)
+        Some(pi_process)
     }
 
     /// Takes the longest waiting pi of this kind. If there is none, it ends the longest waiting pi of all.
     fn take_of_kind(&self, kind: Option<Kind>) -> Option<PiProcess> {
         let pis = &mut self.idle().pis;
         match pis.iter().position(|pi| Some(pi.kind) == kind) {
-            Some(position) => pis.remove(position).map(|pi| pi.instance),
+            Some(position) => pis.remove(position).map(|pi| pi.pi_process),
             None => {
                 // Dropping a pi kills it.
                 pis.pop_front();
@@ -173,7 +173,7 @@ impl IdlePis {
     /// Ends all idle pis, and returns once they are gone.
     pub(crate) async fn end(&self) {
         let pis = std::mem::take(&mut *self.idle()).pis;
-        join_all(pis.into_iter().map(|pi| pi.instance.kill())).await;
+        join_all(pis.into_iter().map(|pi| pi.pi_process.kill())).await;
     }
 
     fn idle(&self) -> MutexGuard<'_, Idle> {
@@ -184,12 +184,13 @@ impl IdlePis {
 /// Moves a running pi into or out of the attempt's sandbox, and returns the variables that a new pi would have there.
 /// The sandbox shows what the invocation's words name in `/tmp`.
 async fn move_pi(
-    instance: &PiProcess,
+    pi_process: &PiProcess,
     words: fn(&Confinement, i32) -> Result<Vec<String>>,
     invocation: &Invocation,
     context: &AttemptContext,
 ) -> io::Result<Environment> {
-    let sandbox = words(&context.workplace().confinement, instance.child().id()?.as_raw()).map_err(io::Error::other)?;
+    let sandbox =
+        words(&context.workplace().confinement, pi_process.child().id()?.as_raw()).map_err(io::Error::other)?;
     let launcher = Launcher {
         sandbox,
         ..context.workplace().for_pi(&context.launcher)

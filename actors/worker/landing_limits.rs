@@ -35,11 +35,12 @@ pub(super) struct OffLimitsFiles(pub Vec<PathBuf>);
 impl OffLimitsFiles {
     pub(super) const RULE: &str = "no job may change its batch's plan, a file of settings or git's hooks";
 
+    /// Whether the file is off limits: a file of settings, or in one of the listed paths.
     pub(super) fn holds(&self, path: &Path) -> bool {
         Settings::is_settings_file(path) || self.0.iter().any(|kept| path.starts_with(kept))
     }
 
-    /// A failed check, if one of the changed files is kept. The settings of a project inside this one may be deleted.
+    /// A failed check, if a changed file is off limits. The settings of a project inside this one may be deleted.
     pub(super) fn check<'a>(&self, changed: impl Iterator<Item = &'a PathBuf>, cwd: &Path) -> Option<Check> {
         let is_broken = |path: &&PathBuf| {
             self.holds(path)

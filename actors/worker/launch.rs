@@ -134,9 +134,9 @@ impl Worker {
             let has_a_server = has_setup && blocking(move || !pids_with_tags(&[tag]).is_empty()).await;
             let reusable_kind = if has_a_server { None } else { kind };
             if let Some(idle_pis) = &context.executor.idle_pis
-                && let Some(instance) = idle_pis.take(reusable_kind, &invocation, &context).await
+                && let Some(pi_process) = idle_pis.take(reusable_kind, &invocation, &context).await
             {
-                return Ok(instance);
+                return Ok(pi_process);
             }
             PiProcess::start(&context.workplace().for_pi(&context.launcher), &invocation).await
         };
@@ -145,7 +145,7 @@ impl Worker {
             starting
                 .into_actor(self)
                 .map(move |started, worker, ctx| match started {
-                    Ok(instance) => worker.attend(instance, kind, opening, traces, ctx),
+                    Ok(pi_process) => worker.prompt_and_listen(pi_process, kind, opening, traces, ctx),
                     Err(cause) => {
                         worker
                             .run
@@ -157,9 +157,9 @@ impl Worker {
     }
 
     /// Sends a started pi its prompt, and begins to listen to it.
-    fn attend(
+    fn prompt_and_listen(
         &mut self,
-        instance: PiProcess,
+        pi_process: PiProcess,
         kind: Option<Kind>,
         opening: Opening,
         traces: RunTraces,
@@ -173,7 +173,7 @@ impl Worker {
             ..
         } = opening;
         let context = Rc::clone(&self.context);
-        let (session, mut outputs) = Session::of(instance, &context.launcher, logs);
+        let (session, mut outputs) = Session::of(pi_process, &context.launcher, logs);
         let spec = &context.spec;
         let folder = &context.folder;
         let boundary = traces.boundary.clone();

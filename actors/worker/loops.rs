@@ -83,6 +83,7 @@ impl Loops {
         self.recent.truncate(LONGEST_CYCLE);
     }
 
+    /// Words the reason for ending a run that has made the same `length` calls `rounds` times over.
     fn describe(&self, rounds: usize, length: usize) -> String {
         let calls: Vec<_> = self
             .recent

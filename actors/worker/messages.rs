@@ -73,6 +73,7 @@ pub(crate) enum Update {
     /// Another host has taken the attempt.
     Placed {
         host: String,
+        /// The job's folder on that host.
         cwd: PathBuf,
     },
     /// Why the attempt has no host yet or cannot be reached, or `None` once that is over.
@@ -85,7 +86,9 @@ pub(crate) enum Update {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Headline {
     pub activity: String,
+    /// Whether the attempt is well on its way to a limit on silence, or to its timeout.
     pub slow: bool,
+    /// What the running pi waits for, if that needs a person's attention, with the question to show.
     pub waiting: Option<(WaitingFor, Question)>,
 }
 
@@ -99,11 +102,13 @@ pub(crate) struct Outcome {
     pub exit: Option<Exit>,
     /// The HTTP status of the last call, if it failed.
     pub http_status: Option<u16>,
+    /// The wait that the provider asked for after the last call, unless the throttle sees to that.
     pub retry_after: Option<Duration>,
     /// Whether the provider refused the last call in words that we do not know.
     pub is_unexplained: bool,
     /// Whether the last call failed because the login to its provider is dead.
     pub needs_login: bool,
+    /// The files that the job has changed. With no verdict, the list may be cut short.
     pub changed: Vec<PathBuf>,
     /// The commit with the job's work, if it changed anything in a tree of its own.
     pub commit: Option<String>,
@@ -119,6 +124,7 @@ pub(crate) struct Outcome {
     pub commands: Vec<CommandResult>,
     /// Why a success rests on the model's word, if it does.
     pub claim: Option<Claim>,
+    /// Reasons for a person to read the change, even if it has passed.
     pub concerns: Vec<String>,
     /// The tests that have both failed and passed on the job's work.
     pub flaky: Vec<String>,
@@ -128,7 +134,9 @@ pub(crate) struct Outcome {
     pub tests: Option<TestChanges>,
     /// Whether a job that works in place has left a file as it was before some job changed it.
     pub may_have_undone_work: bool,
+    /// The time spent in each phase, in order.
     pub laps: Vec<Lap>,
+    /// When each model call and each tool call began and ended.
     pub steps: Vec<Step>,
     pub warnings: Vec<Warning>,
     /// Whether nothing came back from the attempt's host, so that the model has yet to be told why it was started.

@@ -204,9 +204,9 @@ impl Worker {
         let context = Rc::clone(&self.context);
         let judging = async move {
             if let Some(idle_pis) = &context.executor.idle_pis
-                && let Some((kind, instance)) = idle
+                && let Some((kind, pi_process)) = idle
             {
-                idle_pis.keep(kind, instance, &context).await;
+                idle_pis.keep(kind, pi_process, &context).await;
             }
             judge::judge(context, traces, end, last_turn, outcome).await
         };
@@ -278,7 +278,7 @@ impl StreamHandler<Output> for Worker {
             }
             Output::Unreadable(why) => self.run.break_off(FailureKind::WorkerIncomplete, why),
             Output::Exited(exit) => return self.session_ended(exit, None, ctx),
-            Output::Released(exit, instance) => return self.session_ended(exit, Some(*instance), ctx),
+            Output::Released(exit, pi_process) => return self.session_ended(exit, Some(*pi_process), ctx),
         }
         self.advance(ctx);
     }

@@ -41,6 +41,7 @@ pub(super) struct Opening {
     pub prompt: String,
     pub system_prompt: PathBuf,
     pub logs: Logs,
+    /// The log of what pi is doing, which gets an entry whenever the job's activity changes.
     pub activity: CappedLog,
 }
 
@@ -103,7 +104,7 @@ pub(super) fn prepare(
         })?;
     }
     match &inheritance.notes {
-        Some(earlier) => carry(&earlier.notes(), &folder.notes())?,
+        Some(earlier) => copy_atomically(&earlier.notes(), &folder.notes())?,
         None => write(&folder.notes(), "")?,
     }
 
@@ -211,7 +212,7 @@ fn inherit_the_runs_end(
     };
     if let Some(earlier) = earlier {
         if earlier.report().is_file() {
-            carry(&earlier.report(), &folder.report())?;
+            copy_atomically(&earlier.report(), &folder.report())?;
         }
         files::replace_json(&folder.settled(), &run_end)?;
     }
@@ -241,7 +242,7 @@ fn write(path: &Path, text: &str) -> Result<()> {
 }
 
 /// Copies a file whole or not at all, so that a crash cannot leave a part of it.
-fn carry(from: &Path, to: &Path) -> Result<()> {
+fn copy_atomically(from: &Path, to: &Path) -> Result<()> {
     files::replace(to, |file| std::io::copy(&mut fs::File::open(from)?, file).map(drop))
 }
 

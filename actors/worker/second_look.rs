@@ -23,7 +23,9 @@ const LARGEST_SCRIPT: Size = Size(1 << 20);
 #[derive(Default)]
 pub(super) struct ChangeAsText {
     pub edits: Vec<Edit>,
+    /// Which parts of the edits change the job's judge, and are not its work.
     pub split: Split,
+    /// Reasons for a person to read the change, even if it passes.
     pub concerns: Vec<String>,
 }
 
@@ -77,7 +79,7 @@ pub(super) struct Examiner<'a> {
     context: &'a AttemptContext,
     tree: &'a JobTree,
     changes: &'a Changes,
-    /// The variant that the tree holds.
+    /// The files in which the tree now differs from the job's work. It is empty while the tree holds the work as it is.
     shown: RefCell<Variant>,
     flaky: RefCell<BTreeSet<String>>,
 }
@@ -129,7 +131,8 @@ impl<'a> Examiner<'a> {
         command_results
     }
 
-    /// Runs the contract's commands on the work, and takes the second look if they pass.
+    /// Runs the contract's commands on the work. If they pass, it rules on the job's changes to its judge and checks
+    /// `failsBefore`.
     async fn run_all(&self, change: &ChangeAsText) -> Result<CommandResults> {
         let spec = &self.context.spec;
         self.lay_held_out_files().await?;

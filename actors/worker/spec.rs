@@ -22,6 +22,7 @@ pub(crate) struct AttemptSpec {
     /// The id of the job or the try. An attempt that serves the batch as a whole is named for its role.
     pub job: JobId,
     pub name: String,
+    /// Which attempt of the job or the try this is, counted from 1.
     pub number: u32,
     /// A small number that no other running job of the batch has.
     pub slot: u32,
@@ -91,7 +92,8 @@ pub(crate) struct JobHistory {
     pub changed: Vec<PathBuf>,
     /// The numbers of the earlier attempts of this attempt's pi session, newest first.
     pub lineage: Vec<u32>,
-    /// The last attempt of the try that the job shows. The job goes on with its pi session if it has none of its own.
+    /// For a job that goes on from one of its several tries, that try's last attempt other than a review. Its pi
+    /// session and its notes are taken over if the job has none of its own.
     pub forerunner: Option<AttemptDir>,
 }
 
@@ -137,7 +139,7 @@ pub(crate) struct LandingRules {
     pub checks: Vec<String>,
     /// The queue's limits on the work's paths, its size and its secrets.
     pub limits: Option<QueueConfig>,
-    /// The batch's plan and its files of settings, from the checkout's root.
+    /// The files that no job may change: the batch's plan and its files of settings, from the checkout's root.
     pub kept: Vec<PathBuf>,
 }
 

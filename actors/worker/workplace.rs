@@ -52,6 +52,7 @@ pub(crate) struct Workplace {
 pub(crate) struct Runner<'a> {
     /// The launcher with the commands' folder and process tag. The workplace adds the sandbox and the variables.
     pub launcher: Launcher,
+    /// How long each command may run.
     pub limit: Duration,
     pub stop: &'a CancellationToken,
     /// Hears of each command as it starts.

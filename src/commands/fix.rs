@@ -68,6 +68,7 @@ fn plan(args: &Fix, command: &str, settings: &Settings) -> Result<Plan, Error> {
 }
 
 /// The shell line for the words after `--`. One word is a line already, and several are a program and its arguments.
+/// A plain `cargo clippy` also gets `--keep-going` and `-D warnings`.
 fn command_line(words: &[String]) -> String {
     let mut line = match words {
         [line] => line.clone(),

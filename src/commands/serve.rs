@@ -124,13 +124,13 @@ pub(super) fn served<T>(global: &Global, call: impl Fn() -> Result<T, Error>) ->
     })
 }
 
-/// Makes the attempt again for as long as it fails with the `passing` code, [`STARTS`] times at most.
-fn retrying<T>(passing: ErrorCode, attempt: impl Fn() -> Result<T, Error>) -> Result<T, Error> {
+/// Makes the call again for as long as it fails with the `transient` code, [`STARTS`] times at most.
+fn retrying<T>(transient: ErrorCode, call: impl Fn() -> Result<T, Error>) -> Result<T, Error> {
     for _ in 1..STARTS {
-        match attempt() {
-            Err(error) if error.code == passing => {}
+        match call() {
+            Err(error) if error.code == transient => {}
             result => return result,
         }
     }
-    attempt()
+    call()
 }

@@ -23,8 +23,8 @@ fn time_of_day(at: Timestamp, zone: &TimeZone) -> String {
     at.to_zoned_datetime(zone.clone()).strftime("%H:%M:%S").to_string()
 }
 
-/// Words the commands that the user is told to run, with the options for their batch and project, so that they can be
-/// pasted as they are.
+/// Words the commands that the user is told to run, so that they can be pasted as they are. It holds the options for
+/// their batch and project, which go at the end of each.
 pub(crate) struct CommandHints(String);
 
 impl CommandHints {

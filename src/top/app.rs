@@ -31,6 +31,7 @@ pub(super) enum Prompt {
 /// The whole state of the live view.
 pub(super) struct App {
     pub snapshot: Snapshot,
+    /// The project's batches and its open watches.
     pub others: OtherWork,
     /// The text that the list of jobs is filtered by.
     pub filter: String,

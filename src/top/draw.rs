@@ -174,7 +174,7 @@ fn preview_pane(name: &str, key: char, passages: Vec<Passage>, width: usize) -> 
 
 /// The widths of the whole list and of the columns that depend on the rows on the screen.
 struct Columns {
-    whole: usize,
+    list_width: usize,
     state: usize,
     id: usize,
 }
@@ -187,7 +187,7 @@ fn jobs_pane(app: &mut App, width: usize, now: Timestamp) -> Pane {
     app.first_visible_row = first;
     let shown: Vec<_> = (first..first + height).map_while(|row| app.job_at(row)).collect();
     let mut columns = Columns {
-        whole: width,
+        list_width: width,
         state: "success".len(),
         id: 0,
     };
@@ -229,7 +229,7 @@ fn job_row(job: &JobStatus, columns: &Columns, now: Timestamp) -> Line<'static> 
         format!(" {time:>6} {spent:>7}  ").dim(),
     ]);
     // The padding lets the cursor's highlight reach the edge of the screen.
-    let room = columns.whole.saturating_sub(line.width());
+    let room = columns.list_width.saturating_sub(line.width());
     line.push_span(format!("{}{:room$}", cut(&lines::gist(job), room), ""));
     line
 }

@@ -51,7 +51,7 @@ pub(super) fn header(snapshot: &Snapshot, now: Timestamp, width: usize) -> Vec<L
             lines.push(warning("provider", &trouble.to_string()));
         }
     }
-    if let Some(why) = why_it_is_held(batch, now) {
+    if let Some(why) = why_it_is_held_up(batch, now) {
         for (row, label) in wrap(&why, room).into_iter().zip(["held", ""]) {
             lines.push(labelled(label, [row.yellow()]));
         }
@@ -138,7 +138,7 @@ fn gauge(share: f64) -> [Span<'static>; 2] {
 }
 
 /// Why the batch starts nothing, and for how long, if it is held up.
-fn why_it_is_held(batch: &BatchStatus, now: Timestamp) -> Option<String> {
+fn why_it_is_held_up(batch: &BatchStatus, now: Timestamp) -> Option<String> {
     let why = match &batch.message {
         Some(message) => one_line(message, LONGEST_LINE),
         None if batch.status == BatchState::Interrupted => "no supervisor runs it; `pi-actors resume` goes on".into(),

@@ -19,7 +19,7 @@ pub(super) enum Input {
     Diff(JobId, String),
     /// The reader has finished a look at the store.
     Looked(Result<OtherWork, Error>),
-    /// An action has been carried out or refused.
+    /// An action has been carried out or refused. The text tells the user whether it was applied or only stored.
     Acted(Action, Result<String, Error>),
     Signal(i32),
     /// Keys can no longer be read.

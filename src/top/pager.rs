@@ -52,6 +52,7 @@ pub(super) struct Pager {
     width: usize,
     /// How many of the passages are in `rows`.
     wrapped_passages: usize,
+    /// How many rows there was room for when the page was last drawn.
     height: usize,
 }
 
@@ -84,7 +85,7 @@ impl Pager {
         self.top = (top < last || by < 0).then_some(top);
     }
 
-    /// The rows that are on the screen, and where they are in the whole.
+    /// The rows that are on the screen, and their position in words, such as `1-20 of 95`. That is empty if all fit.
     pub(super) fn view(&mut self, width: usize, height: usize) -> (Vec<Line<'static>>, String) {
         if self.width != width {
             self.width = width;

@@ -90,7 +90,7 @@ impl Reader {
         }
     }
 
-    /// Sends the view whatever is new of its batch, and returns what there is beside the batch.
+    /// Sends the view whatever is new of its batch, and returns the project's batches and open watches.
     fn look(&mut self, inputs: &Sender<Input>) -> Result<OtherWork, Error> {
         if let Some(job) = self.wanted_diff.take() {
             let text = match self.client.diff(&self.batch, Some(job.as_str()), false).wait() {

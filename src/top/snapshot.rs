@@ -26,7 +26,7 @@ impl Snapshot {
     }
 }
 
-/// What there is beside the batch.
+/// What the view shows of the project, apart from the one batch.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct OtherWork {
     /// Every batch of the project, newest first.

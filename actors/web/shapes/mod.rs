@@ -27,13 +27,13 @@ pub(super) struct Shapes {
 }
 
 impl Shapes {
-    /// Nothing if the change has not been looked at yet, and otherwise its shape, if it has one.
+    /// The change's shape. It is `None` if the change has not been looked at yet, and `Some(None)` if it has no shape.
     pub(super) fn get(&self, change: &ChangeVersion) -> Option<Option<u64>> {
         lock(&self.known).get(change).copied()
     }
 
     /// Starts a search for these changes' shapes, unless one is under way. A search ends early once the page has
-    /// dropped these shapes.
+    /// dropped these shapes. `progress` is raised whenever browsers should fetch their view again.
     pub(super) fn find_in_the_background(
         self: &Arc<Self>,
         client: &Client,

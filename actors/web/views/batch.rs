@@ -68,7 +68,7 @@ pub(in crate::web) fn batch(site: &Site, address: &Address) -> Result<Markup> {
     ))
 }
 
-/// The charts are a part of their own, because a large batch's history takes longer to read than its jobs.
+/// The batch's charts. They are fetched apart, because a large batch's history takes longer to read than its jobs.
 pub(in crate::web) fn charts(site: &Site, address: &Address) -> Result<Markup> {
     let batch = site.batch_as_last_read(address)?;
     let budget = batch.client().budget(batch.id()).wait()?;
@@ -111,7 +111,7 @@ fn cause(batch: &Batch, group: &FailureGroup<'_>) -> Markup {
     }
 }
 
-/// One of our own sentences, in which commands stand between backticks.
+/// Renders one of our own sentences, with what stands between backticks as code.
 fn with_code(sentence: &str) -> Markup {
     html! {
         @for (position, part) in sentence.split('`').enumerate() {

@@ -43,7 +43,8 @@ pub(super) fn retry(batch: &Batch, jobs: &[&JobStatus], label: &str) -> Markup {
     form(batch, "retry", fields)
 }
 
-/// A card for each job that waits for a person. `place` tells the batch, on a view that shows several.
+/// A card for each job that waits for a person. `place` is a link that says which batch the card is about. It is empty
+/// on a view of one batch.
 pub(super) fn waiting_jobs(batch: &Batch, triage: &Triage<'_>, place: &Markup) -> Markup {
     let more = triage.waiting.len().saturating_sub(MOST_QUESTIONS);
     html! {
@@ -151,7 +152,7 @@ pub(super) fn resume(batch: &Batch, place: &Markup) -> Markup {
     }
 }
 
-/// The buttons that hold a running batch.
+/// The Pause and Stop buttons, if the batch is running.
 pub(super) fn pause_and_stop(batch: &Batch) -> Markup {
     let stop = html! { button.danger data-confirm="End the running jobs? Their work is kept." { "Stop" } };
     html! {

@@ -88,7 +88,7 @@ pub(super) struct Share {
     pub amount: f64,
 }
 
-/// A bar in which the shares lie side by side. Whatever they leave of `whole` stays empty.
+/// A bar in which the shares lie side by side. `whole` is the amount that would fill it.
 pub(super) fn bar(label: &str, shares: &[Share], whole: f64) -> Markup {
     let mut parts = Vec::new();
     let mut start = 0.0;

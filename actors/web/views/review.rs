@@ -149,7 +149,7 @@ fn decision(batch: &Batch, list: &ReviewList<'_>, current: &Change<'_>) -> Marku
     }
 }
 
-/// The style sheet shows these words only while the group's box is ticked.
+/// The words " and N more" for a dialog's title. The style sheet shows them only while the group's box is ticked.
 fn also_similar(count: usize) -> Markup {
     html! { span.if-grouped { " and " (count) " more" } }
 }
@@ -164,7 +164,7 @@ fn dialog_buttons(mark: ReviewMark, label: &str) -> Markup {
     }
 }
 
-/// The changes by their marks.
+/// A bar that shows which share of the changes has each mark.
 pub(super) fn marks_bar(list: &ReviewList<'_>) -> Markup {
     let marks = [
         ReviewMark::Accepted,

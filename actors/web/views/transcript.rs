@@ -46,7 +46,8 @@ pub(super) fn transcript_of(batch: &Batch, job: &JobStatus, chosen: Option<u64>)
     })
 }
 
-/// An attempt's file starts as a copy of the one that it continues, so a session's last file has all of the session.
+/// The newest file of each pi session. Each of `files` comes with the attempt that began its session. An attempt's file
+/// starts as a copy of the one that it continues, so a session's last file has all of the session.
 fn last_file_of_each_session(files: Vec<(AttemptId, PathBuf)>) -> Vec<PathBuf> {
     let mut last_files: Vec<(AttemptId, PathBuf)> = Vec::new();
     for (session, file) in files {

@@ -12,7 +12,7 @@ use crate::{
     output,
 };
 
-/// pi needs Node, so its test runner is one real tool that every machine with pi has.
+/// The command whose failing tests the demo mends. pi needs Node, so every machine with pi has this test runner.
 const COMMAND: &str = "node --test";
 const SUM_TEST: &str = r#"require("node:test")("sum adds two numbers", () => {
   require("node:assert").equal(require("./sum.js")(2, 3), 5);
