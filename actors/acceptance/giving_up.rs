@@ -12,7 +12,7 @@ const SENTENCES_READ: usize = 2;
 static ADMISSION: LazyLock<Regex> = LazyLock::new(|| {
     let source = concat!(
         r"(?:^|[ ,])(?:i|we)(?: was| were| am|'m| have|'ve)?(?: still| unfortunately)? ",
-        r"(?:could ?n[o']t|can ?not|can't|unable to|not able to|failed to|wasn't able to|gave up|give up)(?: (?:find|see) an?y)?",
+        r"(?:could ?n[o']t|can ?not|can't|unable to|not able to|failed to|wasn't able to|gave up|give up)(?: (?:find|see) any)?",
         r"|^(?:unfortunately,? |sorry,? )?(?:unable to|could not|cannot|failed to) ",
         r"|(?:task|job|this) (?:cannot|could not|can't|couldn't) be (?:done|completed)|(?:task|job) (?:has )?failed",
         r"|我(?:无法|不能|未能|没能)|无法完成|任务失败",

@@ -38,11 +38,10 @@ impl Dispatcher {
     /// Makes what the manager needs to call its model, or says why it cannot.
     pub(super) fn chat(&self) -> Result<Chat, String> {
         let config = self.setup.settings.for_manager();
-        let model = self
-            .setup
-            .manager_model
-            .clone()
-            .ok_or("the batch was started with a host's proposer, and has no model for its manager")??;
+        let model =
+            self.setup.manager_model.clone().ok_or(
+                "the batch was started with an embedding program's proposer, and has no model for its manager",
+            )??;
         let executor = self
             .worker_variables
             .values(None, &config.worker.env, &self.settings)

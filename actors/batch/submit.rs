@@ -239,7 +239,7 @@ impl Admission {
 
         let work = match &setup.findings {
             Some(_) => "jobs from findings".to_owned(),
-            None => format!("{} jobs", jobs.len()),
+            None => crate::model::text::count_of(jobs.len(), "job"),
         };
         let message = format!("{}: {work}{}", status.batch_name, default_budget_note(&setup));
         let started = Fact::BatchStarted {

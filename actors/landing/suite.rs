@@ -409,7 +409,12 @@ impl Suite {
             return Some(suite);
         }
         for command in &self.config.checks {
+            let files_before = self.tracked_files_before(command, request).await;
             let mut run = workplace.check("queue.checks", command, runner).await?;
+            if let Some(failure) = self.failure_of_changing_files(files_before, &run).await {
+                suite.failure = Some(failure);
+                break;
+            }
             if request.spoiled.is_empty() {
                 let inputs = workplace
                     .fail_checks_that_read_the_checkout(&self.executor, std::slice::from_mut(&mut run), &[], runner)

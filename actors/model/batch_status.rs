@@ -162,10 +162,11 @@ impl BatchStatus {
                 Some(cost) => format!(", ${cost:.4} for each"),
                 None => String::new(),
             };
-            lines.push(format!(
-                "{model} finished {} of the successes, and spent ${:.4}{each}",
-                tally.successes, tally.usage.cost
-            ));
+            let finished = match tally.successes {
+                0 => String::new(),
+                successes => format!("finished {successes} of the successes, and "),
+            };
+            lines.push(format!("{model} {finished}spent ${:.4}{each}", tally.usage.cost));
         }
         lines
     }

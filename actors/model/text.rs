@@ -8,6 +8,11 @@ use sha2::{Digest, Sha256};
 
 use super::{ErrorCode, Result};
 
+/// A number with its noun, such as `1 job` or `2 jobs`.
+pub fn count_of(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// A number that stands for these bytes, and is the same in every release.
 pub fn digest(bytes: impl AsRef<[u8]>) -> u64 {
     Sha256::digest(bytes)

@@ -11,8 +11,10 @@ use super::{
 };
 use crate::{
     Delivery, Overrides, PublishOptions, QueueControl,
-    model::{ErrorCode, JobId, JobStatus, MarkedChange, PauseReason, Result, ReviewMark, text::some_of},
-    report::html::count_of,
+    model::{
+        ErrorCode, JobId, JobStatus, MarkedChange, PauseReason, Result, ReviewMark,
+        text::{count_of, some_of},
+    },
 };
 
 /// The fields of a form. A checkbox is there only if it is ticked.

@@ -28,7 +28,8 @@ pub(super) fn export(global: &Global, which: &Which, file: &Path) -> Outcome {
 }
 
 pub(super) fn import(global: &Global, file: &Path) -> Outcome {
-    let imported = Client::new(global.settings()?).import(global.path(file)).wait()?;
+    let client = Client::new(global.settings()?);
+    let imported = client.import(global.path(file)).wait()?;
     if let Some(patch) = &imported.patch {
         let patch = shell_word(&patch.to_string_lossy());
         output::warn(&format!(
@@ -37,6 +38,12 @@ pub(super) fn import(global: &Global, file: &Path) -> Outcome {
     }
     if global.json {
         output::json(&json!({"schemaVersion": 1, "batchId": imported.batch_id, "patch": imported.patch}));
+    } else if client.overview(&imported.batch_id).wait()?.status.has_ended() {
+        let status = CommandHints::new(global, &imported.batch_id).command("status");
+        output::result(&format!(
+            "Batch {} is here, and has ended. See it: {status}",
+            imported.batch_id
+        ));
     } else {
         let resume = CommandHints::new(global, &imported.batch_id).command("resume");
         output::result(&format!("Batch {} is here. Go on: {resume}", imported.batch_id));

@@ -101,6 +101,9 @@ fn colour(state: &str) -> Style {
 }
 
 pub(crate) fn counts(counts: &BTreeMap<JobState, usize>) -> String {
+    if counts.is_empty() {
+        return "no jobs".into();
+    }
     counts
         .iter()
         .map(|(state, count)| format!("{count} {state}"))

@@ -65,7 +65,8 @@ fn write_job(to: &mut impl Write, job: &Value) -> io::Result<()> {
 /// Whether a key of the job gets a line. The id and the prompt have places of their own, and defaults are left out.
 fn is_worth_a_line(job: &Value, key: &str, value: &Value) -> bool {
     match key {
-        "id" | "prompt" => false,
+        // A job's findings are in its prompt. The key has only their digests.
+        "id" | "prompt" | "findings" => false,
         "name" => *value != job["id"],
         _ => {
             let is_a_default = matches!(value.as_str(), Some("work" | "succeeded"));

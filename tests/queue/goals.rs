@@ -138,6 +138,14 @@ fn fix_calls_no_model_for_a_clean_project_and_refuses_a_command_that_crashes() {
 }
 
 #[test]
+fn a_goals_command_that_mends_files_itself_is_refused_and_not_taken_for_clean() {
+    let fleet = project(&[("a", "bad\n")]);
+    let (_, errors) = fleet.run(&["fix", "--", "sed -i s/bad/ok/ src/a; lint"], 2);
+    assert_has(&errors, "changes src/a, so what it mends would go uncounted");
+    assert_eq!(fleet.branches(), ["main"]);
+}
+
+#[test]
 fn only_a_gain_on_the_tip_lands_and_the_benchmark_is_part_of_the_judge() {
     let fleet = project(&[("a", "1\n2\n3\n"), ("b", "1\n2\n3\n"), ("c", "1\n2\n3\n")]);
     fleet.commit("bench.sh", "cat src/* | wc -l\n");

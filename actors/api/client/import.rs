@@ -289,5 +289,5 @@ fn branches_to_move(
 }
 
 fn is_a_commit_id(commit: &str) -> bool {
-    commit.bytes().all(|byte| byte.is_ascii_hexdigit())
+    !commit.is_empty() && commit.bytes().all(|byte| byte.is_ascii_hexdigit())
 }

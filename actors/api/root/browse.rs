@@ -118,7 +118,11 @@ fn job(detail: &JobDetail) -> Page {
     let id = job.id.as_str();
     let lines = [format!("Prompt: {prompt}"), format!("{}; {}", job.model, job.usage)];
     let attempts = attempts.iter().rev().map(|attempt| {
-        let status = attempt.status.map_or("running".into(), |status| status.to_string());
+        let status = match (attempt.status, attempt.finished_at) {
+            (Some(status), _) => status.to_string(),
+            (None, Some(_)) => "cut short".into(),
+            (None, None) => "running".into(),
+        };
         let label = format!("Attempt {} ({}): {status}", attempt.number, attempt.cause);
         choice(label, &[batch, "attempt", id, &attempt.number.to_string()])
     });

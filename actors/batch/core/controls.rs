@@ -9,7 +9,8 @@ use crate::{
     adapters::socket::LiveRequest,
     model::{
         BatchState, Cause, Control, ErrorCode, Fact, FailureKind, InstructionKind, JobId, JobState, Move, Next, Now,
-        PauseReason, Question, Result, TryPhase, WaitingFor, text::some_of,
+        PauseReason, Question, Result, TryPhase, WaitingFor,
+        text::{count_of, some_of},
     },
     worker::Order,
 };
@@ -100,7 +101,10 @@ impl Core {
                     );
                     self.refuse("add", None, why, now);
                 }
-                ("add", format!("added {} jobs: {}", ids.len(), some_of(&ids)))
+                (
+                    "add",
+                    format!("added {}: {}", count_of(ids.len(), "job"), some_of(&ids)),
+                )
             }
             Control::Move(how, named) => match self.move_jobs(how, &named, now) {
                 Some(message) => (how.name(), message),

@@ -2,11 +2,10 @@
 
 use maud::{Markup, html};
 
-use super::units::count_of;
 use crate::{
     model::{
         BatchStatus, FailureCause, JobState, JobStatus, group_by_cause,
-        text::{head, one_line},
+        text::{count_of, head, one_line},
     },
     report::input::ReportInput,
 };

@@ -15,7 +15,7 @@ use axis::Axis;
 pub(crate) use live::LiveCharts;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 pub(crate) use overview::{badge, figures, notes};
-pub(crate) use units::{count_of, dollars, duration};
+pub(crate) use units::{dollars, duration};
 
 use super::{input::ReportInput, markup::representable};
 use crate::model::text::one_line;

@@ -16,11 +16,6 @@ pub(crate) fn duration(ms: i64) -> String {
     }
 }
 
-/// A number with its noun, such as `1 job` or `2 jobs`.
-pub(crate) fn count_of(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
 pub(crate) fn dollars(cost: f64) -> String {
     if cost >= 1.0 {
         format!("${cost:.2}")

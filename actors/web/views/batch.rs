@@ -12,8 +12,11 @@ use super::{
 };
 use crate::{
     FailureGroup, Triage,
-    model::{FailureKind, JobState, Result, text::one_line},
-    report::html::{LiveCharts, badge, count_of, figures, notes},
+    model::{
+        FailureKind, JobState, Result,
+        text::{count_of, one_line},
+    },
+    report::html::{LiveCharts, badge, figures, notes},
     web::{
         address::Address,
         cache::lock,

@@ -8,9 +8,8 @@ use super::layout::{empty, filled_later};
 use crate::{
     model::{
         JobStatus, Result,
-        text::{digest, head},
+        text::{count_of, digest, head},
     },
-    report::html::count_of,
     web::{
         address::Address,
         diff::{Diff, FileSummary, LineKind, highlighted},

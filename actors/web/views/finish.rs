@@ -9,8 +9,7 @@ use super::{
     review::marks_bar,
 };
 use crate::{
-    model::{Result, ReviewMark},
-    report::html::count_of,
+    model::{Result, ReviewMark, text::count_of},
     web::{
         address::Address,
         review::ReviewList,

@@ -9,8 +9,11 @@ use super::{
 };
 use crate::{
     Triage,
-    model::{BatchStatus, Result, text::one_line},
-    report::html::{badge, count_of, dollars, duration},
+    model::{
+        BatchStatus, Result,
+        text::{count_of, one_line},
+    },
+    report::html::{badge, dollars, duration},
     web::{
         address::Address,
         review::ReviewList,

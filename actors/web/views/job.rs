@@ -10,8 +10,11 @@ use super::{
     transcript::transcript_of,
 };
 use crate::{
-    model::{JobState, JobStatus, Result, text::one_line},
-    report::html::{badge, count_of, dollars},
+    model::{
+        JobState, JobStatus, Result,
+        text::{count_of, one_line},
+    },
+    report::html::{badge, dollars},
     web::{
         address::Address,
         site::{Batch, Site},

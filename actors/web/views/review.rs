@@ -10,8 +10,7 @@ use super::{
     layout::{Share, Tab, bar, batch_page, empty},
 };
 use crate::{
-    model::{Proof, Result, ReviewMark},
-    report::html::count_of,
+    model::{Proof, Result, ReviewMark, text::count_of},
     web::{
         address::Address,
         change_version::ChangeVersion,
