@@ -6,9 +6,9 @@ use crate::{
     Triage,
     model::{
         BatchState, JobStatus, PauseReason,
-        text::{head, some_of},
+        text::{count_of, head, some_of},
     },
-    report::html::{badge, count_of},
+    report::html::badge,
     web::site::Batch,
 };
 
