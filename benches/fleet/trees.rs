@@ -1,6 +1,6 @@
 //! What a job's tree costs in a large project, with mounts and without.
 
-use std::{fs, path::Path};
+use std::{ffi::OsStr, fs, path::Path};
 
 use serde_json::{Value, json};
 
@@ -27,7 +27,9 @@ pub(crate) fn measure(options: &Options) -> Vec<Line> {
     let files = options.size(50_000, 200);
     let ignored = options.size(10_000, 300);
     let rounds = options.rounds(3);
-    let project = large_project(files, ignored);
+    let mut project = large_project(files, ignored);
+    // No check runs here, and another build may not know this setting.
+    project.env.remove(OsStr::new("PI_ACTORS__QUEUE__CHECK_PARALLEL"));
     let kinds = [
         ("namespaces", true),
         ("namespaces", false),
