@@ -120,8 +120,8 @@ impl<'a> BatchFolders<'a> {
         Ok(())
     }
 
-    /// Removes what the trees have shared, and a queue's tree for checks. In a queue that is only for the owner of the
-    /// branch, since the next batch on it uses the same folders.
+    /// Removes the folders that the trees have shared, and a queue's trees for checks. A queue may call this only while
+    /// it owns its branch, since the next batch on that branch uses the same folders.
     pub(crate) fn remove_shared_folders(&self) -> Result<()> {
         if let Some(queue) = &self.setup.queue {
             for tree in checks_worktrees(queue) {
@@ -177,7 +177,8 @@ impl<'a> BatchFolders<'a> {
             .collect()
     }
 
-    /// Whether the job's branch has work that none of the tips has.
+    /// Whether the job's branch has work that none of the `tips` has, or a branch was set aside for work of the job
+    /// that did not land. `heads` maps each branch's full ref name to its commit.
     fn is_beyond(&self, branch: &str, heads: &HashMap<String, String>, tips: &[String]) -> Result<bool> {
         if heads.contains_key(&format!("refs/heads/{}", Workspace::aside(branch))) {
             return Ok(true);

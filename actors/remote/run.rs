@@ -15,8 +15,8 @@ use crate::{
 };
 
 impl Worker {
-    /// Checks pi, the server and the git remote, and then takes attempts. It blocks until the worker has been stopped
-    /// and no process of its own is left.
+    /// Checks pi, the Temporal server and the git remote, and then takes attempts. It blocks until the worker has been
+    /// stopped and no process of its own is left.
     pub fn run(&self) -> Result<(), Error> {
         self.settings.refuse_inside_a_worker()?;
         self.settings.refuse_untrusted()?;

@@ -34,6 +34,8 @@ pub(super) struct Site {
     /// The batches that were shown last, so that their jobs are not read for every request.
     overviews: Cache<BatchKey, Arc<Overview>>,
     pub charts: Cache<BatchKey, Arc<Mutex<LiveCharts>>>,
+    /// The shapes of each batch's changes. Changes that make the same edits have one shape, so one decision covers
+    /// them.
     pub shapes: Cache<BatchKey, Arc<Shapes>>,
     /// Diffs by their batch, their job, and a number that stands for the job's state.
     pub diffs: Cache<(BatchKey, JobId, u64), Arc<Diff>>,

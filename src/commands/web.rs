@@ -40,7 +40,8 @@ pub(super) fn start_page(global: &Global, port: u16) -> Result<WebPage, Error> {
     })
 }
 
-/// Runs `resume --detach`, so that the batch outlives the page. `words` are the options that lead to its project.
+/// Resumes the batch in a detached process, so that it outlives the page. The hidden `--detached` marks that process,
+/// as it does the child of `--detach`. `words` are the options that lead to the batch's project.
 fn resume_detached(mut words: Vec<OsString>, request: &ResumeRequest) -> Result<(), Error> {
     words.extend(["resume", "--detached", "--batch", request.batch.as_str()].map(OsString::from));
     for (key, value) in &request.budget {

@@ -15,7 +15,8 @@ pub(super) const MANIFEST: &str = "manifest.json";
 pub(super) const PACK: &str = "commits.pack";
 /// All that a plain batch has changed, in every checkout in which it has run.
 pub(super) const PATCH: &str = "changes.patch";
-/// The end of that patch, for a checkout that has its start.
+/// The file in which `import` puts the part of [`PATCH`] that this checkout lacks, if the checkout has the earlier
+/// part.
 pub(super) const NEWER_PATCH: &str = "newer-changes.patch";
 /// The folder with the LFS objects of the commits.
 pub(super) const LARGE_FILES: &str = "lfs";

@@ -24,7 +24,7 @@ use crate::{
     worker::{Executor, IdlePis, SharedServices},
 };
 
-/// How often a host checks that the server is there, so that it can report an outage even while it is idle.
+/// How often a host checks that Temporal is there, so that it can report an outage even while it is idle.
 const SERVER_CHECK: Duration = Duration::from_secs(5);
 
 /// What all of a host's attempts share.
@@ -33,8 +33,9 @@ pub(super) struct HostContext {
     pub worker: Worker,
     /// The host's name, as a job's status shows it.
     pub name: String,
+    /// The client of the Temporal server, from which the host takes its work.
     pub server: Server,
-    /// The git remote through which parcels travel.
+    /// The git remote that carries parcels, which are the commits that hold an attempt's files, to and from this host.
     pub remote: Remote,
     pub executor: Executor,
     /// Where this clone is, and where its worktrees go.

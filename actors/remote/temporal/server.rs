@@ -43,7 +43,7 @@ pub(in crate::remote) struct Server {
 pub(in crate::remote) struct ActivityStatus {
     /// Whether a host has started the activity.
     pub is_taken: bool,
-    /// The beat in the host's last heartbeat.
+    /// The host's report of how the attempt stands, from its last heartbeat.
     pub beat: Option<Beat>,
 }
 

@@ -35,7 +35,8 @@ impl ProcessTag {
         &self.folder
     }
 
-    /// The tag as a large number, for a system that has a better place for it than the environment.
+    /// The tag as a large number. On Linux a process carries that number as its `RLIMIT_LOCKS`, which survives a
+    /// cleared environment.
     #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
     pub(super) fn stamp(&self) -> u64 {
         self.stamp

@@ -132,6 +132,7 @@ struct Exec {
     variables: Vec<*const c_char>,
     cwd: CString,
     streams: [OwnedFd; 3],
+    /// The child's tag as a number, by which a sweep later finds the child and its descendants.
     stamp: u64,
     in_a_terminal: bool,
     /// The signal mask that the calling thread had before it blocked all signals. The program starts with it.
