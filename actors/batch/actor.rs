@@ -44,7 +44,7 @@ pub(crate) struct Wiring {
     /// The channel that is told once the batch's first step is committed.
     pub opened: Option<Receipt>,
     /// Whether the last owner was another process.
-    pub after_a_crash: bool,
+    pub follows_another_process: bool,
     /// The channel that is told how the batch's actor ended, unless it crashed.
     pub closed: oneshot::Sender<Result<Closed>>,
 }
@@ -124,7 +124,7 @@ impl Batch {
             service,
             starter,
             opened,
-            after_a_crash,
+            follows_another_process,
             closed,
         } = wiring;
         dispatcher.daily_budget = service.as_ref().map(|service| service.daily_budget.clone());
@@ -170,7 +170,7 @@ impl Batch {
         batch.with_controls(ctx, move |batch, controls, ctx| {
             let input = Input::Opened {
                 controls,
-                after_a_crash,
+                follows_another_process,
             };
             batch.tell(input, ctx);
         });

@@ -26,11 +26,12 @@ pub fn denials(output: &str) -> Vec<String> {
         .filter(|line| line.len() < 2000 && !line.trim().is_empty())
         .collect();
     let found = (0..lines.len()).filter(|line| WORDS.is_match(lines[*line]));
-    // Some tools go on to name the server in the next line.
+    // Some tools complain again in the next line, and name the server only there.
     let around = |line: usize| {
         let names_no_server = lines[line].contains("connect: ") && !lines[line].contains(|c: char| c.is_ascii_digit());
-        let end = if names_no_server {
-            (line + 1).min(lines.len() - 1)
+        let complains_again = lines.get(line + 1).is_some_and(|next| WORDS.is_match(next));
+        let end = if names_no_server && complains_again {
+            line + 1
         } else {
             line
         };
@@ -117,6 +118,12 @@ mod tests {
                 "{output}"
             );
         }
+    }
+
+    #[test]
+    fn a_line_after_a_complaint_does_not_hide_it() {
+        let found = denials("ping: connect: Network is unreachable\nGoing on without it.");
+        assert!(Denial(&found[0]).has_no_route());
     }
 
     #[test]

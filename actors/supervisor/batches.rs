@@ -147,7 +147,7 @@ impl Supervisor {
             shared_services: self.shared_services.clone(),
             service: child.project.service.clone(),
             starter: ctx.address().recipient(),
-            after_a_crash: child.opener.is_some(),
+            follows_another_process: child.opener.is_some(),
             opened: child.opener.take(),
             closed,
         };

@@ -68,9 +68,9 @@ impl Core {
             _ if self.has_let_go() => {}
             Input::Opened {
                 controls,
-                after_a_crash,
+                follows_another_process,
             } => {
-                self.open(after_a_crash, now);
+                self.open(follows_another_process, now);
                 self.apply_controls(controls, now);
             }
             Input::Tick => {}
@@ -128,7 +128,7 @@ impl Core {
     }
 
     /// Takes up what the last owner left.
-    fn open(&mut self, after_a_crash: bool, now: Now) {
+    fn open(&mut self, follows_another_process: bool, now: Now) {
         self.budget.start(now.moment);
         self.forget_reported_refusals();
         let has_run = self.ledger.jobs().iter().any(|job| job.attempts > 0);
@@ -149,7 +149,7 @@ impl Core {
         if self.batch().may_have_undone_work {
             self.look_for_undone_work();
         }
-        let quarantine = after_a_crash && self.ledger.batch().quarantines;
+        let quarantine = follows_another_process && self.ledger.batch().quarantines;
         for job in 0..self.facts.len() {
             match self.job(job).try_phase() {
                 TryPhase::Working(_) | TryPhase::LeftOnHost(_) if self.setup.runs_on_hosts() => self.reattach(job),

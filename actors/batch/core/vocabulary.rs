@@ -19,7 +19,7 @@ pub(in crate::batch) enum Input {
     Opened {
         controls: Vec<(i64, Control)>,
         /// Whether the last owner was another process. If it was our own actor, its workers were stopped in order.
-        after_a_crash: bool,
+        follows_another_process: bool,
     },
     /// The deadline has come.
     Tick,

@@ -184,7 +184,7 @@ impl World {
         self.core = self.disk.load(&self.setup, self.random.fork());
         self.tell(Input::Opened {
             controls: self.disk.controls.clone(),
-            after_a_crash: true,
+            follows_another_process: true,
         });
     }
 
