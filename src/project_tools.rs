@@ -45,7 +45,7 @@ pub(crate) fn lint_commands(project: &Path) -> Vec<String> {
     let tools = [
         (
             has("ruff.toml") || configures(project, "ruff"),
-            python_tool(project, "ruff") + " check .",
+            python_tool(project, "ruff") + " check --no-fix .",
         ),
         (
             has("mypy.ini") || configures(project, "mypy"),
