@@ -8,7 +8,6 @@ use std::{
     fs::{self, Permissions},
     os::unix::fs::{MetadataExt, PermissionsExt},
     path::PathBuf,
-    thread,
     time::SystemTime,
 };
 
@@ -25,22 +24,29 @@ use crate::{
 /// The mode that git has for a submodule.
 const SUBMODULE: u32 = 0o160_000;
 
-/// The fewest tracked files that are worth a thread of their own.
-const FEWEST_FILES_FOR_A_THREAD: usize = 4096;
-
 impl TreeFolder {
     /// Makes the folder hold the commit and the user's ignored files, with a fresh repository on `branch`.
     pub(crate) fn fill_from_commit(&self, commit: &str, branch: Option<&str>, filling: &Filling) -> Result<Filled> {
         let mut kept = self.begin(filling.keep)?;
         let left_out = self.left_out();
-        // The two steps read different folders, and each takes long in a large project.
-        let (source, modes) = thread::scope(|scope| {
-            let source = scope.spawn(|| self.read_the_source(commit, filling, &left_out));
-            let modes = self.work.check_out(commit);
-            (result_of(source), modes)
-        });
-        let (mut ignored, differing) = source?;
-        let modes = modes?;
+        let (mut ignored, differing) = match &filling.prepared {
+            Some(Prepared { folder, receipt, .. }) => {
+                let entries = receipt.entries.iter().map(PathBuf::from).collect();
+                (
+                    IgnoredFiles::of(folder, entries, &left_out),
+                    self.work.repository.paths_changed(&receipt.commit, commit)?,
+                )
+            }
+            None => {
+                let mut listing = self.work.repository.listing(commit)?;
+                listing.ignored.extend(self.place.copied.iter().cloned());
+                (
+                    IgnoredFiles::of(&self.place.checkout, listing.ignored, &left_out),
+                    listing.changed.into_keys().collect(),
+                )
+            }
+        };
+        let modes = self.work.check_out(commit)?;
         self.settle_ignored(&mut ignored, filling, &left_out)?;
 
         let mut folders = folders_above(modes.keys().chain(&ignored.entries).chain(&kept));
@@ -80,24 +86,6 @@ impl TreeFolder {
         })
     }
 
-    /// Lists the ignored files of the folder that they come from, and the files in which it differs from the commit.
-    fn read_the_source(
-        &self,
-        commit: &str,
-        filling: &Filling,
-        left_out: &BTreeSet<PathBuf>,
-    ) -> Result<(IgnoredFiles, BTreeSet<PathBuf>)> {
-        if let Some(Prepared { folder, receipt, .. }) = &filling.prepared {
-            let entries = receipt.entries.iter().map(PathBuf::from).collect();
-            let differing = self.work.repository.paths_changed(&receipt.commit, commit)?;
-            return Ok((IgnoredFiles::of(folder, entries, left_out), differing));
-        }
-        let mut listing = self.work.repository.listing(commit)?;
-        listing.ignored.extend(self.place.copied.iter().cloned());
-        let ignored = IgnoredFiles::of(&self.place.checkout, listing.ignored, left_out);
-        Ok((ignored, listing.changed.into_keys().collect()))
-    }
-
     /// Puts right the mode and the time of each tracked file. Returns whether any has changed.
     fn restore_modes_and_times(
         &self,
@@ -106,37 +94,11 @@ impl TreeFolder {
         differing: &BTreeSet<PathBuf>,
         has_kept_output: bool,
     ) -> Result<bool> {
-        // The kernel finds a file sooner right after its neighbour.
-        let mut files: Vec<_> = modes.iter().collect();
-        files.sort_unstable_by_key(|(file, _)| file.as_os_str());
-        let cores = thread::available_parallelism().map_or(1, usize::from);
-        let share = files.len().div_ceil(cores).max(FEWEST_FILES_FOR_A_THREAD);
-        thread::scope(|scope| {
-            let mut threads = Vec::new();
-            for part in files.chunks(share) {
-                threads.push(scope.spawn(move || self.restore_these(part, ignored, differing, has_kept_output)));
-            }
-            let mut has_changed = false;
-            for thread in threads {
-                has_changed |= result_of(thread)?;
-            }
-            Ok(has_changed)
-        })
-    }
-
-    /// Does the work of [`Self::restore_modes_and_times`] for some files, each with the mode that git has for it.
-    fn restore_these(
-        &self,
-        modes: &[(&PathBuf, &u32)],
-        ignored: &IgnoredFiles,
-        differing: &BTreeSet<PathBuf>,
-        has_kept_output: bool,
-    ) -> Result<bool> {
         let around = self.work.path.parent().unwrap_or(&self.work.path);
         let usual_mode = around.metadata().cannot("read", around)?.mode();
         let now = SystemTime::now();
         let mut has_changed = false;
-        for &(file, mode) in modes {
+        for (file, mode) in modes {
             let path = self.work.path.join(file);
             let Some(own) = path.symlink_metadata().ok().filter(fs::Metadata::is_file) else {
                 continue;
@@ -169,9 +131,4 @@ impl TreeFolder {
         }
         Ok(has_changed)
     }
-}
-
-/// Waits for the thread, and passes on its result or its panic.
-fn result_of<T>(thread: thread::ScopedJoinHandle<'_, T>) -> T {
-    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

@@ -7,7 +7,7 @@ mod relink;
 use std::{
     collections::{BTreeMap, BTreeSet},
     ffi::OsString,
-    fs::{self, DirEntry, FileType, Metadata, Permissions},
+    fs::{self, FileType, Metadata, Permissions},
     io,
     os::unix::fs::{DirEntryExt, MetadataExt, PermissionsExt, symlink},
     path::{Path, PathBuf},
@@ -63,16 +63,10 @@ pub enum InSource {
 pub type Choice<'a> = dyn FnMut(&Path, InSource) -> MirrorAction + 'a;
 
 /// What a folder's listing says about one of its entries.
+#[derive(Clone, Copy)]
 struct Entry {
     kind: FileType,
-    /// The entry itself. It keeps its folder open, so that its metadata is read without a walk along the whole path.
-    listed: DirEntry,
-}
-
-/// A folder that is still to be mirrored.
-struct Subfolder {
-    path: PathBuf,
-    is_in_source: bool,
+    inode: u64,
 }
 
 /// One run of making the folder `to` hold what `from` does.
@@ -136,11 +130,7 @@ impl<'a> Mirror<'a> {
 
     /// Treats every path of the two folders as `choose` says.
     pub fn run(&mut self, choose: &mut Choice<'_>) -> Result<()> {
-        let mut due = self.mirror_folder(Path::new(""), true, choose)?;
-        while let Some(folder) = due.pop() {
-            due.extend(self.mirror_folder(&folder.path, folder.is_in_source, choose)?);
-        }
-        Ok(())
+        self.mirror_folder(Path::new(""), true, choose)
     }
 
     /// Copies one file, with the folders on the way to it. Returns false if the source has no such file, or if
@@ -156,9 +146,8 @@ impl<'a> Mirror<'a> {
         Ok(to.symlink_metadata().is_ok())
     }
 
-    /// Makes one folder, and treats each entry that either side has in it as `choose` says. Returns the folders in it
-    /// that are to be mirrored in turn.
-    fn mirror_folder(&mut self, folder: &Path, is_in_source: bool, choose: &mut Choice<'_>) -> Result<Vec<Subfolder>> {
+    /// Makes one folder, and treats each entry that either side has in it as `choose` says.
+    fn mirror_folder(&mut self, folder: &Path, is_in_source: bool, choose: &mut Choice<'_>) -> Result<()> {
         if self.git_context.is_over(&mut self.stopped_at) {
             return Err(Error::stopped());
         }
@@ -177,7 +166,6 @@ impl<'a> Mirror<'a> {
         make_folder(&to, source_mode).cannot("create", &to)?;
         let copy_entries = entries(&to).cannot("read", &to)?;
 
-        let mut subfolders = Vec::new();
         // What the source lacks goes first, since some file systems take two spellings for one name.
         let only_in_copy = copy_entries.keys().filter(|name| !source_entries.contains_key(*name));
         for name in only_in_copy.chain(source_entries.keys()) {
@@ -189,35 +177,20 @@ impl<'a> Mirror<'a> {
                 Some(kind) if kind.is_file() || kind.is_symlink() => InSource::File,
                 _ => InSource::Nothing,
             };
-            let is_in_source = in_source == InSource::Folder;
-            let inode = |entry: &Entry| entry.listed.ino();
             match choose(&path, in_source) {
                 MirrorAction::Leave => {}
-                MirrorAction::Enter => subfolders.push(Subfolder { path, is_in_source }),
+                MirrorAction::Enter => self.mirror_folder(&path, in_source == InSource::Folder, choose)?,
                 MirrorAction::Remove if copy.is_none() => {}
                 MirrorAction::Remove => files::remove(&self.to.join(&path))?,
-                _ if in_source == InSource::Folder => subfolders.push(Subfolder { path, is_in_source }),
+                _ if in_source == InSource::Folder => self.mirror_folder(&path, true, choose)?,
                 _ if in_source == InSource::Nothing => files::remove(&self.to.join(&path))?,
                 MirrorAction::Link if self.gets_stand_ins(&path) => self.mirror_file(&path, MirrorAction::Copy)?,
-                MirrorAction::Link if source.map(inode) == copy.map(inode) && self.is_linked(&path) => {}
-                action => match self.stamps_if_unchanged(&path, source, copy) {
-                    Some(pair) => self.after.insert(&path, pair),
-                    None => self.mirror_file(&path, action)?,
-                },
+                MirrorAction::Link
+                    if source.map(|entry| entry.inode) == copy.map(|entry| entry.inode) && self.is_linked(&path) => {}
+                action => self.mirror_file(&path, action)?,
             }
         }
-        Ok(subfolders)
-    }
-
-    /// The stamps of a listed file, if neither it nor its source has changed since the last run. That is true of most
-    /// files, and this tells it more cheaply than [`Self::mirror_file`] does.
-    fn stamps_if_unchanged(&self, file: &Path, source: Option<&Entry>, copy: Option<&Entry>) -> Option<StampPair> {
-        let before = self.before.get(file)?;
-        let now = StampPair {
-            copy: stamp_of(&copy?.listed.metadata().ok()?),
-            source: stamp_of(&source?.listed.metadata().ok()?),
-        };
-        (now == before && !is_env_file(file)).then_some(now)
+        Ok(())
     }
 
     /// Whether the last mirror made the path a hard link, and no copy.
@@ -325,7 +298,13 @@ fn entries(folder: &Path) -> io::Result<BTreeMap<OsString, Entry>> {
     for entry in folder.read_dir()? {
         let entry = entry?;
         if let Ok(kind) = entry.file_type() {
-            found.insert(entry.file_name(), Entry { kind, listed: entry });
+            found.insert(
+                entry.file_name(),
+                Entry {
+                    kind,
+                    inode: entry.ino(),
+                },
+            );
         }
     }
     Ok(found)
