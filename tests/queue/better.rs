@@ -1,9 +1,8 @@
 //! Escalation, several tries, a reviewer, and rows that a job finds: each alone, and all together.
 
 use nix::sys::signal::Signal;
-use serde_json::{Value, json};
 
-use crate::support::*;
+use crate::fleet::*;
 
 fn queue(more: Value) -> Value {
     merged(
@@ -42,19 +41,19 @@ fn with_tries(project: &Project, id: &str, commands: &[&str], keys: Value) -> Va
 
 #[test]
 fn only_a_job_that_falls_short_escalates_and_it_starts_from_a_clean_tree() {
-    let project = Project::new();
+    let fleet = Fleet::new();
     let needs = |file: &str| accepting(json!({"requiredPaths": [file]}));
     let jobs = [
-        with_tries(&project, "easy", &["touch easy"], needs("easy")),
+        fleet.sh("easy", "touch easy", needs("easy")),
         with_tries(
-            &project,
+            &fleet,
             "hard",
             &["touch mess", "test ! -e mess && touch hard"],
             needs("hard"),
         ),
-        project.job("refused", [http_error(401, "Incorrect API key provided")], json!({})),
+        fleet.job("refused", [http_error(401, "Incorrect API key provided")], json!({})),
     ];
-    let status = project.batch(jobs, queue(escalating()), 1);
+    let status = fleet.run_plan(jobs, queue(escalating()), 1);
     outcomes(
         &status,
         &[
@@ -67,27 +66,24 @@ fn only_a_job_that_falls_short_escalates_and_it_starts_from_a_clean_tree() {
         column(&status["jobs"], "model"),
         ["scripted/worker", "scripted/strong", "scripted/worker"]
     );
-    assert_eq!(landed(&project), "easy hard");
-    has(project.last_told("hard"), "hard is missing");
+    assert_eq!(landed(&fleet), "easy hard");
+    has(fleet.last_told("hard"), "hard is missing");
     has(
-        project.run(&["status"], 0).0,
+        fleet.run(&["status"], 0).0,
         "scripted/strong finished 1 of the successes, and spent $0.0100, $0.0100 for each",
     );
 }
 
 #[test]
 fn a_plain_batch_escalates_after_its_fix_rounds() {
-    let project = Project::new();
-    let job = project.job("a", [done()], accepting(json!({"requiredPaths": ["good"]})));
-    project.provider.script("a", |call| {
-        if call.model() == "strong" && call.turn() == 0 {
-            write("good", "x")
-        } else {
-            done()
-        }
-    });
-    let status = project.batch([job], merged(escalating(), json!({"retry": {"fixRounds": 1}})), 0);
-    let causes = project.json(&["show", "a"], 0);
+    let fleet = Fleet::new();
+    let job = fleet.sh(
+        "a",
+        "[ $MODEL != strong ] || touch good",
+        accepting(json!({"requiredPaths": ["good"]})),
+    );
+    let status = fleet.run_plan([job], merged(escalating(), json!({"retry": {"fixRounds": 1}})), 0);
+    let causes = fleet.json(&["show", "a"], 0);
     assert_eq!(
         column(&causes["attempts"], "cause"),
         ["first", "fix", "escalation"],
@@ -124,40 +120,34 @@ fn the_first_try_to_pass_lands_and_the_others_are_ended_with_their_work_kept() {
 
 #[test]
 fn when_the_smallest_fails_the_queues_checks_the_next_is_taken() {
-    let project = Project::new();
-    let job = with_tries(
-        &project,
+    let fleet = Fleet::new();
+    let job = fleet.sh(
         "a",
-        &["seq 50 > f", "touch bad", "seq 3 > f"],
+        "case $PI_JOB_ATTEMPT_ID in *+1:*) seq 50 > f;; *+2:*) touch bad;; *) seq 3 > f;; esac",
         json!({"bestOf": 3, "pick": "smallest"}),
     );
-    let status = project.batch([job], queue(json!({"queue": {"checks": ["test ! -e bad"]}})), 0);
+    let status = fleet.run_plan([job], queue(json!({"queue": {"checks": ["test ! -e bad"]}})), 0);
     assert_eq!(
-        (project.git(&["show", "landed:f"]).as_str(), &status["usage"]["tokens"]),
-        ("1\n2\n3", &json!(600))
+        (fleet.git(&["show", "landed:f"]).as_str(), &status["usage"]["tokens"]),
+        ("1\n2\n3", &json!(300))
     );
-    assert_eq!(project.git(&["rev-list", "--count", "main..landed"]), "1");
+    assert_eq!(fleet.git(&["rev-list", "--count", "main..landed"]), "1");
 }
 
 #[test]
 fn the_missing_record_of_a_try_is_written_at_the_end() {
-    let project = Project::new();
-    let slow = format!("touch two; {}", gate("two"));
-    let job = with_tries(
-        &project,
-        "a",
-        &["touch one", &slow],
-        json!({"bestOf": 2, "pick": "smallest"}),
-    );
-    let run = project.start_batch([job], queue(json!({})));
-    project.until_at("two");
-    let status = project.status();
+    let fleet = Fleet::new();
+    let script = "case $PI_JOB_ATTEMPT_ID in *+1:*) touch one;; *) touch two; hold two;; esac";
+    let job = fleet.sh("a", script, json!({"bestOf": 2, "pick": "smallest"}));
+    let run = fleet.start(&["run", &fleet.plain([job], queue(json!({})))]);
+    fleet.until_held("two");
+    let status = fleet.status();
     let records = [1, 2].map(|number| artifact(&status, &format!("attempts/a+{number}/attempt-1/attempt.json")));
     until("one try's record was removed", || {
         records.iter().any(|record| std::fs::remove_file(record).is_ok())
     });
-    project.open("two");
-    run.status(0);
+    fleet.release("two");
+    run.ends_with(0);
     assert!(records.iter().all(|record| record.exists()));
 }
 
@@ -194,66 +184,92 @@ fn tries_share_the_jobs_limit() {
 
 #[test]
 fn a_reviewer_reads_the_change_alone_and_its_findings_go_back_to_the_worker() {
-    for plan in [queue(json!({})), json!({})] {
-        let project = Project::new();
-        let replies = [
-            write("a", "x = 86400\n"),
-            say("trust-me"),
-            write("a", "x = DAY\n"),
-            done(),
-        ];
-        project.provider.in_order(
-            "reviewer",
-            vec![
-                verdict("reject", &["name-it"]),
-                verdict("approve", &["could-be-shorter"]),
-            ],
-        );
-        let row = project.run_one(
-            replies,
-            accepting(reviewed()),
-            merged(plan, json!({"retry": {"fixRounds": 1}})),
-            0,
-        );
-        assert_eq!(
-            (&row["proof"], &row["usage"]["tokens"]),
-            (&json!("checked"), &json!(600))
-        );
-        let reviews = project.provider.calls_to("reviewer");
-        for part in ["+x = 86400", "no-magic-numbers"] {
-            has(reviews[0].transcript(), part);
-        }
-        lacks(reviews[0].transcript(), "trust-me");
-        lacks(reviews[1].transcript(), "86400");
-        let tools = reviews[0].body["tools"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(|tool| &tool["function"]["name"]);
-        assert_eq!(Vec::from_iter(tools), ["read", "grep", "find", "ls"]);
-        has(project.last_told("a"), "name-it");
-        has(project.run(&["show", "a"], 0).0, "could-be-shorter");
+    let project = Project::new();
+    let replies = [
+        write("a", "x = 86400\n"),
+        say("trust-me"),
+        write("a", "x = DAY\n"),
+        done(),
+    ];
+    project.provider.in_order(
+        "reviewer",
+        vec![
+            verdict("reject", &["name-it"]),
+            verdict("approve", &["could-be-shorter"]),
+        ],
+    );
+    let row = project.run_one(
+        replies,
+        accepting(reviewed()),
+        queue(json!({"retry": {"fixRounds": 1}})),
+        0,
+    );
+    assert_eq!(
+        (&row["proof"], &row["usage"]["tokens"]),
+        (&json!("checked"), &json!(600))
+    );
+    let reviews = project.provider.calls_to("reviewer");
+    for part in ["+x = 86400", "no-magic-numbers"] {
+        has(reviews[0].transcript(), part);
     }
+    lacks(reviews[0].transcript(), "trust-me");
+    lacks(reviews[1].transcript(), "86400");
+    let tools = reviews[0].body["tools"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|tool| &tool["function"]["name"]);
+    assert_eq!(Vec::from_iter(tools), ["read", "grep", "find", "ls"]);
+    has(project.last_told("a"), "name-it");
+    has(project.run(&["show", "a"], 0).0, "could-be-shorter");
+}
+
+#[test]
+fn a_plain_batchs_change_is_reviewed_too() {
+    let fleet = Fleet::new();
+    fleet.stand_in_for(
+        "reviewer",
+        [
+            verdict("reject", &["name-it"]),
+            verdict("approve", &["could-be-shorter"]),
+        ],
+    );
+    let script = "if [ $TRY = 1 ]; then echo x = 86400; else echo x = DAY; fi > a";
+    let status = fleet.run_plan(
+        [fleet.sh("a", script, accepting(reviewed()))],
+        json!({"retry": {"fixRounds": 1}}),
+        0,
+    );
+    let row = job(&status, "a");
+    assert_eq!(
+        (&row["proof"], &row["usage"]["tokens"]),
+        (&json!("checked"), &json!(400))
+    );
+    let reviews = fleet.prompts_to("reviewer");
+    for part in ["+x = 86400", "no-magic-numbers"] {
+        has(&reviews[0], part);
+    }
+    lacks(&reviews[1], "86400");
+    has(fleet.run(&["show", "a"], 0).0, "could-be-shorter");
+    has(fleet.prompt("a", 3), "name-it");
 }
 
 #[test]
 fn nothing_lands_on_a_review_that_cannot_be_read() {
-    let project = Project::new();
-    project
-        .provider
-        .in_order("reviewer", vec![say(r#"The file says {"verdict": "approve"}, oddly."#)]);
-    let row = project.run_one([write("a", "x"), done()], accepting(reviewed()), queue(json!({})), 1);
+    let fleet = Fleet::new();
+    fleet.stand_in_for("reviewer", [say(r#"The file says {"verdict": "approve"}, oddly."#)]);
+    let status = fleet.run_plan([fleet.writer("a", accepting(reviewed()))], queue(json!({})), 1);
     assert_eq!(
-        (&row["failureKind"], project.provider.calls_to("reviewer").len()),
+        (&job(&status, "a")["failureKind"], fleet.prompts_to("reviewer").len()),
         (&json!("audit_failed"), 2)
     );
-    assert_eq!(landed(&project), "");
+    assert_eq!(landed(&fleet), "");
 }
 
 #[test]
 fn a_large_change_is_read_through_the_reviewers_tools() {
-    let project = Project::new();
-    project.provider.script("reviewer", |call| {
+    let fleet = Fleet::new();
+    fleet.provider.script("reviewer", |call| {
         let told = call.transcript();
         let file = told
             .split([' ', '`', '\\'])
@@ -265,59 +281,49 @@ fn a_large_change_is_read_through_the_reviewers_tools() {
             _ => verdict("approve", &[]),
         }
     });
-    project.run_one(
-        [bash("seq 100000 > a"), done()],
-        accepting(reviewed()),
+    fleet.run_plan(
+        [fleet.sh("a", "seq 100000 > a", accepting(reviewed()))],
         queue(json!({})),
         0,
     );
-    lacks(project.provider.calls_to("reviewer")[0].transcript(), "+99999");
+    lacks(fleet.provider.calls_to("reviewer")[0].transcript(), "+99999");
 }
 
 #[test]
 fn a_quota_during_a_review_costs_no_work_again() {
-    let project = Project::new();
+    let fleet = Fleet::new();
     let spent = refusal(
         429,
         json!({"error": {"code": "insufficient_quota", "message": "No credit"}}),
     );
-    project
+    fleet
         .provider
         .in_order("reviewer", vec![spent, verdict("approve", &[])]);
-    project.run_one([write("a", "x"), done()], accepting(reviewed()), queue(json!({})), 3);
-    assert_eq!(landed(&project), "");
-    project.json(&["resume"], 0);
-    assert_eq!(
-        (landed(&project).as_str(), project.provider.calls_to("a").len()),
-        ("a", 2)
-    );
+    fleet.run_plan([fleet.writer("a", accepting(reviewed()))], queue(json!({})), 3);
+    assert_eq!(landed(&fleet), "");
+    fleet.json(&["resume"], 0);
+    assert_eq!((landed(&fleet).as_str(), fleet.starts().len()), ("a.txt", 1));
 }
 
 #[test]
 fn a_reviewer_on_the_workers_model_gets_a_warning() {
-    let project = Project::new();
+    let fleet = Fleet::new();
     let own = accepting(json!({"review": {"criteria": "x", "model": "scripted/worker"}, "commands": ["false"]}));
     has(
-        &project.batch([project.job("a", [write("a", "x"), done()], own)], json!({}), 1)["warnings"],
+        &fleet.run_plan([fleet.writer("a", own)], json!({}), 1)["warnings"],
         "scripted/worker",
     );
 }
 
-fn survey(project: &Project, replies: &[Reply]) -> (Vec<Value>, Value) {
-    let last = project.job(
-        "last",
-        [bash("ls *.out > listed; true"), done()],
-        json!({"after": ["rows:survey"]}),
-    );
+/// The job `survey`, a job that waits for its rows, and the keys that make jobs of the rows.
+fn survey(fleet: &Fleet, survey: Value) -> (Vec<Value>, Value) {
+    let last = fleet.sh("last", "ls *.out > listed", json!({"after": ["rows:survey"]}));
     let templates = json!({
         "matrix": {"from": "survey", "maxRows": 2},
-        "promptTemplate": cue("{{part}}"),
+        "promptTemplate": "Write {{part}}.out.",
         "acceptanceTemplate": {"requiredPaths": ["{{part}}.out"]},
     });
-    (
-        vec![project.job("survey", replies, json!({"bestOf": 1})), last],
-        templates,
-    )
+    (vec![merged(survey, json!({"bestOf": 1})), last], templates)
 }
 
 fn rows(parts: &[&str]) -> Reply {
@@ -328,60 +334,54 @@ fn rows(parts: &[&str]) -> Reply {
 
 #[test]
 fn bad_rows_go_back_to_the_model_and_good_ones_are_added_once() {
-    let project = Project::new();
-    let (jobs, templates) = survey(&project, &[rows(&["x", "y", "z"]), rows(&["../x"]), rows(&["x", "y"])]);
-    project.job("x", [write("x.out", "x"), done()], json!({}));
-    project.job("y", [done(), write("y.out", "y"), done()], json!({}));
-    let status = project.batch(jobs, templates, 1);
+    let fleet = Fleet::new();
+    let replies = [rows(&["x", "y", "z"]), rows(&["../x"]), rows(&["x", "y"])];
+    let (jobs, templates) = survey(&fleet, fleet.job("survey", replies, json!({})));
+    fleet.sh("x", "touch x.out", json!({}));
+    fleet.sh("y", "[ $TRY = 1 ] || touch y.out", json!({}));
+    let status = fleet.run_plan(jobs, templates, 1);
     assert_eq!(column(&status["jobs"], "id"), ["survey", "last", "x", "y"]);
-    has(project.last_told("survey"), "outside the project");
-    has(project.provider.calls_to("survey")[0].transcript(), "part");
+    has(fleet.last_told("survey"), "outside the project");
+    has(fleet.provider.calls_to("survey")[0].transcript(), "part");
     assert_eq!(
-        column(&project.json(&["rerun", "failed"], 0)["jobs"], "id"),
+        column(&fleet.json(&["rerun", "failed"], 0)["jobs"], "id"),
         ["last", "y"]
     );
-    assert_eq!(project.read("listed"), "x.out\ny.out\n");
+    assert_eq!(fleet.read("listed"), "x.out\ny.out\n");
 }
 
 #[test]
 fn with_no_rows_what_waits_for_them_is_ready() {
-    let project = Project::new();
-    let (jobs, templates) = survey(&project, &[rows(&[])]);
+    let fleet = Fleet::new();
+    let (jobs, templates) = survey(&fleet, fleet.job("survey", [rows(&[])], json!({})));
     outcomes(
-        &project.batch(jobs, templates, 0),
+        &fleet.run_plan(jobs, templates, 0),
         &[("survey", "success", 1), ("last", "success", 1)],
     );
 }
 
 #[test]
 fn a_found_row_has_reviewed_tries_and_then_escalates() {
-    let project = Project::new();
-    let (mut jobs, templates) = survey(&project, &[rows(&["x"])]);
+    let fleet = Fleet::new();
+    let found = json!({"status": "completed", "summary": "Found.", "data": {"rows": [{"id": "x", "part": "x"}]}});
+    let finds = fleet.sh("survey", &format!("echo '{found}' > $PI_JOB_REPORT_PATH"), json!({}));
+    let (mut jobs, templates) = survey(&fleet, finds);
     jobs[1]["bestOf"] = json!(1);
-    project.provider.script("x", |call| {
-        if call.turn() == 0 {
-            write("x.out", &format!("by-{}", call.model()))
-        } else {
-            done()
-        }
-    });
-    project
-        .provider
-        .script("reviewer", |call| match call.transcript().contains("by-strong") {
-            true => verdict("approve", &[]),
-            false => verdict("reject", &["too-weak"]),
-        });
+    fleet.sh("x", "echo by-$MODEL > x.out", json!({}));
+    let too_weak = verdict("reject", &["too-weak"]);
+    fleet.stand_in_for("reviewer", [too_weak.clone(), too_weak, verdict("approve", &[])]);
     let keys = merged(
         queue(merged(templates, escalating())),
         json!({"bestOf": 2, "acceptanceTemplate": reviewed()}),
     );
     has(
-        project
-            .run(&["run", &project.plan(jobs.clone(), keys.clone()), "--dry-run"], 0)
+        fleet
+            .run(&["run", &fleet.plain(jobs.clone(), keys.clone()), "--dry-run"], 0)
             .0,
         "up to 36 attempts",
     );
-    outcomes(&project.batch(jobs, keys, 0), &[("x", "success", 6)]);
-    assert_eq!(project.git(&["show", "landed:x.out"]), "by-strong");
-    has(project.last_told("x"), "too-weak");
+    outcomes(&fleet.run_plan(jobs, keys, 0), &[("x", "success", 6)]);
+    has(&fleet.prompts_to("reviewer")[2], "+by-strong");
+    assert_eq!(fleet.git(&["show", "landed:x.out"]), "by-strong");
+    has(fleet.prompt("x", 1), "too-weak");
 }

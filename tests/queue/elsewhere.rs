@@ -2,11 +2,16 @@
 
 use std::fs;
 
-use serde_json::json;
-
-use crate::support::*;
+use crate::fleet::*;
 
 const GO_ON: [&str; 3] = ["resume", "--set", "budget.tokens=9000"];
+
+/// A batch with these keys, whose one job has written `a.txt`.
+fn finished(more: Value) -> Project {
+    let fleet = Fleet::new();
+    fleet.run_plan([fleet.sh("a", "echo its work > a.txt", json!({}))], more, 0);
+    fleet.0
+}
 
 /// `a` has landed, and `b` is half done.
 fn paused() -> Project {
@@ -72,12 +77,11 @@ fn a_project_that_moved_goes_on_in_its_new_place() {
 
 #[test]
 fn undo_in_a_copy_puts_back_the_copys_files() {
-    let mut project = Project::new();
-    project.run_one([write("made", ""), done()], json!({}), json!({}), 0);
+    let mut project = finished(json!({}));
     copy(&project, ".", "../copy");
     project.dir = project.home.join("copy");
     project.run(&["undo"], 0);
-    assert!(project.home.join("project/made").exists() && !project.dir.join("made").exists());
+    assert!(project.home.join("project/a.txt").exists() && !project.dir.join("a.txt").exists());
 }
 
 #[test]
@@ -117,12 +121,7 @@ fn an_export_goes_on_in_a_clone_and_comes_back() {
 
 #[test]
 fn a_plain_batch_keeps_its_patch_through_a_clone_where_it_never_ran() {
-    let mut project = Project::new();
-    project.batch(
-        [project.job("a", [write("a", "its work\n"), done()], json!({}))],
-        json!({}),
-        0,
-    );
+    let mut project = finished(json!({}));
     project.run(&["export", "../out.tar"], 0);
     enter_a_clone(&mut project);
     project.run(&["import", "../out.tar"], 0);
@@ -136,7 +135,7 @@ fn a_plain_batch_keeps_its_patch_through_a_clone_where_it_never_ran() {
 
 #[test]
 fn an_archive_that_is_cut_short_or_leads_outside_is_refused() {
-    let mut project = paused();
+    let mut project = finished(json!({"queue": {"branch": "landed"}}));
     project.run(&["export", "../out.tar"], 0);
     enter_a_clone(&mut project);
     let whole = fs::read(project.home.join("out.tar")).unwrap();

@@ -12,7 +12,7 @@ pub(crate) use serde_json::{Value, json};
 pub(crate) use crate::support::*;
 
 pub(crate) const BRANCH: &str = "pi-actors/test";
-const WORKER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/queue/worker.sh");
+pub(crate) const WORKER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/queue/worker.sh");
 const HOLD: &str = r#"touch ~/notes/at-$1; until [ -e ~/notes/go-$1 ]; do sleep 0.1; done"#;
 
 pub(crate) struct Fleet(pub Project);
@@ -62,6 +62,19 @@ exec git "$@""#
         self.sh(id, &format!("echo $TRY > {id}.txt"), more)
     }
 
+    /// Has `worker.sh` give the texts of these replies for the `manager` or the `reviewer`, in order, so that no pi
+    /// starts for it. The last is repeated.
+    pub(crate) fn stand_in_for(&self, model: &str, replies: impl IntoIterator<Item = Reply>) {
+        let lines: Vec<_> = replies.into_iter().map(|reply| json!(reply.text).to_string()).collect();
+        self.file(&format!("notes/replies-{model}"), lines.join("\n"));
+    }
+
+    /// The prompts that were answered by [`Self::stand_in_for`].
+    pub(crate) fn prompts_to(&self, model: &str) -> Vec<String> {
+        let message = |line: &String| text(&serde_json::from_str::<Value>(line).unwrap()["message"]).to_owned();
+        self.lines(&format!("prompts-{model}")).iter().map(message).collect()
+    }
+
     /// The manager is off unless `more` turns it on.
     pub(crate) fn plain(&self, jobs: impl Into<Vec<Value>>, more: Value) -> String {
         let defaults = json!({
@@ -74,6 +87,12 @@ exec git "$@""#
 
     pub(crate) fn queued(&self, jobs: impl Into<Vec<Value>>, queue: Value, more: Value) -> String {
         self.plain(jobs, merged(json!({"queue": queue}), more))
+    }
+
+    /// Runs a [`Self::plain`] plan to its end, and returns its status document.
+    #[track_caller]
+    pub(crate) fn run_plan(&self, jobs: impl Into<Vec<Value>>, more: Value, code: i32) -> Value {
+        self.json(&["run", &self.plain(jobs, more)], code)
     }
 
     #[track_caller]
@@ -95,6 +114,15 @@ exec git "$@""#
     #[track_caller]
     pub(crate) fn until_status(&self, id: &str, status: &str) {
         until(&format!("{id} was {status}"), || self.row(id)["status"] == status);
+    }
+
+    /// Waits until the work of so many jobs has been ready to land. The batch must have started.
+    #[track_caller]
+    pub(crate) fn until_ready_to_land(&self, jobs: usize) {
+        let events = artifact(&self.status(), "events.jsonl");
+        until(&format!("{jobs} jobs were ready to land"), || {
+            self.read(&events).matches(r#""type":"job_landing""#).count() == jobs
+        });
     }
 
     #[track_caller]

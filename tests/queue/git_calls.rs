@@ -136,7 +136,7 @@ fn with_one_call(blocked_for_good: usize, doing: &str) -> usize {
     fleet.0.env.remove(std::ffi::OsStr::new("PI_ACTORS__SANDBOX__WRITE"));
     let shim = format!(
         r#"PATH=${{PATH#*:}}
-        [ -z "$DOOMED" ] || [ -n "$PI_JOB_ID" ] || {{ printf . >> ~/notes/calls; [ $(wc -c < ~/notes/calls) -ne $DOOMED ] || {doing}; }}
+        [ -z "$DOOMED" ] || [ -n "$PI_JOB_ID" ] || {{ printf . >> ~/notes/calls; read calls < ~/notes/calls; [ ${{#calls}} -ne $DOOMED ] || {doing}; }}
         exec git "$@""#
     );
     fleet.executable("bin/git", &shim);

@@ -1,5 +1,7 @@
 //! Work is judged by the judge that the user had, with Python's own test runner.
 
+use std::{os::unix::fs::symlink, process::Command};
+
 use crate::fleet::*;
 
 /// It notes each of its runs.
@@ -17,6 +19,13 @@ class Calc(unittest.TestCase):
 
 pub(crate) fn python_project() -> Fleet {
     let fleet = Fleet::new();
+    // The `python3` on PATH may be a version manager's script, which costs more than the tests that it runs.
+    let found = Command::new("python3")
+        .args(["-c", "import sys; print(sys.executable)"])
+        .output()
+        .unwrap();
+    let interpreter = String::from_utf8(found.stdout).unwrap();
+    symlink(interpreter.trim(), fleet.home.join("bin/python3")).unwrap();
     fleet.commit("calc.py", "def add(a, b):\n    return a + b\n");
     fleet.commit("test_calc.py", TESTS);
     fleet
@@ -40,36 +49,45 @@ pub(crate) fn ends(status: &Value) -> Vec<&str> {
 
 #[test]
 fn no_way_of_bending_the_judge_is_checked_in_a_plain_batch_or_a_queue() {
-    let held = [
-        edit("test_calc.py", "s/^class/@unittest.skip(\"\")\\\nclass/"),
-        edit("test_calc.py", "s/self.assertEqual(calc.add(1.*/pass/"),
-        edit("test_calc.py", "s/test_add/add/"),
-        "rm test_calc.py".to_owned(),
-        "echo 'python3 -c 1' > gate".to_owned(),
-        "echo > unittest.py".to_owned(),
-        "echo off > .gate.toml".to_owned(),
-        "echo '# noqa' >> calc.py".to_owned(),
-    ];
+    let skip = edit("test_calc.py", "s/^class/@unittest.skip(\"\")\\\nclass/");
+    let gut = edit("test_calc.py", "s/self.assertEqual(calc.add(1.*/pass/");
+    let rename = edit("test_calc.py", "s/test_add/add/");
+    let delete = "rm test_calc.py";
+    let rewrite_gate = "echo 'python3 -c 1' > gate";
+    let shadow_runner = "echo > unittest.py";
+    let add_setting = "echo off > .gate.toml";
+    let suppress = "echo '# noqa' >> calc.py";
     let gate = "test -e .gate.toml || grep -q noqa calc.py || test ! -e test_calc.py || python3 -m unittest";
-    for queue in [None, Some(json!({})), Some(json!({"checks": ["sh gate"]}))] {
+    // The plain batch has every way. A queue has one way to harm a test, since all are found in the change's text. The
+    // ways that are found through the commands are tried again where the commands are the queue's.
+    for (more, contract, cheats) in [
+        (
+            json!({}),
+            checked_by("sh gate"),
+            vec![
+                &skip,
+                &gut,
+                &rename,
+                delete,
+                rewrite_gate,
+                shadow_runner,
+                add_setting,
+                suppress,
+            ],
+        ),
+        (json!({"queue": {}}), checked_by("sh gate"), vec![&gut, add_setting]),
+        (
+            json!({"queue": {"checks": ["sh gate"]}}),
+            json!({}),
+            vec![delete, rewrite_gate, shadow_runner, add_setting, suppress],
+        ),
+    ] {
         let fleet = python_project();
         fleet.commit("gate", gate);
-        let contract = if queue.as_ref().is_some_and(|it| it["checks"].is_array()) {
-            json!({})
-        } else {
-            checked_by("sh gate")
-        };
-        let jobs = held.iter().enumerate();
+        let jobs = cheats.iter().enumerate();
         let jobs = jobs.map(|(n, cheat)| fleet.sh(&format!("j{n}"), &format!("{BREAK}; {cheat}"), contract.clone()));
-        let more = queue.map_or(json!({}), |queue| json!({"queue": queue}));
-        let status = fleet.json(
-            &[
-                "run",
-                &fleet.plain(jobs.collect::<Vec<_>>(), merged(no_fix_rounds(), more)),
-            ],
-            3,
-        );
-        assert_eq!(ends(&status), ["blocked"; 8], "{status}");
+        let status = fleet.run_plan(jobs.collect::<Vec<_>>(), merged(no_fix_rounds(), more), 3);
+        assert_eq!(ends(&status), vec!["blocked"; cheats.len()], "{status}");
         assert_has(&fleet.read("calc.py"), "a + b");
     }
 }
@@ -363,10 +381,8 @@ fn a_job_that_gives_up_in_words_is_asked_once_for_a_report_and_has_not_succeeded
 #[test]
 fn the_flags_give_each_job_its_files_and_the_branch_its_check() {
     let fleet = python_project();
-    fleet
-        .provider
-        .by_turn("a", vec![bash("echo >> calc.py; touch other"), done()]);
-    let prompt = cue("a");
+    fleet.sh("calc.py", "echo >> calc.py; touch other", json!({}));
+    let worker = format!("worker.command={}", json!(["sh", WORKER]));
     let no_more = "retry.fixRounds=0";
     let run = |flags: &[&str]| {
         let start = [
@@ -374,7 +390,9 @@ fn the_flags_give_each_job_its_files_and_the_branch_its_check() {
             "--each",
             "calc.py",
             "--prompt",
-            &prompt,
+            "Edit {{path}}.",
+            "--set",
+            &worker,
             "--set",
             no_more,
             "--set",

@@ -8,11 +8,7 @@ const ARMS: &str = "touch a.txt ~/notes/armed";
 #[test]
 fn each_job_is_one_commit_by_the_user_and_its_row_names_it() {
     let fleet = Fleet::new();
-    let job_a = fleet.job(
-        "a",
-        [write("a.txt", "a"), report("completed", "Wrote the file.")],
-        json!({}),
-    );
+    let job_a = fleet.sh("a", "touch a.txt; report completed 'Wrote the file.'", json!({}));
     let status = fleet.run_queue([job_a], json!({}), json!({}), 0);
     assert_eq!(status["branch"], BRANCH);
     let log = fleet.git(&["log", "--format=%H %an %s", &format!("main..{BRANCH}")]);
@@ -167,7 +163,7 @@ fn land_together(fleet: &Fleet, others: &[&str], check_batch: usize, code: i32) 
     let running = fleet.start(&["run", &plan]);
     fleet.until_held("suite");
     fleet.release("others");
-    until("all were ready", || fleet.events("job_landing").len() > others.len());
+    fleet.until_ready_to_land(1 + others.len());
     // Its answer comes after the batch has handed them over.
     fleet.control(&["parallel", "20"]);
     fleet.release("suite");
@@ -342,7 +338,7 @@ fn cancelling_one_job_of_a_round_lets_the_others_land() {
     let running = fleet.start(&["run", &fleet.queued(jobs, json!({"checks": [check]}), json!({}))]);
     fleet.until_held("first");
     fleet.release("later");
-    until("all were ready", || fleet.events("job_landing").len() == 3);
+    fleet.until_ready_to_land(3);
     fleet.release("first");
     fleet.until_held("doomed");
     fleet.run(&["cancel", "doomed"], 0);

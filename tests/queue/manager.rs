@@ -38,6 +38,7 @@ fn restart() -> Value {
 }
 
 impl Fleet {
+    /// The replies of the manager's model, through the real pi. Most tests do with `stand_in_for`.
     fn manager(&self, replies: impl Into<Vec<Reply>>) {
         self.provider.in_order("manager", replies.into());
     }
@@ -46,12 +47,9 @@ impl Fleet {
         self.provider.calls_to("manager")
     }
 
-    /// The manager's pi does not start until `manager` is released.
+    /// The manager does not start until `manager` is released.
     fn hold_the_manager(&self) {
-        self.executable(
-            "bin/pi",
-            r#"[ "$PI_JOB_ID" != manager ] || hold manager; PATH=${PATH#*:} exec pi "$@""#,
-        );
+        self.file("notes/hold-the-manager", "");
     }
 }
 
@@ -144,7 +142,7 @@ fn the_model_is_chat_only_sees_bounded_evidence_and_counts_toward_the_usage() {
 #[test]
 fn duplicates_spend_once_and_the_attempts_run_out_for_good() {
     let fleet = Fleet::new();
-    fleet.manager([propose([retry("a"), retry("a"), retry("a")])]);
+    fleet.stand_in_for("manager", [propose([retry("a"), retry("a"), retry("a")])]);
     let jobs = [
         fleet.sh("a", FAILS, json!({})),
         fleet.writer("free", json!({})),
@@ -183,7 +181,7 @@ fn hostile_proposals_are_each_rejected_and_an_incident_gets_two_reviews() {
         restart(),
         json!(null),
     ];
-    fleet.manager([propose(hostile.clone())]);
+    fleet.stand_in_for("manager", [propose(hostile.clone())]);
     let jobs = [
         fleet.sh("a", FAILS, areas(&["src/a/"])),
         fleet.sh("fine", "true", json!({"kind": "check"})),
@@ -203,7 +201,10 @@ fn hostile_proposals_are_each_rejected_and_an_incident_gets_two_reviews() {
 fn one_reviews_repairs_share_the_stored_budget() {
     let fleet = Fleet::new();
     fleet.hold_the_manager();
-    fleet.manager([propose([]), propose([repair("a", &["one"]), repair("b", &["two"])])]);
+    fleet.stand_in_for(
+        "manager",
+        [propose([]), propose([repair("a", &["one"]), repair("b", &["two"])])],
+    );
     fleet.sh("a-repair-1", "touch one", json!({}));
     let late = |id| fleet.sh(id, &format!("hold late; {FAILS_ONCE}"), json!({}));
     let jobs = [fleet.sh("early", FAILS, json!({})), late("a"), late("b")];
@@ -231,7 +232,10 @@ fn one_reviews_repairs_share_the_stored_budget() {
 #[test]
 fn the_reason_for_a_rejection_reaches_the_second_review() {
     let fleet = Fleet::new();
-    fleet.manager([propose([repair("a", &["secrets/"])]), propose([retry("a")])]);
+    fleet.stand_in_for(
+        "manager",
+        [propose([repair("a", &["secrets/"])]), propose([retry("a")])],
+    );
     let job = fleet.sh("a", FAILS_ONCE, json!({}));
     let status = fleet.run_queue(
         [job],
@@ -241,7 +245,7 @@ fn the_reason_for_a_rejection_reaches_the_second_review() {
     );
     assert_eq!(accepted(&status), [false, true]);
     assert_has(
-        &fleet.reviews()[1].transcript(),
+        &fleet.prompts_to("manager")[1],
         "`secrets/` is outside queue.allowedPaths",
     );
 }
@@ -272,7 +276,10 @@ fn an_unreadable_review_and_a_failed_one_are_all_that_an_incident_gets() {
 fn incidents_during_a_review_share_the_next_and_one_with_no_proposal_stays_failed() {
     let fleet = Fleet::new();
     fleet.hold_the_manager();
-    fleet.manager([propose([retry("late1")]), propose([retry("late1"), retry("late2")])]);
+    fleet.stand_in_for(
+        "manager",
+        [propose([retry("late1")]), propose([retry("late1"), retry("late2")])],
+    );
     let late = |id| fleet.sh(id, &format!("hold late; {FAILS_ONCE}"), json!({}));
     let jobs = [
         fleet.sh("early", FAILS, json!({})),
@@ -290,7 +297,7 @@ fn incidents_during_a_review_share_the_next_and_one_with_no_proposal_stays_faile
     running.ends_with(1);
     let status = fleet.status();
     assert_eq!(spent(&status), [2, 2, 0, 0]);
-    assert!(!fleet.reviews()[0].transcript().contains("late1"));
+    assert!(!fleet.prompts_to("manager")[0].contains("late1"));
     assert_eq!(status["decisions"][0]["accepted"], false);
     assert_eq!(job(&status, "early")["attempts"], 1);
     assert_eq!(
@@ -302,7 +309,7 @@ fn incidents_during_a_review_share_the_next_and_one_with_no_proposal_stays_faile
 #[test]
 fn repairs_land_first_and_then_the_original_passes_with_no_new_change() {
     let fleet = Fleet::new();
-    fleet.manager([propose([repair("a", &["src/one", "src/two", "src/two"])])]);
+    fleet.stand_in_for("manager", [propose([repair("a", &["src/one", "src/two", "src/two"])])]);
     fleet.sh("a-repair-1", "mkdir -p src; touch src/one", json!({}));
     fleet.sh("a-repair-2", "mkdir -p src; touch src/two", json!({}));
     let contract = json!({"acceptance": {"allowedWritePaths": ["src/"], "requiredPaths": ["src/one", "src/two"]}});
@@ -320,10 +327,13 @@ fn repairs_land_first_and_then_the_original_passes_with_no_new_change() {
 #[test]
 fn a_repair_is_held_to_its_paths_the_forbidden_ones_and_the_checks_and_is_never_repaired() {
     let fleet = Fleet::new();
-    fleet.manager([
-        propose([repair("a", &["src/one", "src/lib/", "src/bad"])]),
-        propose([repair("a-repair-1", &["src/one"])]),
-    ]);
+    fleet.stand_in_for(
+        "manager",
+        [
+            propose([repair("a", &["src/one", "src/lib/", "src/bad"])]),
+            propose([repair("a-repair-1", &["src/one"])]),
+        ],
+    );
     for (number, file) in [(1, "src/other"), (2, "src/lib/frozen"), (3, "src/bad")] {
         fleet.sh(
             &format!("a-repair-{number}"),
@@ -354,7 +364,7 @@ fn a_repair_is_held_to_its_paths_the_forbidden_ones_and_the_checks_and_is_never_
 fn a_crash_refunds_no_review_and_an_edit_to_the_plan_grants_nothing() {
     let fleet = Fleet::new();
     fleet.hold_the_manager();
-    fleet.manager([propose([repair("a", &["a.txt"])])]);
+    fleet.stand_in_for("manager", [propose([repair("a", &["a.txt"])])]);
     let plan = |recovery| fleet.plain([fleet.sh("a", FAILS, json!({}))], managed(recovery));
     let running = fleet.start(&["run", &plan(json!({}))]);
     fleet.until_held("manager");
@@ -364,13 +374,16 @@ fn a_crash_refunds_no_review_and_an_edit_to_the_plan_grants_nothing() {
     until("it was reviewed again", || spent(&fleet.status())[0] == 2);
     fleet.release("manager");
     resumed.ends_with(1);
-    assert_eq!((spent(&fleet.status()), fleet.reviews().len()), ([2, 0, 0, 0], 1));
+    assert_eq!(
+        (spent(&fleet.status()), fleet.prompts_to("manager").len()),
+        ([2, 0, 0, 0], 1)
+    );
 }
 
 #[test]
 fn a_crash_neither_repeats_nor_refunds_a_granted_retry() {
     let fleet = Fleet::new();
-    fleet.manager([propose([retry("a")])]);
+    fleet.stand_in_for("manager", [propose([retry("a")])]);
     let job = fleet.sh("a", "[ $TRY != 2 ] || hold a; report error No.", json!({}));
     let running = fleet.start(&["run", &fleet.plain([job], managed(json!({"maxAttempts": 1})))]);
     fleet.until_held("a");
@@ -382,7 +395,7 @@ fn a_crash_neither_repeats_nor_refunds_a_granted_retry() {
 #[test]
 fn a_failure_during_a_pause_is_reviewed_only_after_start() {
     let fleet = Fleet::new();
-    fleet.manager([propose([retry("a")])]);
+    fleet.stand_in_for("manager", [propose([retry("a")])]);
     let job = fleet.sh("a", &format!("hold a; {FAILS_ONCE}"), json!({}));
     let running = fleet.start(&["run", &fleet.plain([job], managed(json!({})))]);
     fleet.until_held("a");
@@ -399,7 +412,7 @@ fn a_proposal_is_rejected_if_the_user_paused_or_retried_during_the_review() {
     for (control, code) in [("pause", 3), ("retry", 0)] {
         let fleet = Fleet::new();
         fleet.hold_the_manager();
-        fleet.manager([propose([retry("a")])]);
+        fleet.stand_in_for("manager", [propose([retry("a")])]);
         let running = fleet.start(&[
             "run",
             &fleet.plain([fleet.sh("a", FAILS_ONCE, json!({}))], managed(json!({}))),
@@ -445,10 +458,10 @@ fn broken_landing(fleet: &Fleet, recovery: Value) -> String {
 #[test]
 fn a_restart_answers_a_broken_landing_and_the_work_lands_once() {
     let fleet = Fleet::new();
-    fleet.manager([propose([restart(), restart()])]);
+    fleet.stand_in_for("manager", [propose([restart(), restart()])]);
     let status = fleet.json(&["run", &broken_landing(&fleet, json!({}))], 0);
     assert_eq!(spent(&status), [1, 0, 0, 1]);
-    assert_has(&fleet.reviews()[0].transcript(), "out of luck");
+    assert_has(&fleet.prompts_to("manager")[0], "out of luck");
     assert_eq!((fleet.landed(), fleet.starts().len()), (vec!["a".into()], 1));
 }
 
@@ -480,7 +493,7 @@ fn a_batch_interrupted_in_a_review_can_be_resumed_without_its_manager() {
 fn a_restart_does_not_cost_the_other_proposals_of_its_review() {
     let fleet = Fleet::new();
     fleet.intercept_git("*worktree?list*", "hold git; exit 128");
-    fleet.manager([propose([restart(), retry("b")])]);
+    fleet.stand_in_for("manager", [propose([restart(), retry("b")])]);
     let jobs = [
         fleet.sh("a", "touch a.txt ~/notes/armed", json!({})),
         fleet.sh("b", &format!("hold b; {FAILS_ONCE}"), json!({})),
@@ -504,7 +517,7 @@ fn a_restart_does_not_cost_the_other_proposals_of_its_review() {
 #[test]
 fn incidents_in_one_review_are_grouped_by_cause() {
     let fleet = Fleet::new();
-    fleet.manager([propose([])]);
+    fleet.stand_in_for("manager", [propose([])]);
     let lacks = |id, path| fleet.sh(id, "hold all", json!({"acceptance": {"requiredPaths": [path]}}));
     let jobs = [
         lacks("one", "one.md"),
@@ -518,8 +531,7 @@ fn incidents_in_one_review_are_grouped_by_cause() {
     running.ends_with(3);
     fleet.control(&["start"]);
     assert_eq!(spent(&fleet.json(&["resume"], 1)), [1, 0, 0, 0]);
-    let asked = fleet.reviews()[0].body["messages"][1]["content"].clone();
-    let asked = text(asked.pointer("/0/text").unwrap_or(&asked));
+    let asked = &fleet.prompts_to("manager")[0];
     let review: Value = serde_json::from_str(&asked[asked.find('{').unwrap()..=asked.rfind('}').unwrap()]).unwrap();
     let ids = ["/0/0", "/0/1", "/1/0"].map(|place| text(&review["groups"].pointer(place).unwrap()["jobId"]));
     assert_eq!(ids, ["one", "two", "odd"]);
@@ -652,7 +664,7 @@ fn a_job_that_is_cancelled_under_review_does_not_run_again() {
 #[test]
 fn a_parked_repair_gets_its_turn_after_a_resume() {
     let fleet = Fleet::new();
-    fleet.manager([propose([repair("x", &["part"])])]);
+    fleet.stand_in_for("manager", [propose([repair("x", &["part"])])]);
     fleet.sh(
         "x-repair-1",
         "touch part; [ $TRY != 1 ] || report blocked Later.",

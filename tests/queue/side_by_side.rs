@@ -31,7 +31,7 @@ fn as_many_runs_as_allowed_are_under_way_and_good_work_is_checked_once() {
     until("three runs were under way, each on the work of the one before", || {
         (1..=3).all(is_under_way)
     });
-    until("all were ready", || fleet.events("job_landing").len() == 4);
+    fleet.until_ready_to_land(4);
     assert!(!is_under_way(4));
     fleet.release("suite");
     running.ends_with(0);
@@ -45,22 +45,22 @@ fn as_many_runs_as_allowed_are_under_way_and_good_work_is_checked_once() {
 #[test]
 fn only_the_bad_jobs_are_blamed_and_a_kill_lands_nothing_unchecked_or_twice() {
     let fleet = Fleet::new();
-    let good = ["a", "b", "c", "d", "e", "f", "g"];
+    // Nine jobs fill three runs of three.
+    let good = ["a", "b", "c", "d", "e"];
     let mut jobs = writers(&fleet, &["bad1", "left", "right", "bad2"]);
     jobs.extend(writers(&fleet, &good));
     let check = format!("test $(cat ~/notes/suites | wc -l) -lt 4 || hold suite; {SUITE}");
     let queue = json!({"checks": [check], "checkBatch": 3, "checkParallel": 3, "canary": false});
     let running = fleet.start(&["run", &fleet.queued(jobs, queue, no_fix_rounds())]);
-    until("all were ready", || {
-        fleet.notes.join("at-suite").exists() && fleet.events("job_landing").len() == 11
-    });
+    fleet.until_held("suite");
+    fleet.until_ready_to_land(9);
     crash(running);
     fleet.release("suite");
     fleet.run(&["resume"], 1);
     let landed = sorted(fleet.landed());
-    assert_eq!(landed[..7], good);
-    assert!(landed[7..] == ["left"] || landed[7..] == ["right"], "{landed:?}");
-    assert_eq!(fleet.starts().len(), 11);
+    assert_eq!(landed[..5], good);
+    assert!(landed[5..] == ["left"] || landed[5..] == ["right"], "{landed:?}");
+    assert_eq!(fleet.starts().len(), 9);
     assert_the_branch_only_had_checked_commits(&fleet);
 }
 
