@@ -8,6 +8,9 @@ pub(crate) use serde_json::{Value, json};
 pub(crate) use crate::{server::Server, support::*};
 
 const BRANCH: &str = "pi-actors/test";
+const WORKER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/queue/worker.sh");
+/// Flags for a test that needs no checkpoint, since each takes many calls to git.
+pub(crate) const NO_CHECKPOINTS: [&str; 2] = ["--set", "temporal.checkpoint=1h"];
 
 pub(crate) struct Cluster {
     pub project: Project,
@@ -25,6 +28,16 @@ impl Deref for Cluster {
 impl Cluster {
     pub(crate) fn new() -> Self {
         Self::on(Server::shared())
+    }
+
+    /// Lets it run the jobs of [`Self::sh`]. Call it before a host is cloned, since `worker.command` is a host's own.
+    pub(crate) fn with_shell_jobs(self) -> Self {
+        let command = format!("[worker]\ncommand = ['sh', {WORKER:?}]");
+        self.commit(
+            "pi-actors.toml",
+            &self.read("pi-actors.toml").replace("[worker]", &command),
+        );
+        self
     }
 
     pub(crate) fn on(server: Server) -> Self {
@@ -80,6 +93,21 @@ impl Cluster {
     /// It adds a line to a file of its own, waits at a gate with its id, and ends.
     pub(crate) fn gated(&self, id: &str) -> Value {
         self.job(id, [appends(id), bash(&gate(id)), done()], json!({}))
+    }
+
+    /// A job that starts no pi. It adds a line to a file of its own, and then runs this script; see `worker.sh`.
+    pub(crate) fn sh(&self, id: &str, script: &str) -> Value {
+        self.file(
+            &format!("notes/jobs/{id}.sh"),
+            format!("echo {id} >> {id}.txt\n{script}"),
+        );
+        json!({"id": id, "prompt": format!("The prompt of {id}.")})
+    }
+
+    /// The ids of the shell jobs that have started, one on each line.
+    #[track_caller]
+    pub(crate) fn starts(&self) -> String {
+        self.read(self.notes.join("starts"))
     }
 
     pub(crate) fn start_queue(&self, jobs: impl Into<Vec<Value>>, plan_keys: Value, flags: &[&str]) -> Running {

@@ -43,7 +43,7 @@ fn steering_and_the_answers_to_a_dialog_and_a_question_reach_the_model() {
     let _worker = cluster.worker("one", 1);
     let question = say("Which database should I use?\n1. SQLite\n2. Postgres");
     let jobs = [cluster.job("a", [appends("a"), tool("ask", json!({})), question, done()], json!({}))];
-    let run = cluster.start_queue(jobs, json!({}), &[]);
+    let run = cluster.start_queue(jobs, json!({}), &NO_CHECKPOINTS);
     cluster.until_job("a", "waitingFor", "dialog");
     cluster.run(&["steer", "a", "mind the $(gap)"], 0);
     cluster.run(&["answer", "a", "Ada"], 0);
@@ -66,7 +66,7 @@ fn a_budget_stops_a_job_between_two_calls_and_resume_goes_on() {
     let _worker = cluster.worker("one", 1);
     let job = cluster.job("a", [appends("a"), bash("echo 2"), bash("echo 3"), done()], json!({}));
     let status = cluster
-        .start_queue([job], json!({"budget": {"tokens": 200}}), &[])
+        .start_queue([job], json!({"budget": {"tokens": 200}}), &NO_CHECKPOINTS)
         .status(3);
     assert_eq!((&status["reason"], cluster.turns("a")), (&json!("budget"), vec![0, 1]));
     assert_eq!(
@@ -86,7 +86,7 @@ fn two_hosts_keep_to_one_limit_on_calls() {
         cluster.job(id, replies, json!({}))
     });
     let plan = json!({"throttle": {"enabled": true, "maxConcurrency": 1, "shared": false}});
-    let run = cluster.start_queue(jobs, plan, &[]);
+    let run = cluster.start_queue(jobs, plan, &NO_CHECKPOINTS);
     cluster.until_at("a");
     cluster.until_at("b");
     cluster.open("a");
@@ -117,9 +117,13 @@ fn tries_under_the_throttle_go_on_and_are_charged_in_full_after_their_supervisor
 
 #[test]
 fn a_draining_worker_finishes_what_it_has_and_takes_no_more() {
-    let cluster = Cluster::new();
+    let cluster = Cluster::new().with_shell_jobs();
     let one = cluster.worker("one", 2);
-    let run = cluster.start_queue([cluster.gated("a"), cluster.gated("b")], json!({"concurrency": 1}), &[]);
+    let run = cluster.start_queue(
+        ["a", "b"].map(|id| cluster.sh(id, &gate(id))),
+        json!({"concurrency": 1}),
+        &[],
+    );
     cluster.until_at("a");
     one.signal(Signal::SIGTERM);
     until_noted(&one, "Draining");
@@ -129,7 +133,7 @@ fn a_draining_worker_finishes_what_it_has_and_takes_no_more() {
     cluster.open("b");
     one.ends_with(0);
     cluster.until_job("a", "status", "success");
-    assert_eq!(cluster.turns("b"), [0; 0]);
+    assert_eq!(cluster.starts(), "a\n");
 
     let _two = cluster.worker("two", 1);
     let status = run.status(0);
@@ -143,7 +147,7 @@ fn an_interrupted_worker_hands_its_attempt_back_and_no_retry_is_spent() {
     let cluster = Cluster::new();
     let one = cluster.worker("one", 1);
     let plan = json!({"retry": {"maxAttempts": 1}});
-    let run = cluster.start_queue([cluster.gated("a")], plan, &["--set", "temporal.checkpoint=1h"]);
+    let run = cluster.start_queue([cluster.gated("a")], plan, &NO_CHECKPOINTS);
     cluster.until_at("a");
     one.signal(Signal::SIGINT);
     one.ends_with(0);
@@ -159,7 +163,7 @@ fn an_interrupted_supervisor_recalls_its_attempts_with_their_work() {
     let cluster = Cluster::new();
     let _one = cluster.worker("one", 1);
     let plan = json!({"retry": {"maxAttempts": 1}});
-    let run = cluster.start_queue([cluster.gated("a")], plan, &["--set", "temporal.checkpoint=1h"]);
+    let run = cluster.start_queue([cluster.gated("a")], plan, &NO_CHECKPOINTS);
     cluster.until_at("a");
     run.signal(Signal::SIGINT);
     run.ends_with(130);

@@ -124,7 +124,7 @@ fn the_late_result_of_a_host_that_was_given_up_is_dropped() {
 fn an_outage_longer_than_the_host_timeout_loses_no_work() {
     let mut cluster = Cluster::on(Server::own());
     let one = cluster.worker("one", 1);
-    let flags = [&SOON_LOST[..], &["--set", "temporal.checkpoint=1h"]].concat();
+    let flags = [SOON_LOST, NO_CHECKPOINTS].concat();
     let run = cluster.start_queue([cluster.gated("a")], json!({"retry": {"maxAttempts": 1}}), &flags);
     cluster.until_at("a");
     cluster.server.kill();
@@ -139,9 +139,9 @@ fn an_outage_longer_than_the_host_timeout_loses_no_work() {
 
 #[test]
 fn a_supervisor_that_is_stopped_during_an_outage_finds_its_attempt_again() {
-    let mut cluster = Cluster::on(Server::own());
+    let mut cluster = Cluster::on(Server::own()).with_shell_jobs();
     let _one = cluster.worker("one", 1);
-    let run = cluster.start_queue([cluster.gated("a")], json!({}), &[]);
+    let run = cluster.start_queue([cluster.sh("a", &gate("a"))], json!({}), &[]);
     cluster.until_at("a");
     cluster.server.kill();
     run.signal(Signal::SIGTERM);

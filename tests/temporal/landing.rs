@@ -56,7 +56,7 @@ fn jobs_run_in_two_clones_and_land_with_their_artifacts() {
 
 #[test]
 fn a_host_runs_the_queues_checks_and_only_this_machine_can_blame_a_job() {
-    let cluster = Cluster::new();
+    let cluster = Cluster::new().with_shell_jobs();
     cluster.commit(".gitignore", "machine\n");
     let _worker = cluster.worker("one", 1);
     cluster.write("machine", "supervisor");
@@ -64,8 +64,8 @@ fn a_host_runs_the_queues_checks_and_only_this_machine_can_blame_a_job() {
     // The check says where it runs and on what. The host cannot pass it with b's work.
     let check = "echo $(cat machine) $(ls | grep txt) >> ~/notes/runs; test ! -e b.txt || grep -q supervisor machine";
     let jobs = [
-        cluster.job("a", [appends("a"), done()], json!({})),
-        cluster.job("b", [appends("b"), done()], json!({"after": ["a"]})),
+        cluster.sh("a", ""),
+        merged(cluster.sh("b", ""), json!({"after": ["a"]})),
     ];
     let status = cluster
         .start_queue(jobs, json!({"queue": {"checks": [check]}}), &[])
@@ -84,7 +84,7 @@ fn failed_checks_get_a_fix_round_on_the_same_session() {
     let job = cluster.job("a", [appends("a"), done(), bash("touch mended"), done()], json!({}));
     let check = "test ! -e a.txt || test -e mended || { echo the-suite-is-red; false; }";
     let status = cluster
-        .start_queue([job], json!({"queue": {"checks": [check]}}), &[])
+        .start_queue([job], json!({"queue": {"checks": [check]}}), &NO_CHECKPOINTS)
         .status(0);
     outcomes(&status, &[("a", "success", 2)]);
     has(cluster.last_told("a"), "the-suite-is-red");
@@ -94,12 +94,9 @@ fn failed_checks_get_a_fix_round_on_the_same_session() {
 
 #[test]
 fn the_work_of_a_failed_job_is_on_its_branch_and_not_in_the_next_job_of_its_slot() {
-    let cluster = Cluster::new();
+    let cluster = Cluster::new().with_shell_jobs();
     let _worker = cluster.worker("one", 1);
-    let jobs = [
-        cluster.job("fails", [appends("fails"), report("error", "No way.")], json!({})),
-        cluster.job("next", [appends("next"), done()], json!({})),
-    ];
+    let jobs = [cluster.sh("fails", "report error 'No way.'"), cluster.sh("next", "")];
     let status = cluster.start_queue(jobs, json!({"concurrency": 1}), &[]).status(1);
     outcomes(&status, &[("fails", "worker_incomplete", 1), ("next", "success", 1)]);
     let branch = job(&status, "fails")["branch"].as_str().unwrap();
@@ -154,7 +151,11 @@ fn a_job_on_a_host_has_its_own_repository_and_the_hosts_sandbox_which_its_batch_
     let script = "git config core.editor ed; git tag v9; touch a.lock $PI_JOB_PROJECT_DIR/stray; git add -f a.lock; git commit -qm a; \
         git push origin HEAD:refs/heads/new; env; cat ~/private/notes; echo $PI_JOB_SLOT > slot";
     let sandbox = json!({"sandbox": {"enabled": has_namespaces(), "hide": ["~/private"], "write": ["~/one"]}});
-    let run = cluster.start_queue([cluster.job("a", [bash(script), done()], json!({}))], sandbox, &[]);
+    let run = cluster.start_queue(
+        [cluster.job("a", [bash(script), done()], json!({}))],
+        sandbox,
+        &NO_CHECKPOINTS,
+    );
     has(run.ends_with(0).1, "its own sandbox.enabled, sandbox.write");
     assert_eq!([cluster.on_branch("a.lock"), cluster.on_branch("slot")], ["", "0"]);
     assert_eq!(
@@ -173,16 +174,12 @@ fn a_job_on_a_host_has_its_own_repository_and_the_hosts_sandbox_which_its_batch_
 
 #[test]
 fn lfs_files_are_whole_on_the_host_and_its_new_ones_come_back() {
-    let cluster = Cluster::new();
+    let cluster = Cluster::new().with_shell_jobs();
     cluster.git(&["lfs", "install", "--skip-repo"]);
     let _worker = cluster.worker("one", 1);
     cluster.commit(".gitattributes", "*.bin filter=lfs -text\n");
     cluster.commit("old.bin", "old");
-    let job = cluster.job(
-        "a",
-        [bash("echo \"$(cat old.bin) and new\" > new.bin"), done()],
-        json!({}),
-    );
+    let job = cluster.sh("a", "echo \"$(cat old.bin) and new\" > new.bin");
     outcomes(
         &cluster.start_queue([job], json!({}), &[]).status(0),
         &[("a", "success", 1)],

@@ -2,7 +2,7 @@
 
 use std::{
     env,
-    net::TcpListener,
+    net::{TcpListener, TcpStream},
     process::{Child, Command, Stdio},
 };
 
@@ -66,8 +66,11 @@ impl Server {
                 None,
                 "Temporal's server ended"
             );
-            self.ask(&["operator", "namespace", "describe", "--namespace", "default"])
-                .is_some()
+            // The command line is costly to start, so it is asked only once the port is open.
+            TcpStream::connect(&self.address).is_ok()
+                && self
+                    .ask(&["operator", "namespace", "describe", "--namespace", "default"])
+                    .is_some()
         });
     }
 

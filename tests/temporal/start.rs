@@ -4,8 +4,8 @@ use crate::{cluster::*, server::free_address};
 
 #[test]
 fn with_no_worker_a_batch_says_so_and_waits_and_can_still_be_cancelled() {
-    let cluster = Cluster::new();
-    let jobs = ["a", "b"].map(|id| cluster.job(id, [appends(id), done()], json!({})));
+    let cluster = Cluster::new().with_shell_jobs();
+    let jobs = ["a", "b"].map(|id| cluster.sh(id, ""));
     let run = cluster.start_queue(jobs, json!({"retry": {"maxAttempts": 1}}), &[]);
     until_noted(&run, "no worker is polling");
     cluster.until_said("a", "activity", "no worker is polling");
@@ -13,7 +13,7 @@ fn with_no_worker_a_batch_says_so_and_waits_and_can_still_be_cancelled() {
     cluster.until_job("b", "status", "aborted");
     let _worker = cluster.worker("one", 2);
     outcomes(&run.status(1), &[("a", "success", 1), ("b", "aborted", 1)]);
-    assert_eq!(cluster.turns("b"), [0; 0]);
+    assert_eq!(cluster.starts(), "a\n");
     cluster.assert_landed_once(&["a"]);
 }
 
