@@ -243,7 +243,7 @@ fn failed_jobs_hand_their_folders_on_cold_and_go_on_from_their_branches() {
     let fleet = with_ignores();
     let script = "ls dist > ~/notes/found-$PI_JOB_ID; git config --get was.here >> ~/notes/found-$PI_JOB_ID
         git config was.here yes; mkdir -p dist/locked; touch dist/locked/file $PI_JOB_ID-$TRY; chmod -R a-w dist; [ $TRY = 2 ] || report error No.";
-    let jobs = ["a", "b", "c", "d"].map(|id| fleet.sh(id, script, json!({})));
+    let jobs = ["a", "b", "c"].map(|id| fleet.sh(id, script, json!({})));
     let status = fleet.run_queue(jobs, json!({}), json!({"concurrency": 1}), 1);
     let folders: std::collections::BTreeSet<_> = column(&status["jobs"], "cwd").into_iter().collect();
     assert!(
@@ -251,13 +251,10 @@ fn failed_jobs_hand_their_folders_on_cold_and_go_on_from_their_branches() {
         "{folders:?}"
     );
     assert_eq!(
-        ["a", "b", "c", "d"].map(|id| fleet.lines(&format!("found-{id}")).len()),
-        [0; 4]
+        ["a", "b", "c"].map(|id| fleet.lines(&format!("found-{id}")).len()),
+        [0; 3]
     );
     fleet.control(&["retry"]);
     fleet.run(&["resume"], 0);
-    assert_eq!(
-        fleet.changed(),
-        ["a-1", "a-2", "b-1", "b-2", "c-1", "c-2", "d-1", "d-2"]
-    );
+    assert_eq!(fleet.changed(), ["a-1", "a-2", "b-1", "b-2", "c-1", "c-2"]);
 }

@@ -15,29 +15,28 @@ fn finished(more: Value) -> Project {
 
 /// `a` has landed, and `b` is half done.
 fn paused() -> Project {
-    let project = Project::new();
+    let fleet = Fleet::new();
     let jobs = [
-        project.job("a", [write("a", ""), done()], json!({})),
-        project.job(
+        fleet.writer("a", json!({})),
+        fleet.job(
             "b",
             [bash("echo seen-$((6*7)) | tee b"), bash("true"), done()],
             json!({"after": ["a"]}),
         ),
     ];
-    project.batch(
-        jobs,
-        json!({"queue": {"branch": "landed"}, "budget": {"tokens": 350}}),
-        3,
-    );
-    project
+    fleet.run_queue(jobs, json!({"branch": "landed"}), json!({"budget": {"tokens": 250}}), 3);
+    fleet.0
 }
 
 #[track_caller]
 fn assert_goes_on(project: &Project) {
     project.run(&GO_ON, 0);
     assert_eq!(
-        (project.git(&["show", "landed:b"]), project.provider.calls_to("a").len()),
-        ("seen-42".into(), 2)
+        (
+            project.git(&["show", "landed:b"]),
+            project.read(project.notes.join("starts"))
+        ),
+        ("seen-42".into(), "a\n".into())
     );
     has(project.last_told("b"), "seen-42");
 }

@@ -429,7 +429,7 @@ fn a_proposal_is_rejected_if_the_user_paused_or_retried_during_the_review() {
 #[test]
 fn a_review_that_spends_the_batchs_budget_starts_no_retry() {
     let fleet = Fleet::new();
-    fleet.manager([propose([retry("a")])]);
+    fleet.stand_in_for("manager", [propose([retry("a")])]);
     let keys = merged(managed(json!({})), json!({"budget": {"tokens": 150}}));
     let status = fleet.json(&["run", &fleet.plain([fleet.sh("a", FAILS_ONCE, json!({}))], keys)], 3);
     assert_eq!((&status["reason"], fleet.starts().len()), (&json!("budget"), 1));

@@ -180,7 +180,8 @@ fn publishing_again_updates_the_request_and_never_forces() {
         ),
         fleet.job("b", [report("error", "No luck.")], json!({})),
     ];
-    fleet.batch(jobs, queue(json!({})), 1);
+    // One after the other, the jobs share a pi.
+    fleet.batch(jobs, merged(queue(json!({})), json!({"concurrency": 1})), 1);
     has(
         fleet.run(&["publish", "--draft"], 0).0,
         "Opened https://example.invalid/team/app/pull/1",

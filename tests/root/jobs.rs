@@ -4,6 +4,19 @@ use serde_json::json;
 
 use crate::{pi::Pi, support::*};
 
+/// A project in which the jobs with these ids are these shell scripts, and start no pi; see `worker.sh`.
+fn with_shell_jobs(scripts: &[(&str, &str)]) -> Project {
+    let mut project = Project::new();
+    let command = json!(["sh", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/queue/worker.sh")]);
+    project
+        .env
+        .insert("PI_ACTORS__WORKER__COMMAND".into(), command.to_string().into());
+    for (id, script) in scripts {
+        project.file(&format!("notes/jobs/{id}.sh"), script);
+    }
+    project
+}
+
 #[test]
 fn a_job_runs_on_the_roots_model_streams_its_activity_and_returns_its_artifacts() {
     let project = Project::new();
@@ -35,21 +48,17 @@ fn a_job_runs_on_the_roots_model_streams_its_activity_and_returns_its_artifacts(
 
 #[test]
 fn a_matrix_reports_failures_first_with_its_synthesis_and_can_be_run_again() {
-    let project = Project::new();
-    project.provider.in_order("a", vec![write("a.txt", "x"), done()]);
-    project
-        .provider
-        .in_order("b", vec![done(), done(), write("b.txt", "x"), done()]);
+    let project = with_shell_jobs(&[("a", "echo x > a.txt"), ("b", "true")]);
     let mut pi = Pi::start(&project);
     let plan = json!({
-        "matrix": [{"id": "a"}, {"id": "b"}], "promptTemplate": cue("{{id}}"), "synthesis": {"instructions": "Compare."},
+        "matrix": [{"id": "a"}, {"id": "b"}], "promptTemplate": "Write {{id}}.txt.", "synthesis": {"instructions": "Compare."},
         "acceptanceTemplate": {"requiredPaths": [{"path": "{{id}}.txt", "minBytes": 1}]},
     });
     let (text, first) = pi.call("jobs_plan", plan);
     has(text.lines().nth(1).unwrap(), "b error acceptance_failed");
     has(&text, "Synthesis (parent): Compare.");
 
-    project.provider.by_turn("b", vec![write("b.txt", "x"), done()]);
+    project.file("notes/jobs/b.sh", "echo x > b.txt");
     pi.type_in(&format!("/jobs-ui rerun failed {}", first["batchId"].as_str().unwrap()));
     let draft = pi.next(&["set_editor_text"]);
     let arguments = serde_json::from_str(draft["text"].as_str().unwrap().lines().last().unwrap()).unwrap();
@@ -107,12 +116,10 @@ fn esc_cancels_running_and_waiting_jobs() {
 
 #[test]
 fn a_batch_outlives_pi_and_its_result_is_delivered_once_when_the_session_returns() {
-    let project = Project::new();
-    project
-        .provider
-        .in_order("a", vec![bash(&gate("a")), report("completed", "All alone.")]);
+    let script = format!("{}; report completed 'All alone.'", gate("a"));
+    let project = with_shell_jobs(&[("t001", &script)]);
     let mut pi = Pi::start(&project);
-    pi.begin("job", json!({"prompt": cue("a")}));
+    pi.begin("job", json!({"prompt": "Take your time."}));
     project.until_at("a");
     pi.quit();
     project.open("a");
@@ -133,19 +140,16 @@ fn a_batch_outlives_pi_and_its_result_is_delivered_once_when_the_session_returns
 
 #[test]
 fn the_chat_can_undo_a_plain_job_and_run_one_on_a_branch() {
-    let project = Project::new();
+    let project = with_shell_jobs(&[("t001", "rm -f draft; touch a")]);
     project.write("draft", "mine");
-    project
-        .provider
-        .by_turn("a", vec![bash("rm -f draft; touch a"), done()]);
     let mut pi = Pi::start(&project);
     has(
-        pi.call("job", json!({"prompt": cue("a")})).0,
+        pi.call("job", json!({"prompt": "Tidy up."})).0,
         "which `undo` puts back: draft",
     );
     has(pi.notice("/queue undo", "Restored draft"), "Removed a");
     has(
-        pi.call("job", json!({"prompt": cue("a"), "branch": "work"})).0,
+        pi.call("job", json!({"prompt": "Tidy up.", "branch": "work"})).0,
         "lands on the branch work",
     );
     assert_eq!(project.git(&["diff", "--name-only", "main", "work"]), "a");
