@@ -3,6 +3,8 @@
 use crate::cluster::*;
 
 const SOON_LOST: [&str; 2] = ["--set", "temporal.hostTimeout=10s"];
+/// Flags for a test in which attempts wait long, since each of them calls git at every checkpoint.
+const FEW_CHECKPOINTS: [&str; 2] = ["--set", "temporal.checkpoint=2s"];
 
 #[test]
 fn every_job_lands_once_while_a_worker_the_supervisor_and_the_server_are_killed_in_turn() {
@@ -15,7 +17,7 @@ fn every_job_lands_once_while_a_worker_the_supervisor_and_the_server_are_killed_
     let run = cluster.start_queue(
         ids.map(|id| cluster.gated(id)),
         plan,
-        &["--set", "temporal.hostTimeout=25s"],
+        &[["--set", "temporal.hostTimeout=25s"], FEW_CHECKPOINTS].concat(),
     );
 
     cluster.until_checkpointed("a");
@@ -105,7 +107,7 @@ fn the_late_result_of_a_host_that_was_given_up_is_dropped() {
     let one = cluster.worker("one", 1);
     let late = bash(&format!("{}; echo late >> a.txt; touch ~/notes/at-late", gate("a")));
     let job = cluster.job("a", [appends("a"), late, bash(&gate("retry")), done()], json!({}));
-    let run = cluster.start_queue([job], json!({}), &SOON_LOST);
+    let run = cluster.start_queue([job], json!({}), &[SOON_LOST, FEW_CHECKPOINTS].concat());
     cluster.until_checkpointed("a");
     one.signal(Signal::SIGSTOP);
     let _two = cluster.worker("two", 1);

@@ -17,7 +17,11 @@ fn jobs_run_in_two_clones_and_land_with_their_artifacts() {
         cluster.gated("b"),
         cluster.job("c", joins, json!({"after": ["a", "b"]})),
     ];
-    let run = cluster.start_queue(jobs, json!({"queue": {"checks": ["test -e unpushed.txt"]}}), &[]);
+    let run = cluster.start_queue(
+        jobs,
+        json!({"queue": {"checks": ["test -e unpushed.txt"]}}),
+        &NO_CHECKPOINTS,
+    );
     for id in ["a", "b"] {
         cluster.until_said(id, "activity", "at-");
         assert_eq!(cluster.row(id)["usage"]["tokens"], 200);

@@ -13,7 +13,7 @@ done";
 
 #[test]
 fn a_job_lands_through_mutual_tls_with_an_api_key_that_it_never_sees() {
-    let mut cluster = Cluster::new();
+    let mut cluster = Cluster::new().with_shell_jobs();
     let made = cluster
         .program("sh")
         .args(["-ec", CERTIFICATES])
@@ -36,7 +36,7 @@ fn a_job_lands_through_mutual_tls_with_an_api_key_that_it_never_sees() {
             .read("pi-actors.toml")
             .replace(&cluster.server.address, &secured),
     );
-    let job = cluster.job("a", [bash("echo a$TEMPORAL_KEY > a.txt"), done()], json!({}));
+    let job = cluster.sh("a", "echo a$TEMPORAL_KEY > a.txt");
     let plan = cluster.queue([job], json!({}));
 
     cluster.project.env.insert("TEMPORAL_KEY".into(), "stale".into());
