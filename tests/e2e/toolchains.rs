@@ -22,7 +22,8 @@ pub(crate) fn inherit_network_settings(project: &mut Project) {
 
 /// The command must pass in the model's shell, and as the job's own check.
 fn works(files: &[(&str, &str)], lock: &str, command: &str) {
-    for (name, mut project) in mechanisms() {
+    for (name, project) in mechanisms() {
+        let mut project = project.with_default_sandbox();
         // The real home folder and network settings, but none of the user's keys or pi's settings.
         inherit_network_settings(&mut project);
         for name in ["HOME", "CARGO_HOME", "RUSTUP_HOME"] {
@@ -93,25 +94,26 @@ fn npm_ci_and_npm_test_work() {
             r#"{"scripts": {"test": "node --test"}, "dependencies": {"is-number": "7.0.0"}}"#,
         ),
         (
+            "package-lock.json",
+            r#"{"lockfileVersion": 3, "packages": {"node_modules/is-number": {"version": "7.0.0"}}}"#,
+        ),
+        (
             "a.test.js",
             "require('node:test')('five', () => require('node:assert')(require('is-number')(5)));\n",
         ),
     ];
-    works(
-        &files,
-        "npm install --package-lock-only --no-audit",
-        "npm ci --no-audit && npm test",
-    );
+    works(&files, "true", "npm ci --no-audit && npm test");
 }
 
 #[test]
 #[ignore = "fetches from PyPI"]
 fn pytest_in_a_venv_works() {
     let test = "import multiprocessing\n\ndef test_files_and_locks(tmp_path):\n    with multiprocessing.Lock():\n        assert (tmp_path / 'a').write_text('a') == 1\n";
-    let command = "{ test -d .venv || python3 -m venv .venv; } && .venv/bin/pip install -q pytest && .venv/bin/pytest";
+    let install = "python3 -m venv .venv && .venv/bin/pip install -q --no-compile pytest";
+    let command = format!("test -d .venv || {{ {install}; }} && .venv/bin/pytest");
     works(
         &[(".gitignore", ".venv\n__pycache__\n"), ("test_a.py", test)],
         "true",
-        command,
+        &command,
     );
 }
