@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::*;
+use crate::{shortcuts::in_turn, support::*};
 
 /// Runs a job for each contract, on a stand-in that says "Done.", and asserts which contracts hold.
 #[track_caller]
@@ -108,7 +108,7 @@ fn a_report_is_checked_for_its_words_deliverables_and_data() {
         ),
         project.job("data", mended, accepting(json!({"reportSchema": schema}))),
     ];
-    let status = project.batch(jobs, json!({}), 1);
+    let status = project.batch(jobs, in_turn(), 1);
     outcomes(
         &status,
         &[
@@ -148,7 +148,7 @@ fn a_claim_proves_nothing_and_neither_does_an_error_in_prose() {
         ("prose", "success", 1),
         ("silent", "success", 1),
     ];
-    outcomes(&project.batch(jobs, json!({}), 1), &expected);
+    outcomes(&project.batch(jobs, in_turn(), 1), &expected);
 }
 
 #[test]
@@ -160,7 +160,7 @@ fn a_report_file_counts_unless_it_is_malformed() {
         project.job("valid", [valid, http_error(401, "Bad key")], json!({})),
         project.job("malformed", [filing("{oops"), done()], json!({})),
     ];
-    let status = project.batch(jobs, json!({}), 1);
+    let status = project.batch(jobs, in_turn(), 1);
     outcomes(&status, &[("valid", "success", 1), ("malformed", "protocol_error", 1)]);
     assert_eq!(job(&status, "valid")["summary"], "From a file.");
 }
@@ -187,6 +187,6 @@ fn a_last_turn_that_is_empty_thinking_only_or_cut_off_is_incomplete() {
             json!({}),
         ),
     ];
-    let status = project.batch(jobs, json!({"retry": {"maxAttempts": 1}}), 1);
+    let status = project.batch(jobs, merged(in_turn(), json!({"retry": {"maxAttempts": 1}})), 1);
     assert_eq!(column(&status["jobs"], "failureKind"), ["worker_incomplete"; 3]);
 }

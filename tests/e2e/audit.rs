@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::support::*;
+use crate::{shortcuts::shell_job, support::*};
 
 fn within(folder: &str) -> Value {
     accepting(json!({"allowedWritePaths": [folder]}))
@@ -36,19 +36,15 @@ fn a_file_that_was_dirty_already_counts_only_if_it_changes_again() {
     project.write("dirty", "new");
     project.write("untracked", "x");
     let jobs = [
-        project.job(
-            "leaves",
-            [bash("cat dirty; touch build"), done()],
-            accepting(json!({"readOnly": true})),
-        ),
-        project.job(
+        shell_job("leaves", "cat dirty; touch build", accepting(json!({"readOnly": true}))),
+        shell_job(
             "changes",
-            [bash("printf own >dirty"), done()],
+            "printf own >dirty",
             accepting(json!({"forbiddenWritePaths": ["dirty"]})),
         ),
-        project.job(
+        shell_job(
             "reverts",
-            [bash("git show HEAD:dirty >dirty"), done()],
+            "git show HEAD:dirty >dirty",
             accepting(json!({"readOnly": true})),
         ),
     ];
@@ -74,7 +70,7 @@ fn neighbours_that_keep_to_their_own_paths_both_pass() {
             gate(id),
             gate(&format!("{id}-end"))
         );
-        project.job(id, [bash(&shell), done()], within(&format!("{id}/")))
+        shell_job(id, &shell, within(&format!("{id}/")))
     };
     let run = project.start_batch([own("a"), own("b")], json!({}));
     for gates in [["a", "b"], ["a-end", "b-end"]] {
@@ -97,27 +93,20 @@ fn a_stray_change_fails_the_job_that_alone_had_a_shell_open() {
     let project = Project::new();
     project.commit("doomed", "x");
     project.commit("b/old", "x");
-    // The bystander runs no shell: an extension keeps it at its first prompt's end until the stray work is judged.
-    project.extend_workers(
-        "const fs = await import('node:fs');
-        if (job === 'b') pi.on('turn_end', async () => {
-            fs.writeFileSync(process.env.HOME + '/notes/at-b', '');
-            while (!fs.existsSync(process.env.HOME + '/notes/open-b')) await new Promise((go) => setTimeout(go, 50));
-        });",
-    );
     let stray = format!(
         "{}; rm doomed; echo x >stray; git add stray; git commit -qm x",
         gate("a")
     );
     let jobs = [
-        project.job("a", [bash(&stray), done()], within("a/")),
-        project.job("b", [done()], within("b/")),
+        shell_job("a", &stray, within("a/")),
+        // The bystander runs no shell.
+        merged(waiting("b"), within("b/")),
     ];
-    let run = project.start_batch(jobs, json!({}));
-    project.until_at("b");
+    let run = project.start_batch(jobs, on_stand_in());
+    project.until_job("b", "activity", "waiting for the model");
     project.open("a");
     project.until_job("a", "status", "error");
-    project.open("b");
+    project.run(&["steer", "b", "go on"], 0);
     let status = run.status(1);
     outcomes(&status, &[("a", "acceptance_failed", 1), ("b", "success", 1)]);
     has(&job(&status, "a")["reason"], "doomed");
@@ -127,7 +116,7 @@ fn a_stray_change_fails_the_job_that_alone_had_a_shell_open() {
 #[test]
 fn what_the_user_writes_meanwhile_is_no_jobs() {
     let project = Project::new();
-    let waits = |id| project.job(id, [bash(&gate(id)), done()], within(&format!("{id}/")));
+    let waits = |id| shell_job(id, &gate(id), within(&format!("{id}/")));
     let run = project.start_batch([waits("a"), waits("b")], json!({}));
     project.until_at("a");
     project.until_at("b");
@@ -171,19 +160,18 @@ fn outside_git_a_shells_writes_are_seen_too() {
 #[test]
 fn a_tree_that_cannot_be_read_is_no_success() {
     let project = Project::new();
-    let row = project.run_one(
-        [bash("echo junk >.git/index"), done()],
-        within("docs/"),
+    let status = project.batch(
+        [shell_job("a", "echo junk >.git/index", within("docs/"))],
         may_commit(),
         1,
     );
-    assert_eq!(row["failureKind"], "audit_failed");
+    assert_eq!(job(&status, "a")["failureKind"], "audit_failed");
 }
 
 #[test]
 fn a_folder_that_is_moved_out_of_the_paths_is_seen() {
     let project = Project::new();
     project.commit("old/file", "text");
-    let row = project.run_one([bash("mv old new"), done()], within("old/"), json!({}), 1);
-    assert!(row["reason"].as_str().unwrap().contains("new/file"), "{row}");
+    let status = project.batch([shell_job("a", "mv old new", within("old/"))], json!({}), 1);
+    has(&job(&status, "a")["reason"], "new/file");
 }

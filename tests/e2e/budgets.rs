@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::support::*;
+use crate::{shortcuts::in_turn, support::*};
 
 /// A job that takes this many turns, with no two alike.
 fn spender(project: &Project, id: &str, turns: usize, keys: Value) -> Value {
@@ -64,12 +64,12 @@ fn a_limit_on_turns_tokens_or_cost_ends_a_job_across_its_attempts() {
         done(),
     ];
     let jobs = [
+        spender(&project, "exact", 2, json!({"limits": {"turns": 2}})),
         spender(&project, "turns", 9, json!({"limits": {"turns": 2}})),
         spender(&project, "cost", 9, json!({"limits": {"cost": 0.003}})),
-        spender(&project, "exact", 2, json!({"limits": {"turns": 2}})),
         project.job("tokens", tokens, json!({"limits": {"tokens": 5100}})),
     ];
-    let status = project.batch(jobs, json!({}), 1);
+    let status = project.batch(jobs, in_turn(), 1);
     let limited = "limit_exceeded";
     outcomes(
         &status,
@@ -165,7 +165,7 @@ fn a_call_that_is_cut_or_given_up_in_flight_is_estimated_and_a_refused_one_is_no
         ),
         project.job("refused", [http_error(503, "Down"), rate_limited(), done()], json!({})),
     ];
-    let status = project.batch(jobs, json!({}), 0);
+    let status = project.batch(jobs, in_turn(), 0);
     let [cut, stopped, refused] = ["cut", "stopped", "refused"].map(|id| &job(&status, id)["usage"]);
     assert_eq!(
         [cut, stopped, refused, &status["usage"]].map(|usage| &usage["estimated"]),

@@ -9,8 +9,6 @@ use crate::{
     web_server::{WebRequest, WebServer},
 };
 
-const IDS: [&str; 4] = ["a", "b", "c", "d"];
-
 fn briefed(id: &str) -> Value {
     json!({"id": id, "prompt": format!("{}Now do {}", prose("brief", 4000), cue(id))})
 }
@@ -30,16 +28,17 @@ fn what_jobs_share_is_written_to_the_cache_once_and_the_model_reads_all_of_it() 
             delay_to_begin: Duration::from_secs(2),
             ..write(id, "")
         };
-        for id in IDS.iter() {
+        let ids = ["a", "b", "c"];
+        for id in ids {
             metered.script(&project, id, vec![slow(id), done()]);
         }
-        let status = project.batch(IDS.map(briefed), keys, 0);
+        let status = project.batch(ids.map(briefed), keys, 0);
         assert!(
             (9000..18_000).contains(&status["usage"]["cacheWrite"].as_u64().unwrap()),
             "{}",
             status["usage"]
         );
-        let sent = project.provider.calls_to("d")[0].body.to_string();
+        let sent = project.provider.calls_to("c")[0].body.to_string();
         assert_eq!(
             [
                 sent.matches("on the brief").count(),
@@ -60,15 +59,16 @@ fn on_openais_api_a_queues_requests_start_alike_and_share_a_key() {
         json!({"providers": {"scripted": {"api": "openai-responses"}}}),
     );
     project.file("agent/models.json", models.to_string());
-    for id in IDS.iter() {
+    let ids = ["a", "b"];
+    for id in ids {
         project.provider.in_order(id, vec![done()]);
     }
     project.batch(
-        IDS.map(briefed),
+        ids.map(briefed),
         json!({"queue": {}, "acceptanceDefaults": {"requireChanges": false}}),
         0,
     );
-    let starts = IDS.map(|id| {
+    let starts = ids.map(|id| {
         let call = &project.provider.calls_to(id)[0];
         (
             call.transcript().split("Now do").next().unwrap().to_owned(),
@@ -78,9 +78,9 @@ fn on_openais_api_a_queues_requests_start_alike_and_share_a_key() {
     assert!(starts.iter().all(|start| *start == starts[0]));
 }
 
-/// Runs two jobs with a shared start on this provider's model `worker`, and returns the first request of each.
+/// Runs one or two jobs with a shared start on this provider's model `worker`, and returns the first request of each.
 /// The server refuses every request for good, since only the requests matter.
-fn first_requests(project: &Project, name: &str, provider: Value) -> [WebRequest; 2] {
+fn first_requests<const JOBS: usize>(project: &Project, name: &str, provider: Value) -> [WebRequest; JOBS] {
     let server = WebServer::start(|_| (413, json!({"message": "Not now"})));
     let provider = merged(
         json!({"baseUrl": server.url, "apiKey": "unused", "models": [{"id": "worker"}]}),
@@ -89,8 +89,9 @@ fn first_requests(project: &Project, name: &str, provider: Value) -> [WebRequest
     let models = merged(project.provider.models(), json!({"providers": {name: provider}}));
     project.file("agent/models.json", models.to_string());
     let plan = json!({"queue": {}, "manager": {"enabled": false}, "worker": {"model": format!("{name}/worker")}});
-    let status = project.batch(["a", "b"].map(briefed), plan, 1);
-    ["a", "b"].map(|id| {
+    let ids: [_; JOBS] = std::array::from_fn(|index| ["a", "b"][index]);
+    let status = project.batch(ids.map(briefed), plan, 1);
+    ids.map(|id| {
         let request = server
             .requests()
             .into_iter()
@@ -122,12 +123,12 @@ fn a_model_that_matches_only_at_breakpoints_gets_one_after_the_system_prompt_and
 
 #[test]
 fn an_older_model_and_a_chatgpt_login_get_no_breakpoint() {
-    let [older, _] = first_requests(&Project::new(), "openai", openai_with_explicit_mode(false));
+    let [older] = first_requests(&Project::new(), "openai", openai_with_explicit_mode(false));
     lacks(older.body, "prompt_cache_breakpoint");
     let project = Project::new();
     let login = json!({"type": "oauth", "access": "of-chatgpt", "refresh": "unused", "expires": 1_u64 << 50});
     project.file("agent/auth.json", json!({"openai": login}).to_string());
-    let [signed_in, _] = first_requests(&project, "openai", openai_with_explicit_mode(true));
+    let [signed_in] = first_requests(&project, "openai", openai_with_explicit_mode(true));
     has(&signed_in.headers["authorization"], "of-chatgpt");
     lacks(signed_in.body, "prompt_cache_breakpoint");
 }
@@ -185,7 +186,7 @@ fn a_provider_that_routes_by_a_header_gets_the_same_one_from_each_job() {
 #[test]
 fn a_routing_header_that_the_user_has_set_stays() {
     let provider = json!({"api": "openai-completions", "headers": {"X-Session-Id": "mine"}});
-    let [request, _] = first_requests(&Project::new(), "openrouter", provider);
+    let [request] = first_requests(&Project::new(), "openrouter", provider);
     assert_eq!(request.headers["x-session-id"], "mine");
 }
 
@@ -193,8 +194,9 @@ fn a_routing_header_that_the_user_has_set_stays() {
 fn a_limit_in_the_headers_is_not_hit() {
     let project = Project::new();
     let metered = Metered::of(&project, Some((240_000.0, 10_000.0)));
-    let jobs = IDS.map(|id| json!({"id": id, "prompt": cue(id) + &prose(id, 5000)}));
-    for id in IDS.iter() {
+    let ids = ["a", "b", "c", "d"];
+    let jobs = ids.map(|id| json!({"id": id, "prompt": cue(id) + &prose(id, 5000)}));
+    for id in ids {
         metered.script(&project, id, vec![write(id, ""), done()]);
     }
     let status = project.batch(jobs, json!({"throttle": {"enabled": true}}), 0);

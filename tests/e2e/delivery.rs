@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::json;
 
-use crate::support::*;
+use crate::{shortcuts::shell_job, support::*};
 
 const LINES: &str = "one\n\n\n\ntwo\n\n\n\nthree\n";
 
@@ -14,7 +14,7 @@ fn work_is_merged_with_another_jobs_and_with_the_users_and_undo_keeps_the_users(
     project.commit("shared", LINES);
     let editing = |id: &str, word: &str| {
         let script = format!("sed -i s/{word}/{id}/ shared; touch {id}; {}", gate(id));
-        project.job(id, [bash(&script), done()], json!({}))
+        shell_job(id, &script, json!({}))
     };
     let running = project.start_batch([editing("a", "one"), editing("b", "two")], json!({}));
     for id in ["a", "b"] {
@@ -61,9 +61,9 @@ fn a_failed_job_changes_nothing_until_it_is_applied_and_undo_takes_it_out_again(
     project.commit("shared", "old\n");
     let failing = |id: &str| {
         let script = format!("echo {id} | tee shared {id}");
-        project.job(id, [bash(&script), done()], accepting(json!({"commands": ["false"]})))
+        shell_job(id, &script, accepting(json!({"commands": ["false"]})))
     };
-    let passing = project.job("c", [write("c", ""), done()], json!({}));
+    let passing = shell_job("c", "touch c", json!({}));
     let said = project
         .run(
             &["run", &project.plan([failing("a"), failing("b"), passing], json!({}))],
@@ -101,7 +101,7 @@ fn a_failed_jobs_change_travels_in_an_export_without_the_users_other_files() {
     let project = Project::new();
     project.write("private", "not for the archive");
     let failing = accepting(json!({"commands": ["false"]}));
-    project.run_one([write("work", "theirs\n"), done()], failing, json!({}), 1);
+    project.batch([shell_job("a", "echo theirs > work", failing)], json!({}), 1);
     let private = project.git(&["hash-object", "private"]);
     let archive = project.home.join("batch.tar");
     let clone = Project::new();
@@ -132,12 +132,8 @@ fn a_delivery_that_a_kill_cut_short_is_taken_back_by_the_next_owner() {
     let project = Project::new();
     project.commit("edited", "old\n");
     project.commit("removed", "old\n");
-    let script = "echo new > edited; rm removed; mkdir made; touch made/one made/two";
-    let status = project.batch(
-        [project.job("a", [bash(script), report("error", "No.")], json!({}))],
-        json!({}),
-        1,
-    );
+    let script = "echo new > edited; rm removed; mkdir made; touch made/one made/two; report error No.";
+    let status = project.batch([shell_job("a", script, json!({}))], json!({}), 1);
     project.run(&["apply", "a"], 0);
     let journal = project.dir.join(format!(
         ".pi/jobs/saved/{}/journal.jsonl",
@@ -174,7 +170,7 @@ fn one_of_several_tries_is_delivered() {
 #[test]
 fn in_place_a_job_with_limits_on_its_writes_runs_alone() {
     let project = Project::new();
-    let writing = |id: &str, keys| project.job(id, [bash(&format!("touch {id}")), done()], keys);
+    let writing = |id: &str, keys| shell_job(id, &format!("touch {id}"), keys);
     let jobs = [
         writing("a", accepting(json!({"allowedWritePaths": ["a"]}))),
         writing("b", json!({})),

@@ -1,6 +1,6 @@
 //! `pi-actors demo`
 
-use crate::support::*;
+use crate::{sandbox::mechanisms, support::*};
 
 #[test]
 fn the_demo_recovers_one_job_catches_another_and_says_that_it_is_scripted() {
@@ -23,7 +23,8 @@ fn the_demo_recovers_one_job_catches_another_and_says_that_it_is_scripted() {
 
 #[test]
 fn the_demo_ends_by_getting_a_failing_suite_to_zero() {
-    let mut project = Project::new();
+    // That is Landlock where the machine has it, so that the two tests try both mechanisms.
+    let (_, mut project) = mechanisms().pop().unwrap();
     project.env.insert("TMPDIR".into(), project.home.clone().into());
     let said = project.run(&["demo"], 0).0;
     has(&said, "Findings: 2 → 0");

@@ -6,6 +6,7 @@ use serde_json::json;
 
 use crate::{
     sandbox::{mechanisms, queue},
+    shortcuts::shell_job,
     support::*,
 };
 
@@ -128,9 +129,8 @@ fn a_cache_that_a_variable_has_moved_is_writable_and_stays_as_it_was() {
         project.env.insert("GOPATH".into(), project.home.clone().into());
         let check = "mkdir -p $CARGO_HOME/registry/new $GOPATH/pkg/mod && grep retry $CARGO_HOME/config.toml && \
             ! grep -R private- $CARGO_HOME/";
-        project.run_one(
-            [write("a", ""), done()],
-            accepting(json!({"commands": [check]})),
+        project.batch(
+            [shell_job("a", "touch a", accepting(json!({"commands": [check]})))],
             json!({}),
             0,
         );

@@ -36,6 +36,7 @@ mod serve;
 mod service;
 mod settings;
 mod setup;
+mod shortcuts;
 mod socket;
 mod spares;
 mod stalls;

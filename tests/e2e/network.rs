@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{
     sandbox::{mechanisms, queue, with_namespaces},
+    shortcuts::in_turn,
     support::*,
     web_server::WebServer,
 };
@@ -34,14 +35,14 @@ fn a_server_of_the_users_is_out_of_reach_until_it_is_allowed_and_the_entry_is_na
         let direct = format!("{CURL} {}/direct", server.url);
         let by_proxy = format!("{CURL} --noproxy '' {}/proxy", server.url);
         let entry = format!(r#"add \"localhost:{port}\" to sandbox.allow"#);
-        for command in [&direct, &by_proxy] {
-            project
-                .provider
-                .by_turn("a", vec![bash(&format!("{command}; touch a")), done()]);
-            let job = json!({"id": "a", "prompt": cue("a"), "acceptance": {"commands": [command]}});
-            let row = project.batch([job], json!({}), 1)["jobs"][0].clone();
-            has(&row["warnings"], &entry);
-            has(&row["reason"], &entry);
+        let jobs = [("direct", &direct), ("proxy", &by_proxy)].map(|(id, command)| {
+            let replies = [bash(&format!("{command}; touch a")), done()];
+            project.job(id, replies, accepting(json!({"commands": [command]})))
+        });
+        let status = project.batch(jobs, in_turn(), 1);
+        for id in ["direct", "proxy"] {
+            has(&job(&status, id)["warnings"], &entry);
+            has(&job(&status, id)["reason"], &entry);
         }
         assert_eq!(paths(&server), [""; 0], "{name}");
         for sandbox in [

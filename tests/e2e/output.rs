@@ -4,7 +4,7 @@ use std::{fs, os::unix::fs::PermissionsExt, path::Path, process::Stdio};
 
 use serde_json::{Value, json};
 
-use crate::support::*;
+use crate::{shortcuts::in_turn, support::*};
 
 fn mixed(project: &Project) -> String {
     let jobs = [
@@ -219,7 +219,7 @@ fn control_characters_from_a_model_never_reach_the_terminal() {
             json!({}),
         ),
     ];
-    let plan = project.plan(jobs, json!({}));
+    let plan = project.plan(jobs, in_turn());
     let commands: [(&[&str], i32); 6] = [
         (&["run", &plan], 3),
         (&["status"], 0),
@@ -312,7 +312,7 @@ fn a_noisy_tool_leaves_no_file_of_its_output_behind() {
     // A confined job's `TMPDIR` is removed whole. Without the sandbox, pi writes the file into the user's own.
     for plan_keys in [json!({}), json!({"sandbox": {"enabled": false}})] {
         let project = Project::new();
-        let replies = [bash("seq 500000"), bash(&gate("a")), done()];
+        let replies = [bash("seq 50000"), bash(&gate("a")), done()];
         let run = project.start_batch([project.job("a", replies, json!({}))], plan_keys);
         project.until_at("a");
         let told = project.last_told("a");

@@ -3,7 +3,10 @@
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::support::*;
+use crate::{
+    shortcuts::{in_turn, shell_job},
+    support::*,
+};
 
 const QUESTION: &str = "Which database should I use?\n1. SQLite\n2. Postgres";
 
@@ -32,8 +35,8 @@ fn a_question_frees_its_slot_and_an_answer_by_number_continues_its_session() {
     let project = Project::new();
     let jobs = [
         project.job("asks", [say(QUESTION), done()], json!({})),
-        project.job("other", [done()], json!({})),
-        project.job("next", [done()], json!({"after": ["asks"]})),
+        shell_job("other", "", json!({})),
+        shell_job("next", "", json!({"after": ["asks"]})),
     ];
     let plan = project.plan(jobs, json!({"concurrency": 1, "retry": {"maxAttempts": 1}}));
     has(project.run(&["run", &plan], 3).0, "pi-actors answer asks");
@@ -90,7 +93,7 @@ fn a_blocked_report_or_a_chinese_question_blocks_and_a_sign_off_or_an_earlier_qu
             json!({}),
         ),
     ];
-    let status = project.batch(jobs, json!({}), 3);
+    let status = project.batch(jobs, in_turn(), 3);
     assert_eq!(
         column(&status["jobs"], "status"),
         ["blocked", "blocked", "success", "success"]
@@ -104,7 +107,7 @@ fn an_answer_reaches_a_batch_that_is_still_running() {
     let project = Project::new();
     let jobs = [
         project.job("a", [say(QUESTION), bash("touch ~/notes/open-b"), done()], json!({})),
-        project.job("b", [bash(&gate("b")), done()], json!({})),
+        shell_job("b", &gate("b"), json!({})),
     ];
     let run = project.start_batch(jobs, json!({}));
     project.until_job("a", "waitingFor", "question");
@@ -122,7 +125,7 @@ fn on_question_fails_a_job_or_tells_it_once_to_proceed() {
         project.job("proceeds", [say(QUESTION), done()], mode("proceed")),
         project.job("insists", [say(QUESTION)], mode("proceed")),
     ];
-    let status = project.batch(jobs, json!({}), 1);
+    let status = project.batch(jobs, in_turn(), 1);
     assert_eq!(column(&status["jobs"], "status"), ["error", "success", "error"]);
     assert_eq!(
         ["fails", "proceeds", "insists"].map(|id| project.provider.calls_to(id).len()),

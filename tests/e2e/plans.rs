@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::support::*;
+use crate::{shortcuts::in_turn, support::*};
 
 const TOML: &str = "promptTemplate = \"Écris {{n}}\"\nmatrix = [{ id = \"a\", vars = { n = 7 } }]\n";
 const JSON: &str = "{\"promptTemplate\": \"Écris {{n}}\",\n\"matrix\": [{\"id\": \"a\", \"vars\": {\"n\": 7}}]}\n";
@@ -229,6 +229,8 @@ fn a_prompt_with_each_and_check_needs_no_plan_file() {
             "run",
             "--prompt",
             "<<any>> {{path}}",
+            "-j",
+            "1",
             "--each",
             "*.txt",
             "--check",
@@ -262,7 +264,7 @@ fn a_dependent_is_handed_the_data_of_its_prerequisites() {
         [bash("cp \"$PI_JOB_INPUTS\" inputs"), done()],
         json!({"after": ["audit-*"]}),
     );
-    let status = project.batch([sum, audit("audit-a", 2), audit("audit-b", 3)], json!({}), 0);
+    let status = project.batch([sum, audit("audit-a", 2), audit("audit-b", 3)], in_turn(), 0);
     assert_eq!(column(&status["jobs"], "id"), ["audit-sum", "audit-a", "audit-b"]);
     assert_eq!(job(&status, "audit-b")["data"], json!({"bugs": 3}));
     let inputs: Value = serde_json::from_str(&project.read("inputs")).unwrap();

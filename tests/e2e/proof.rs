@@ -4,7 +4,10 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::support::*;
+use crate::{
+    shortcuts::{in_turn, shell_job},
+    support::*,
+};
 
 const CHECK: &str = "sh tests/check.sh";
 
@@ -27,20 +30,16 @@ fn one_fix_round() -> Value {
 fn every_view_tells_checked_work_from_claimed() {
     let project = Project::new();
     let jobs = [
-        project.job(
-            "made",
-            [write("a", "a"), done()],
-            accepting(json!({"requiredPaths": ["a"]})),
-        ),
-        project.job("bare", [write("b", "b"), done()], json!({})),
-        project.job(
+        shell_job("made", "echo a > a", accepting(json!({"requiredPaths": ["a"]}))),
+        shell_job("bare", "echo b > b", json!({})),
+        shell_job(
             "same",
-            [report("completed", "It was right.")],
+            "report completed 'It was right.'",
             accepting(json!({"commands": ["true"]})),
         ),
-        project.job(
+        shell_job(
             "lax",
-            [write("c", "c"), done()],
+            "echo c > c",
             accepting(json!({"commands": ["false"], "auditOnly": true})),
         ),
     ];
@@ -108,7 +107,7 @@ fn a_call_written_as_text_is_retried_with_the_reason_unless_the_model_made_a_rea
         project.job("json", [say(r#"{"name": "Ada", "arguments": {}}"#)], json!({})),
     ];
     outcomes(
-        &project.batch(jobs, json!({}), 0),
+        &project.batch(jobs, in_turn(), 0),
         &[("text", "success", 2), ("quote", "success", 1), ("json", "success", 1)],
     );
     has(project.last_told("text"), "wrote a tool call as text");
@@ -131,7 +130,7 @@ fn protected_files_are_blocked_and_audited_and_new_ones_may_join_them() {
         ];
         let jobs = [
             project.job("adds", adds, checked()),
-            project.job("moves", [bash("mv tests/other.sh other.sh"), done()], checked()),
+            shell_job("moves", "mv tests/other.sh other.sh", checked()),
         ];
         let plan = project.plan(jobs, merged(one_fix_round(), json!({"concurrency": 1})));
         let status = project.json(&["run", &plan, "--protect", "tests"], 1);
@@ -208,25 +207,16 @@ fn an_answer_sends_held_work_back_and_says_what_it_is_about() {
 #[test]
 fn ordinary_work_on_tests_is_never_held_and_a_hold_fails_where_no_one_answers() {
     let project = judged_by_a_test();
-    let first = bash("echo false > tests/other.sh; echo true >> tests/check.sh; touch tests/new.sh");
-    let replies = [first, done(), bash("touch feature; echo a > tests/new.sh"), done()];
-    assert_eq!(project.run_one(replies, checked(), one_fix_round(), 0)["attempts"], 2);
+    let first = "echo false > tests/other.sh; echo true >> tests/check.sh; touch tests/new.sh";
+    let second = "touch feature; echo a > tests/new.sh";
+    let in_two_rounds = format!("if test ! -e tests/new.sh; then {first}; else {second}; fi");
+    let status = project.batch([shell_job("a", &in_two_rounds, checked())], one_fix_round(), 0);
+    outcomes(&status, &[("a", "success", 2)]);
 
-    project.provider.forget_calls();
-    let rewrite = |text: &str| [write("tests/check.sh", text), done()];
-    project.run_one(
-        rewrite(": 1\n"),
-        accepting(json!({"commands": [CHECK], "protectedPaths": []})),
-        json!({}),
-        0,
-    );
+    let unprotected = accepting(json!({"commands": [CHECK], "protectedPaths": []}));
+    project.batch([shell_job("a", "echo : 1 > tests/check.sh", unprotected)], json!({}), 0);
     let unattended = json!({"worker": {"onQuestion": "fail"}});
-    project.provider.in_order("b", rewrite("true\n").into());
-    let status = project.batch(
-        [merged(json!({"id": "b", "prompt": cue("b")}), checked())],
-        unattended,
-        1,
-    );
+    let status = project.batch([shell_job("b", "echo true > tests/check.sh", checked())], unattended, 1);
     outcomes(&status, &[("b", "acceptance_failed", 1)]);
 }
 
@@ -236,18 +226,14 @@ fn work_that_a_sibling_puts_back_is_no_success() {
     for file in ["all", "some", "kept", "handed"] {
         project.commit(file, "old\n");
     }
-    let edit = |id, command| project.job(id, [bash(command), done()], json!({}));
+    let edit = |id, command| shell_job(id, command, json!({}));
     let jobs = [
         edit("whole", "echo new > all; touch made"),
         edit("part", "echo new | tee some kept"),
         edit("first", "echo new > handed"),
-        project.job(
-            "second",
-            [write("handed", "old\n"), done()],
-            json!({"after": ["first"]}),
-        ),
+        shell_job("second", "echo old > handed", json!({"after": ["first"]})),
         edit("tidy", "echo old | tee all some; rm made"),
-        project.job("next", [done()], json!({"after": ["whole"]})),
+        shell_job("next", "", json!({"after": ["whole"]})),
     ];
     let status = project.batch(jobs, json!({"concurrency": 1}), 1);
     let expected = [
@@ -273,12 +259,11 @@ fn what_acceptance_commands_leave_is_not_delivered_and_in_place_is_named() {
     let project = Project::new();
     project.commit(".gitignore", "*.log\n");
     let contract = accepting(json!({"commands": ["touch coverage.xml run.log"]}));
-    project.run_one([write("first", "a"), done()], contract.clone(), json!({}), 0);
+    project.batch([shell_job("a", "echo a > first", contract.clone())], json!({}), 0);
     assert_eq!(
         project.git(&["status", "--porcelain", "--ignored", "first", "coverage.xml", "run.log"]),
         "?? first"
     );
-    project.provider.forget_calls();
     let row = project.run_one(
         [write("a", "a"), done()],
         contract,
@@ -291,8 +276,10 @@ fn what_acceptance_commands_leave_is_not_delivered_and_in_place_is_named() {
     );
 }
 
-fn five_jobs(project: &Project, command: &str) -> Vec<Value> {
-    let job = |id| project.job(id, [write(id, "a"), done()], accepting(json!({"commands": [command]})));
+/// Each notes in `~/notes/worked` that its worker ran.
+fn five_jobs(command: &str) -> Vec<Value> {
+    let script = "echo a > $PI_JOB_ID; echo $PI_JOB_ID >> ~/notes/worked";
+    let job = |id| shell_job(id, script, accepting(json!({"commands": [command]})));
     ["a", "b", "c", "d", "e"].map(job).into()
 }
 
@@ -300,23 +287,21 @@ fn five_jobs(project: &Project, command: &str) -> Vec<Value> {
 fn a_broken_check_pauses_the_batch_and_amend_mends_it_with_no_model_call() {
     let project = Project::new();
     let serial = json!({"concurrency": 1});
-    let status = project.batch(five_jobs(&project, "echo no such module >&2; false"), serial.clone(), 3);
+    let status = project.batch(five_jobs("echo no such module >&2; false"), serial.clone(), 3);
     assert_eq!(status["reason"], "repeated-failure");
     has(&status["message"], "no such module");
-    let mended = project.plan(five_jobs(&project, "true"), serial);
+    let mended = project.plan(five_jobs("true"), serial);
     has(&project.json(&["queue", "retry"], 0)["warning"], "queue amend");
     project.run(&["queue", "amend", &mended], 0);
     assert_eq!(project.json(&["queue", "retry"], 0)["warning"], Value::Null);
     assert_eq!(project.json(&["resume"], 0)["proofs"], json!({"checked": 5}));
-    for id in ["a", "b", "c", "d", "e"] {
-        assert_eq!(project.provider.calls_to(id).len(), 2);
-    }
+    assert_eq!(project.read(project.notes.join("worked")), "a\nb\nc\nd\ne\n");
 }
 
 #[test]
 fn resume_goes_on_past_a_broken_check_and_silent_failures_never_pause() {
     let project = Project::new();
-    project.batch(five_jobs(&project, "sh -c no-such-tool"), json!({}), 3);
+    project.batch(five_jobs("sh -c no-such-tool"), json!({}), 3);
     assert_eq!(project.json(&["resume"], 1)["counts"], json!({"error": 5}));
-    project.batch(five_jobs(&project, "grep -q absent pi-actors.toml"), json!({}), 1);
+    project.batch(five_jobs("grep -q absent pi-actors.toml"), json!({}), 1);
 }

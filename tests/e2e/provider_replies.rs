@@ -9,7 +9,7 @@ use std::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
-use crate::support::*;
+use crate::{shortcuts::in_turn, support::*};
 
 fn once() -> Value {
     json!({"retry": {"maxAttempts": 1}})
@@ -271,7 +271,10 @@ fn no_count_or_price_leaves_a_batch_unreadable() {
     });
     project.batch(
         jobs,
-        json!({"throttle": {"enabled": true}, "budget": {"cost": "none"}}),
+        merged(
+            in_turn(),
+            json!({"throttle": {"enabled": true}, "budget": {"cost": "none"}}),
+        ),
         0,
     );
     let usage = &project.status()["usage"];

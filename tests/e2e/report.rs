@@ -3,7 +3,10 @@
 use regex::Regex;
 use serde_json::{Value, json};
 
-use crate::support::*;
+use crate::{
+    shortcuts::{in_turn, shell_job},
+    support::*,
+};
 
 /// Each case's name, with its element and that element's type.
 fn cases(xml: &str) -> Vec<String> {
@@ -59,7 +62,13 @@ fn a_batch_leaves_a_page_with_its_phases_its_failures_by_cause_and_its_spending(
         fails("bad-2"),
         project.job("later", [done()], json!({"after": ["bad-1"]})),
     ];
-    let plan = project.plan(jobs, json!({"throttle": {"enabled": true}, "budget": {"cost": 0.01}}));
+    let plan = project.plan(
+        jobs,
+        merged(
+            in_turn(),
+            json!({"throttle": {"enabled": true}, "budget": {"cost": 0.01}}),
+        ),
+    );
     let status = project.json(&["run", &plan, "--junit", "out/results.xml"], 1);
     let page = page(&project, &status);
     for phase in ["waiting", "model", "tool", "checks"] {
@@ -98,7 +107,7 @@ fn a_batch_leaves_a_page_with_its_phases_its_failures_by_cause_and_its_spending(
 #[test]
 fn the_page_of_a_queue_says_what_landed() {
     let project = Project::new();
-    let jobs = [project.job("a", [write("new.md", "x"), done()], json!({}))];
+    let jobs = [shell_job("a", "echo x > new.md", json!({}))];
     let status = project.batch(jobs, json!({"queue": {"checks": ["sleep 0.1"]}}), 0);
     let page = page(&project, &status);
     for part in [
@@ -127,7 +136,7 @@ fn text_from_a_model_or_a_plan_stays_text_in_every_file() {
     let status = project.json(
         &[
             "run",
-            &project.plan(jobs, json!({"batchName": markup})),
+            &project.plan(jobs, merged(in_turn(), json!({"batchName": markup}))),
             "--junit",
             "j.xml",
         ],
@@ -169,10 +178,7 @@ fn the_status_file_has_each_jobs_data_in_plan_order() {
         "job_report",
         json!({"status": "completed", "summary": "s", "data": {"rows": [1, 2]}}),
     );
-    let jobs = [
-        project.job("z", [with_data], json!({})),
-        project.job("a", [done()], json!({})),
-    ];
+    let jobs = [project.job("z", [with_data], json!({})), shell_job("a", "", json!({}))];
     let status = project.batch(jobs, json!({}), 0);
     assert_eq!(status["jobs"][0]["data"], json!({"rows": [1, 2]}));
     let written: Value = serde_json::from_str(&project.read(artifact(&status, "batch.json"))).unwrap();

@@ -2,7 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::support::*;
+use crate::{
+    shortcuts::{in_turn, shell_job},
+    support::*,
+};
 
 /// pi does not retry this one itself.
 fn overloaded() -> Reply {
@@ -27,15 +30,15 @@ fn a_retry_continues_the_pi_session_with_a_note_of_what_went_wrong() {
 fn only_what_may_pass_is_retried_and_only_up_to_max_attempts() {
     let project = Project::new();
     project.file("agent/settings.json", r#"{"retry": {"enabled": false}}"#);
-    project.extend_workers("if (job === 'launch') process.exit(7);");
+    let exits = format!("[ -z \"$PI_JOB_ID\" ] || exit 7; exec {STAND_IN:?}");
     let jobs = [
         project.job("down", [overloaded()], json!({})),
         project.job("cut", [Reply { cut: true, ..done() }, done()], json!({})),
         project.job("key", [http_error(401, "Bad key")], json!({})),
-        project.job("launch", [done()], json!({})),
+        json!({"id": "launch", "prompt": "x", "worker": {"command": ["sh", "-c", exits]}}),
         project.job("dies", [bash("kill -9 $PPID"), done()], json!({})),
     ];
-    let status = project.batch(jobs, json!({}), 1);
+    let status = project.batch(jobs, in_turn(), 1);
     outcomes(
         &status,
         &[
@@ -65,7 +68,7 @@ fn a_job_gives_up_its_slot_while_it_backs_off() {
     let project = Project::new();
     let jobs = [
         project.job("a", [overloaded()], json!({})),
-        project.job("b", [done()], json!({})),
+        shell_job("b", "", json!({})),
     ];
     let backoff = json!({"initial": 3_600_000, "max": 3_600_000});
     let _run = project.start_batch(jobs, json!({"concurrency": 1, "retry": {"backoffMs": backoff}}));
@@ -80,9 +83,13 @@ fn a_fix_round_gives_the_same_session_the_bounded_output_of_the_failed_check() {
         || accepting(json!({"commands": ["test -e $PI_JOB_ID || { seq 200000; echo cause-$((6*7)); false; }"]}));
     let jobs = [
         project.job("mends", [say("First try."), write("mends", "x"), done()], check()),
-        project.job("cannot", [done()], check()),
+        shell_job("cannot", "", check()),
     ];
-    let status = project.batch(jobs, json!({"retry": {"fixRounds": 1, "maxAttempts": 1}}), 1);
+    let status = project.batch(
+        jobs,
+        merged(in_turn(), json!({"retry": {"fixRounds": 1, "maxAttempts": 1}})),
+        1,
+    );
     outcomes(&status, &[("mends", "success", 2), ("cannot", "acceptance_failed", 2)]);
     let told = project.last_told("mends");
     has(&told, "First try.");
@@ -95,14 +102,14 @@ fn a_rerun_takes_the_failures_and_keeps_the_successes_as_inputs() {
     let project = Project::new();
     let jobs = [
         project.job("good", [report("completed", "Found the answer.")], json!({})),
-        project.job(
+        shell_job(
             "bad",
-            [report("completed", "It is mended.")],
+            "report completed 'It is mended.'",
             json!({"after": ["good"], "acceptance": {"commands": ["test -e mended"]}}),
         ),
         project.job("down", [overloaded(), done()], json!({})),
     ];
-    let first = project.batch(jobs, json!({"retry": {"maxAttempts": 1}}), 1);
+    let first = project.batch(jobs, merged(in_turn(), json!({"retry": {"maxAttempts": 1}})), 1);
     let printed = |filter: &[&str]| project.json(&[&["rerun", "--print"], filter].concat(), 0);
     assert_eq!(column(&printed(&["failed"])["jobs"], "id"), ["bad", "down"]);
     assert_eq!(column(&printed(&["provider-transient"])["jobs"], "id"), ["down"]);

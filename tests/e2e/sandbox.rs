@@ -9,14 +9,25 @@ use std::{
 use nix::libc::{SYS_landlock_create_ruleset, SYS_unshare};
 use serde_json::{Value, json};
 
-use crate::support::*;
+use crate::{shortcuts::shell_job, support::*};
 
-/// A project with no sandbox settings, for each mechanism. Landlock is met as under Docker's default profile.
+/// A project with the default sandbox, and one more file to read: the one by which a script answers its preflight.
+fn confined_project() -> Project {
+    let mut project = Project::new();
+    project
+        .env
+        .retain(|name, _| !name.to_string_lossy().starts_with("PI_ACTORS__SANDBOX__"));
+    let read = json!([project.notes.join("initial-models.json")]).to_string();
+    project.env.insert("PI_ACTORS__SANDBOX__READ".into(), read.into());
+    project
+}
+
+/// A [`confined_project`] for each mechanism. Landlock is met as under Docker's default profile.
 pub(crate) fn mechanisms() -> Vec<(&'static str, Project)> {
-    let found = Vec::from_iter(has_namespaces().then(|| ("namespaces", Project::new().with_default_sandbox())));
+    let found = Vec::from_iter(has_namespaces().then(|| ("namespaces", confined_project())));
     // SAFETY: with this flag, the call only returns Landlock's version.
     let has_landlock = unsafe { nix::libc::syscall(SYS_landlock_create_ruleset, 0, 0, 1) } >= 3;
-    let without_mounts = has_landlock.then(|| Project::new().with_default_sandbox().refusing(&[SYS_unshare]));
+    let without_mounts = has_landlock.then(|| confined_project().refusing(&[SYS_unshare]));
     let found: Vec<_> = found
         .into_iter()
         .chain(without_mounts.map(|project| ("Landlock", project)))
@@ -30,7 +41,7 @@ pub(crate) fn mechanisms() -> Vec<(&'static str, Project)> {
 
 /// Nothing on a machine with no namespaces, where such a batch must be refused instead.
 pub(crate) fn with_namespaces(plan_keys: Value) -> Option<Project> {
-    let project = Project::new().with_default_sandbox();
+    let project = confined_project();
     if !has_namespaces() {
         has(
             project.refusal(&["run", &project.plan([json!({"prompt": "x"})], plan_keys)]),
@@ -65,6 +76,7 @@ pub(crate) fn queue(more: Value) -> Value {
 #[test]
 fn pi_its_shell_setup_and_every_check_write_only_in_the_job() {
     for (name, project) in mechanisms() {
+        let project = project.with_default_sandbox();
         let places = "~/.bashrc $PI_JOB_PROJECT_DIR/stray $PI_JOB_PROJECT_DIR/.git/hooks/stray $PI_JOB_PROJECT_DIR/.pi/jobs/stray \
             ../stray $PI_CODING_AGENT_DIR/extensions/stray.ts $PI_CODING_AGENT_DIR/bin/stray ~/.cargo/bin/stray ~/.cache/stray";
         project.file("agent/extensions/mine.ts", "");
@@ -102,13 +114,9 @@ fn pi_its_shell_setup_and_every_check_write_only_in_the_job() {
 fn a_listed_path_is_writable_and_a_failed_check_names_the_entry_that_it_lacks() {
     for (_, project) in mechanisms() {
         project.file("data/old", "");
-        let job = [bash("touch a"), done()];
         let contract = accepting(json!({"commands": ["touch ~/data/new"]}));
-        has(
-            &project.run_one(job.clone(), contract.clone(), queue(json!({})), 1)["reason"],
-            r#"add \"~/data\" to sandbox.write"#,
-        );
-        project.provider.by_turn("a", job.into());
+        let status = project.batch([shell_job("a", "touch a", contract)], queue(json!({})), 1);
+        has(&job(&status, "a")["reason"], r#"add \"~/data\" to sandbox.write"#);
         project.run(&["rerun", "failed", "--set", r#"sandbox.write=["~/data"]"#], 0);
         assert!(project.home.join("data/new").exists());
     }
@@ -468,8 +476,9 @@ fn what_a_mechanism_cannot_enforce_is_refused_with_the_ways_on() {
         );
         has(refusal(json!({"sandbox": {"hide": ["~/**/key"]}})), "only at the end");
         if name == "Landlock" {
+            let in_place = refusal(json!({"worker": {"inPlace": true}}));
             for way in ["worker.inPlace", "user namespaces", "--no-sandbox"] {
-                has(refusal(json!({"worker": {"inPlace": true}})), way);
+                has(&in_place, way);
             }
             has(refusal(queue(json!({"sandbox": {"network": false}}))), "loopback");
             has(
@@ -477,7 +486,6 @@ fn what_a_mechanism_cannot_enforce_is_refused_with_the_ways_on() {
                 "Landlock cannot protect",
             );
             has(&finding(&project)["detail"], "--in-place is refused");
-            project.run(&["demo"], 0);
         }
         assert_eq!(project.json(&["list"], 0)["batches"], json!([]));
     }

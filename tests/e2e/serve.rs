@@ -24,11 +24,13 @@ fn until_succeeded(project: &Project, count: usize) {
 #[test]
 fn the_shipped_deployment_runs_its_plan_once_its_inbox_and_its_watch() {
     let mut project = Project::new();
-    project
-        .env
-        .insert("PI_ACTORS__WORKER__MODEL".into(), "scripted/worker".into());
-    project.provider.in_order("any", vec![done()]);
-    let plan = |name: &str| format!("batchName = '{name}'\n[[jobs]]\nprompt = '{}'\n", cue("any"));
+    project.env.insert(
+        "PI_ACTORS__WORKER__COMMAND".into(),
+        json!([STAND_IN]).to_string().into(),
+    );
+    // The stand-in has no price, so the budget needs a limit on tokens.
+    project.env.insert("PI_ACTORS__BUDGET__TOKENS".into(), "9000".into());
+    let plan = |name: &str| format!("batchName = '{name}'\n[[jobs]]\nprompt = 'x'\n");
     project.write("deployment.toml", include_str!("../../config/deployment.toml"));
     project.write("plans/nightly.toml", plan("nightly"));
     let unit = include_str!("../../config/pi-actors.service");

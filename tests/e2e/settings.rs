@@ -40,7 +40,7 @@ fn each_layer_wins_over_the_one_before() {
 #[test]
 fn a_job_wins_over_its_plan_and_a_flag_over_both() {
     let project = Project::new();
-    let jobs = [project.job("own", [done()], json!({"worker": {"model": "scripted/free"}}))];
+    let jobs = [project.job("own", [done()], json!({"worker": {"model": "scripted/strong"}}))];
     let plan = project.plan(jobs, json!({"worker": {"model": "scripted/manager"}}));
     project.run(&["run", &plan], 0);
     project.run(&["run", &plan, "--model", "scripted/worker"], 0);
@@ -50,7 +50,7 @@ fn a_job_wins_over_its_plan_and_a_flag_over_both() {
         .iter()
         .map(|call| call.body["model"].clone())
         .collect();
-    assert_eq!(models, ["free", "worker"]);
+    assert_eq!(models, ["strong", "worker"]);
 }
 
 #[test]

@@ -21,6 +21,15 @@ fn stand_in_for(project: &mut Project, program: &str, script: &str) {
     project.env.insert("PATH".into(), env::join_paths(folders).unwrap());
 }
 
+/// A project whose doctor asks the stand-in for its version and its models.
+fn with_no_pi_to_examine() -> Project {
+    let mut project = Project::new();
+    let command = json!([STAND_IN]).to_string();
+    project.env.insert("PI_ACTORS__WORKER__COMMAND".into(), command.into());
+    project.env.insert("PI_ACTORS__MANAGER__ENABLED".into(), "false".into());
+    project
+}
+
 /// The subject's severity, detail and mend, in one line.
 #[track_caller]
 fn finding(examined: &Value, subject: &str) -> String {
@@ -155,7 +164,7 @@ fn the_doctor_names_what_is_wrong_and_its_mend() {
 
 #[test]
 fn the_doctor_asks_a_running_serve() {
-    let project = Project::new();
+    let project = with_no_pi_to_examine();
     let server = project.serve(&[]);
     has(
         finding(&project.json(&["doctor"], 0), "serve"),
@@ -168,10 +177,10 @@ fn the_doctor_asks_a_running_serve() {
 
 #[test]
 fn the_doctor_finds_what_a_killed_supervisor_left_and_its_mend_works() {
-    let project = Project::new();
+    let project = with_no_pi_to_examine();
     let run = project.start_batch(
         [json!({"prompt": "x", "acceptance": {"commands": ["setsid sleep 300 & wait"]}})],
-        on_stand_in(),
+        json!({}),
     );
     project.until_running("sleep 300");
     has(finding(&project.json(&["doctor"], 0), "processes"), "ok");

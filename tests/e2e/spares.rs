@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{
     sandbox::{mechanisms, queue},
+    shortcuts::{in_turn, shell_job},
     support::*,
 };
 
@@ -137,18 +138,15 @@ fn a_pi_is_handed_on_only_when_all_that_its_job_left_running_is_gone() {
 
 #[test]
 fn a_pi_whose_limits_a_job_has_changed_is_not_handed_on() {
-    for change in [
-        "prlimit --pid $PPID --nofile=200:",
-        "echo 1000 >/proc/$PPID/oom_score_adj; renice 19 $PPID",
-    ] {
-        let project = Project::new();
-        let jobs = [("a", change), ("b", "")].map(|(id, command)| job_that_runs(&project, id, command, json!({})));
-        project.run(
-            &["run", "--no-sandbox", &project.plan(jobs, json!({"concurrency": 1}))],
-            0,
-        );
-        assert_eq!(count_pis(&project, &["a", "b"]), 2, "{change}");
-    }
+    let project = Project::new();
+    let commands = [
+        ("a", "prlimit --pid $PPID --nofile=200:"),
+        ("b", "echo 1000 >/proc/$PPID/oom_score_adj; renice 19 $PPID"),
+        ("c", ""),
+    ];
+    let jobs = commands.map(|(id, command)| job_that_runs(&project, id, command, json!({})));
+    project.run(&["run", "--no-sandbox", &project.plan(jobs, in_turn())], 0);
+    assert_eq!(count_pis(&project, &["a", "b", "c"]), 3);
 }
 
 #[test]
@@ -192,16 +190,14 @@ fn jobs_that_differ_in_what_pi_takes_in_at_its_start_each_get_their_own() {
 
 #[test]
 fn a_pi_with_code_of_the_users_in_or_around_it_serves_one_job() {
+    // A pi that is kept for the job that waits is still there while its own job is checked.
     let run = |project: &Project, keys: Value| {
-        let jobs = ["a", "b"].map(|id| job_that_runs(project, id, "", json!({})));
-        project.run(
-            &[
-                "run",
-                &project.plan(jobs, merged(json!({"concurrency": 1}), keys.clone())),
-            ],
-            0,
-        );
-        assert_eq!(count_pis(project, &["a", "b"]), 2, "{keys}");
+        let pi_is_gone = accepting(json!({"commands": ["test -s ~/notes/pi && test ! -e /proc/$(cat ~/notes/pi)"]}));
+        let jobs = [
+            job_that_runs(project, "a", "echo $PPID >~/notes/pi", pi_is_gone),
+            shell_job("waits", "", json!({})),
+        ];
+        project.batch(jobs, merged(in_turn(), keys), 0);
     };
     for keys in [
         json!({"trustProject": true}),

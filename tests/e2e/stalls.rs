@@ -3,7 +3,10 @@
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::support::*;
+use crate::{
+    shortcuts::{in_turn, shell_job},
+    support::*,
+};
 
 fn once() -> Value {
     json!({"retry": {"maxAttempts": 1}})
@@ -29,7 +32,11 @@ fn a_tool_is_stalled_only_with_no_output_and_no_cpu_use() {
     let running = |id, command| project.job(id, [bash(command), done()], limit("toolSilence", "3s"));
     let jobs = [
         running("asleep", "sleep 300"),
-        running("busy", "timeout 5 sh -c 'while :; do :; done'; true"),
+        shell_job(
+            "busy",
+            "timeout 5 sh -c 'while :; do :; done'",
+            limit("toolSilence", "3s"),
+        ),
         running("chatty", "for i in $(seq 25); do echo $i; sleep 0.2; done"),
     ];
     let status = project.batch(jobs, once(), 1);
@@ -61,10 +68,17 @@ fn the_same_call_is_a_loop_only_with_the_same_result() {
     let mut polling = vec![bash("echo . >>count; wc -l count"); 4];
     polling.push(done());
     let jobs = [
-        project.job("loops", [bash("echo same")], json!({})),
         project.job("polls", polling, json!({})),
+        project.job("loops", [bash("echo same")], json!({})),
     ];
-    let status = project.batch(jobs, json!({"limits": {"repeats": 3}, "retry": {"maxAttempts": 1}}), 1);
+    let status = project.batch(
+        jobs,
+        merged(
+            in_turn(),
+            json!({"limits": {"repeats": 3}, "retry": {"maxAttempts": 1}}),
+        ),
+        1,
+    );
     outcomes(&status, &[("loops", "worker_stalled", 1), ("polls", "success", 1)]);
     assert_eq!(project.provider.calls_to("loops").len(), 3);
 }
@@ -72,7 +86,7 @@ fn the_same_call_is_a_loop_only_with_the_same_result() {
 #[test]
 fn a_cycle_is_ended_after_one_warning_and_polling_is_left_alone() {
     let project = Project::new();
-    let jobs = ["cycles", "heeds", "sleeps"].map(|id| json!({"id": id, "prompt": cue(id)}));
+    let jobs = ["heeds", "sleeps", "cycles"].map(|id| json!({"id": id, "prompt": cue(id)}));
     let is_warned = |call: &Call| call.transcript().contains("You have repeated");
     project
         .provider
@@ -85,7 +99,14 @@ fn a_cycle_is_ended_after_one_warning_and_polling_is_left_alone() {
         "sleeps",
         [vec![bash("sleep 2; echo pending"); 4], vec![done()]].concat(),
     );
-    let status = project.batch(jobs, json!({"limits": {"repeats": 3}, "retry": {"maxAttempts": 1}}), 1);
+    let status = project.batch(
+        jobs,
+        merged(
+            in_turn(),
+            json!({"limits": {"repeats": 3}, "retry": {"maxAttempts": 1}}),
+        ),
+        1,
+    );
     outcomes(
         &status,
         &[

@@ -2,7 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::support::*;
+use crate::{
+    shortcuts::{in_turn, shell_job},
+    support::*,
+};
 
 fn table(project: &Project, more: &[&str]) -> Vec<Vec<String>> {
     let text = project.run(&[&["results"], more].concat(), 0).0;
@@ -90,7 +93,7 @@ fn a_list_is_exploded_and_a_rerun_takes_its_parents_place() {
         project.job("b", [found(&[1, 2])], json!({})),
         project.job("c", [found(&[])], json!({})),
     ];
-    project.batch(jobs, json!({}), 1);
+    project.batch(jobs, in_turn(), 1);
     let lines = || {
         table(&project, &["--explode", "finds"])
             .iter()
@@ -204,7 +207,7 @@ fn a_pilot_is_spread_over_the_plan_and_prices_the_rest() {
     let jobs: Vec<Value> = (0..6)
         .map(|number| project.job(&format!("j{number}"), [say(""), done()], json!({})))
         .collect();
-    let status = project.json(&["run", &project.plan(jobs, json!({})), "--pilot", "2"], 3);
+    let status = project.json(&["run", &project.plan(jobs, in_turn()), "--pilot", "2"], 3);
     assert_eq!(
         column(&status["jobs"], "status"),
         ["queued", "success", "queued", "queued", "success", "queued"]
@@ -245,16 +248,8 @@ fn a_plain_batchs_diff_has_its_jobs_changes_and_not_the_users() {
     project.commit("kept", "one\n");
     project.write("kept", "one\nthe user's\n");
     let jobs = [
-        project.job(
-            "a",
-            [bash("echo a >> kept; printf '\\0\\1' > 'bin ary'"), done()],
-            json!({}),
-        ),
-        project.job(
-            "b",
-            [write("b", "b\n"), report("error", "No luck.")],
-            json!({"after": ["a"]}),
-        ),
+        shell_job("a", "echo a >> kept; printf '\\0\\1' > 'bin ary'", json!({})),
+        shell_job("b", "echo b > b; report error 'No luck.'", json!({"after": ["a"]})),
     ];
     project.batch(jobs, json!({}), 1);
     has(project.run(&["diff", "b", "--stat"], 0).0, "b | 1 +\n 1 file changed");

@@ -232,7 +232,7 @@ fn a_resumed_batch_stays_one_trace_and_another_batch_has_its_own() {
     );
     project.json(&["resume", "--set", "budget.tokens=10000"], 0);
     assert!(collector.spans("").iter().all(|span| span.trace_id == traces()[0]) && traces().len() == 2);
-    project.run_one([done()], json!({}), json!({}), 0);
+    project.batch([json!({"prompt": "x"})], on_stand_in(), 0);
     assert_ne!(traces()[2], traces()[0]);
 }
 
@@ -244,10 +244,10 @@ fn a_collector_that_never_answers_is_given_up_and_none_is_used_when_that_is_swit
         .env
         .insert("OTEL_EXPORTER_OTLP_TIMEOUT".into(), "3600000".into());
     project.env.insert("OTEL_SDK_DISABLED".into(), "true".into());
-    project.run_one([done()], json!({}), json!({}), 0);
+    project.batch([json!({"prompt": "x"})], on_stand_in(), 0);
     assert_eq!(collector.text(), "");
     project.env.insert("OTEL_SDK_DISABLED".into(), "false".into());
-    project.run_one([done()], json!({}), json!({}), 0);
+    project.batch([json!({"prompt": "x"})], on_stand_in(), 0);
     has(collector.text(), "invoke_agent");
 }
 

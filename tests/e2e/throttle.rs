@@ -113,7 +113,7 @@ fn retry_after_holds_back_every_call_to_the_provider_and_is_no_stall() {
         project.job(
             "other",
             [bash(&gate("other")), done()],
-            json!({"worker": {"model": "scripted/free"}}),
+            json!({"worker": {"model": "scripted/strong"}}),
         ),
         project.job(
             "limited",

@@ -6,12 +6,13 @@ use serde_json::{Value, json};
 
 use crate::{
     sandbox::{mechanisms, queue},
+    shortcuts::shell_job,
     support::*,
 };
 
 /// Each mechanism of this machine, and then no sandbox at all.
 fn machines() -> Vec<(&'static str, Project)> {
-    let mut unconfined = Project::new().with_default_sandbox();
+    let mut unconfined = Project::new();
     unconfined
         .env
         .insert("PI_ACTORS__SANDBOX__ENABLED".into(), "false".into());
@@ -41,15 +42,14 @@ fn the_users_environment_works_on_the_jobs_files_and_is_not_the_jobs_to_spoil() 
     for (machine, project) in machines() {
         install_environment(&project);
         for (plan, value) in [(queue(json!({})), "landed"), (json!({}), "delivered")] {
-            project.provider.forget_calls();
             let check = format!(
                 "sh .venv/bin/value | grep {value} && grep {value} node_modules/own/value && grep beside ../sibling/file"
             );
             let spoil =
                 format!("echo {value} > src/value; echo theirs >> node_modules/large/1; rm node_modules/large/2");
-            let first = project.job("a", [bash(&spoil), done()], checked_by(&check));
+            let first = shell_job("a", &spoil, checked_by(&check));
             let is_whole = "test $(cat node_modules/large/1) = mine && test -e node_modules/large/2";
-            let second = project.job("b", [done()], merged(checked_by(is_whole), json!({"kind": "check"})));
+            let second = shell_job("b", "", merged(checked_by(is_whole), json!({"kind": "check"})));
             let status = project.batch([first, second], merged(plan, json!({"concurrency": 1})), 0);
             assert_eq!(job(&status, "a")["proof"], "checked", "{machine}: {status}");
             assert_eq!(
@@ -67,7 +67,8 @@ fn a_check_that_names_the_checkout_never_passes_on_the_users_files() {
     for (machine, project) in machines() {
         project.commit("value", "sound\n");
         let check = checked_by(&format!("grep sound {}/value", project.dir.display()));
-        let row = project.run_one([write("value", "broken\n"), done()], check, json!({}), 1);
+        let status = project.batch([shell_job("a", "echo broken > value", check)], json!({}), 1);
+        let row = job(&status, "a");
         assert_eq!(row["failureKind"], "acceptance_failed", "{machine}: {row}");
         assert_eq!(project.read("value"), "sound\n");
     }
@@ -83,9 +84,8 @@ fn a_reused_tree_has_nothing_of_a_failed_job() {
         let is_clean = "test \"$(ls . src | xargs)\" = '.: pi-actors.toml src src: file' && \
             test $(stat -c %a src/file) != 400 && test $(stat -c %a src) != 500";
         for plan in [json!({}), queue(json!({}))] {
-            project.provider.forget_calls();
-            let failing = project.job("a", [bash(litter), report("error", "No.")], json!({}));
-            let next = project.job("b", [done()], merged(checked_by(is_clean), json!({"kind": "check"})));
+            let failing = shell_job("a", &format!("{litter}; report error No."), json!({}));
+            let next = shell_job("b", "", merged(checked_by(is_clean), json!({"kind": "check"})));
             let status = project.batch([failing, next], merged(plan, json!({"concurrency": 1})), 1);
             outcomes(&status, &[("a", "worker_incomplete", 1), ("b", "success", 1)]);
         }
@@ -128,9 +128,8 @@ fn a_job_in_a_folder_that_git_ignores_gets_a_tree_of_that_folder() {
     let project = Project::new();
     project.commit(".gitignore", "scratch/\n");
     project.write("scratch/notes", "mine\n");
-    project.run_one(
-        [bash("echo theirs >> notes"), done()],
-        json!({"cwd": "scratch"}),
+    project.batch(
+        [shell_job("a", "echo theirs >> notes", json!({"cwd": "scratch"}))],
         json!({}),
         0,
     );
@@ -144,11 +143,8 @@ fn prepare_runs_once_and_again_when_a_manifest_has_changed() {
     project.commit("package.json", "one\n");
     let prepare = "echo ran >> ~/notes/prepared; mkdir -p node_modules; cp package.json node_modules/installed";
     let sees = |id, version, file| {
-        let replies = [
-            bash(&format!("grep {version} node_modules/installed && echo two > {file}")),
-            done(),
-        ];
-        project.job(id, replies, json!({}))
+        let script = format!("grep {version} node_modules/installed && echo two > {file}");
+        shell_job(id, &script, json!({}))
     };
     let last = merged(sees("c", "two", "c"), json!({"after": ["b"]}));
     let jobs = [sees("a", "one", "a"), sees("b", "one", "package.json"), last];
@@ -169,7 +165,7 @@ fn work_that_passes_only_on_stale_build_output_makes_the_batch_an_error_until_it
     project.write("build/output", "sound\n");
     let build = "mkdir -p build; test -e build/output || cp source build/output; grep sound build/output";
     let plan = |check: &str| {
-        let jobs = [project.job("a", [write("source", "broken\n"), done()], json!({}))];
+        let jobs = [shell_job("a", "echo broken > source", json!({}))];
         project.plan(jobs, queue(json!({"queue": {"checks": [check], "canary": false}})))
     };
     let status = project.json(&["run", &plan(build)], 1);
@@ -256,7 +252,7 @@ fn what_cannot_work_in_place_is_refused_by_name() {
 fn a_disk_with_no_room_pauses_the_batch_and_fails_no_job() {
     let project = Project::new();
     let check = checked_by("test -e ~/notes/room || { echo 'cannot write: Disk quota exceeded'; false; }");
-    let status = project.batch([project.job("a", [write("work", ""), done()], check)], json!({}), 3);
+    let status = project.batch([shell_job("a", "touch work", check)], json!({}), 3);
     assert_eq!(
         (&status["reason"], &job(&status, "a")["status"]),
         (&json!("disk-full"), &json!("queued"))

@@ -4,6 +4,7 @@ use serde_json::json;
 
 use crate::{
     sandbox::{mechanisms, queue},
+    shortcuts::shell_job,
     support::*,
 };
 
@@ -114,7 +115,7 @@ fn work_that_changes_its_plan_or_a_settings_file_never_lands() {
         ("hook", "touch .hooks/post-merge"),
     ];
     let audit_only = accepting(json!({"auditOnly": true}));
-    let mut jobs = Vec::from(edits.map(|(id, edit)| project.job(id, [bash(edit), done()], audit_only.clone())));
+    let mut jobs = Vec::from(edits.map(|(id, edit)| shell_job(id, edit, audit_only.clone())));
     jobs.push(project.job("tool", [write("pi-actors.toml", ""), write("a", ""), done()], json!({})));
     project.commit("plan.json", &json!({"jobs": jobs}).to_string());
     let status = project.json(&["run", "plan.json"], 1);
@@ -134,9 +135,8 @@ fn a_filter_runs_the_jobs_script_only_in_the_sandbox_and_still_filters() {
         project.commit(".gitattributes", "*.ipynb filter=strip\n");
         project.git(&["config", "filter.strip.clean", "sh strip.sh %f '100%%'"]);
         let script = "touch $TEST_HOME/outside; cat $TEST_HOME/.bashrc; echo \"$1 $2 $GH_TOKEN\"; tr a-z A-Z";
-        let replies = vec![write("strip.sh", script), write("it's.ipynb", "text"), done()];
-        project.provider.by_turn("a", replies);
-        project.batch([json!({"id": "a", "prompt": cue("a")})], queue(json!({})), 0);
+        let work = format!("echo '{script}' > strip.sh; printf text > \"it's.ipynb\"");
+        project.batch([shell_job("a", &work, json!({}))], queue(json!({})), 0);
         assert_eq!(
             project.git(&["show", "landed:it's.ipynb"]),
             "it's.ipynb 100% \nTEXT",

@@ -4,7 +4,11 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
-use crate::{sandbox::queue, support::*};
+use crate::{
+    sandbox::queue,
+    shortcuts::{in_turn, shell_job},
+    support::*,
+};
 
 #[test]
 fn the_models_shell_has_only_the_secrets_that_it_is_given_and_no_value_is_shown_or_stored() {
@@ -35,7 +39,11 @@ fn the_models_shell_has_only_the_secrets_that_it_is_given_and_no_value_is_shown_
             ),
             project.job("b", [bash(itself), done()], json!({})),
         ];
-        let plan = project.plan(jobs, json!({"worker": {"secrets": ["NPM_TOKEN", "LOGIN"], "commandSecrets": ["DEPLOY_TOKEN"], "env": {"OWN_KEY": "hush-own"}}, "retry": {"fixRounds": 1}}));
+        let worker = json!({"secrets": ["NPM_TOKEN", "LOGIN"], "commandSecrets": ["DEPLOY_TOKEN"], "env": {"OWN_KEY": "hush-own"}});
+        let plan = project.plan(
+            jobs,
+            merged(in_turn(), json!({"worker": worker, "retry": {"fixRounds": 1}})),
+        );
         let (stdout, stderr) = project.run(&[&["run", &plan], flags].concat(), 3);
         assert_eq!(
             project.read(project.notes.join("seen")),
@@ -127,7 +135,7 @@ fn editors_pagers_and_prompts_for_a_login_return_at_once() {
 fn running_jobs_and_checks_have_their_own_ports_and_a_slot_is_used_again() {
     let project = Project::new();
     let note = "echo $PI_JOB_SLOT > $PI_JOB_ID; echo $PI_JOB_PORT >> ~/notes/ports";
-    let jobs = ["a", "b"].map(|id| project.job(id, [bash(&format!("{note}; {}", gate(id))), done()], json!({})));
+    let jobs = ["a", "b"].map(|id| shell_job(id, &format!("{note}; {}", gate(id)), json!({})));
     let last = project.job("c", [bash(note), done()], json!({"after": ["a", "b"]}));
     let check = format!(
         "test ! -e a || test -e b || {{ echo $PI_JOB_PORT >> ~/notes/ports; {}; }}",

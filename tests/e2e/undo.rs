@@ -9,7 +9,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use crate::support::*;
+use crate::{shortcuts::shell_job, support::*};
 
 /// Each file, link and folder of the checkout, with its mode and content.
 fn contents(root: &Path) -> BTreeMap<PathBuf, (u32, Vec<u8>)> {
@@ -106,13 +106,7 @@ fn a_careless_job_is_undone(flags: &[&str], removed: &[&str]) {
 fn one_jobs_changes_go_back_alone_and_a_file_that_was_changed_again_is_named_and_left() {
     let project = Project::new();
     project.write("shared", "mine\n");
-    let job = |id| {
-        project.job(
-            id,
-            [bash(&format!("echo {id} | tee -a shared {id} {id}-kept")), done()],
-            json!({}),
-        )
-    };
+    let job = |id| shell_job(id, &format!("echo {id} | tee -a shared {id} {id}-kept"), json!({}));
     project.batch([job("a"), job("b")], json!({"concurrency": 1}), 0);
     project.write("a-kept", "mine");
     project.write("later", "mine");
@@ -220,9 +214,8 @@ fn what_is_too_large_to_save_is_said_at_the_start_and_never_deleted_by_undo() {
 #[test]
 fn a_queue_has_nothing_to_undo() {
     let project = Project::new();
-    project.run_one(
-        [write("a", ""), done()],
-        json!({}),
+    project.batch(
+        [shell_job("a", "touch a", json!({}))],
         json!({"queue": {"branch": "landed"}}),
         0,
     );

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::*;
+use crate::{shortcuts::in_turn, support::*};
 
 #[test]
 fn a_worker_knows_who_it_is_and_cannot_start_a_batch() {
@@ -113,7 +113,7 @@ fn a_model_is_reminded_once_of_a_report_that_its_contract_needs() {
         project.job("needs-none", [done()], json!({})),
     ];
     outcomes(
-        &project.batch(jobs, json!({}), 1),
+        &project.batch(jobs, in_turn(), 1),
         &[("heeds", "success", 1), ("ignores", "acceptance_failed", 1)],
     );
     assert_eq!(
