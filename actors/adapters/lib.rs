@@ -24,6 +24,7 @@ pub mod shared_limit_file;
 pub mod socket;
 mod stamps;
 pub mod store;
+pub mod threads;
 pub mod webhook;
 
 use pi_actors_model as model;

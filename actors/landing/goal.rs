@@ -171,32 +171,38 @@ impl Suite {
     }
 
     /// Records the tracked files as a git tree, if the command that is about to run is the goal's.
-    pub(super) async fn tracked_files_before(&self, command: &str, request: &SuiteRequest) -> Option<String> {
+    pub(super) async fn tracked_files_before(&self, command: &str, request: &SuiteRequest) -> Result<Option<String>> {
         if self.goal_command.as_deref() != Some(command) || !request.spoiled.is_empty() {
-            return None;
+            return Ok(None);
         }
         let folder = self.tree.work.clone();
-        git::call(move || folder.stage_changes_to_tracked_files()).await.ok()
+        git::call(move || folder.stage_changes_to_tracked_files())
+            .await
+            .map(Some)
     }
 
     /// The failure of a run of the goal's command that has changed tracked files. Such a command reports nothing of
     /// what it has mended, and the commit still has those findings.
-    pub(super) async fn failure_of_changing_files(&self, before: Option<String>, run: &CommandRun) -> Option<Failed> {
-        let before = before?;
+    pub(super) async fn failure_of_changing_files(
+        &self,
+        before: Option<String>,
+        run: &CommandRun,
+    ) -> Result<Option<Failed>> {
+        let Some(before) = before else { return Ok(None) };
         let folder = self.tree.work.clone();
         let comparing = git::call(move || {
             let after = folder.stage_changes_to_tracked_files()?;
             folder.repository.changed_files(&before, &after)
         });
-        let changed = comparing.await.ok()?;
-        let first = changed.first()?.path.to_string_lossy();
+        let changed = comparing.await?;
+        let Some(first) = changed.first() else { return Ok(None) };
         let detail = format!(
             "`{}` changes {}, so what it mends would go uncounted; make it only report, as ruff's `--no-fix` does, \
              and give the mending command to `autofix`",
             one_line(&run.command, 200),
             some_of(changed.iter().map(|file| file.path.display()))
         );
-        Some(failure_of_the_goal(run, &first, detail))
+        Ok(Some(failure_of_the_goal(run, &first.path.to_string_lossy(), detail)))
     }
 
     /// Reads the commit's text of each file that has one of these faults. Blocks.

@@ -310,7 +310,7 @@ impl Suite {
         self.sweep().await;
         let view = workplace.view.clone();
         blocking(move || workplace.tidy()).await;
-        let Some(mut run) = ran else { return Ok(None) };
+        let Some(mut run) = ran? else { return Ok(None) };
         run.had_build_output = had_build_output;
         if run.failure.is_some() {
             return Ok(Some(run));
@@ -383,15 +383,17 @@ impl Suite {
     }
 
     /// Runs `setup`, and then the checks. They build on one another and take minutes, so the first new failure ends the
-    /// run.
+    /// run. Gives `None` if it was stopped.
     async fn run_commands(
         &self,
         workplace: &Workplace,
         request: &SuiteRequest,
         runner: &Runner<'_>,
-    ) -> Option<SuiteRun> {
-        if let Err(failed) = workplace.set_up("queue.setup", &self.config.setup, runner).await? {
-            return Some(SuiteRun::unprepared(*failed));
+    ) -> Result<Option<SuiteRun>> {
+        match workplace.set_up("queue.setup", &self.config.setup, runner).await {
+            None => return Ok(None),
+            Some(Err(failed)) => return Ok(Some(SuiteRun::unprepared(*failed))),
+            Some(Ok(_)) => {}
         }
         let mut suite = SuiteRun::empty();
         if let Some(LoneCommand { command, folder }) = &request.alone {
@@ -402,23 +404,28 @@ impl Suite {
                 doing: Box::new(|_| ()),
                 ..*runner
             };
-            suite.checks.push(workplace.report(command, &runner).await?);
-            return Some(suite);
+            let Some(run) = workplace.report(command, &runner).await else {
+                return Ok(None);
+            };
+            suite.checks.push(run);
+            return Ok(Some(suite));
         }
         if request.skips_the_suite {
-            return Some(suite);
+            return Ok(Some(suite));
         }
         for command in &self.config.checks {
-            let files_before = self.tracked_files_before(command, request).await;
-            let mut run = workplace.check("queue.checks", command, runner).await?;
-            if let Some(failure) = self.failure_of_changing_files(files_before, &run).await {
-                suite.failure = Some(failure);
+            let files_before = self.tracked_files_before(command, request).await?;
+            let Some(mut run) = workplace.check("queue.checks", command, runner).await else {
+                return Ok(None);
+            };
+            suite.failure = self.failure_of_changing_files(files_before, &run).await?;
+            if suite.failure.is_some() {
                 break;
             }
             if request.spoiled.is_empty() {
-                let inputs = workplace
-                    .fail_checks_that_read_the_checkout(&self.executor, std::slice::from_mut(&mut run), &[], runner)
-                    .await?;
+                let runs = std::slice::from_mut(&mut run);
+                let looking = workplace.fail_checks_that_read_the_checkout(&self.executor, runs, &[], runner);
+                let Some(inputs) = looking.await else { return Ok(None) };
                 suite.inputs = suite.inputs.max(inputs);
             }
             suite.failure = self.failure_in(&run, request);
@@ -427,7 +434,7 @@ impl Suite {
             }
             suite.checks.push(run);
         }
-        Some(suite)
+        Ok(Some(suite))
     }
 
     /// Judges one run of one of the queue's checks by what the request allows and asks.

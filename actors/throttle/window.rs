@@ -22,8 +22,9 @@ const FIRST_LIMIT: usize = 4;
 const SHORTEST_PROBE_GAP_IN_HOLDS: u32 = 2;
 /// The most time between probes, as a multiple of that hold.
 const LONGEST_PROBE_GAP_IN_HOLDS: u32 = 8;
-/// The most windows of successful calls that a probe has to wait for.
-const MOST_PROBE_ROUNDS: usize = 4;
+/// The most windows of successful calls that a probe has to wait for. Failed probes are then about 2% of the calls to a
+/// provider that takes eight at once, however slowly those calls come.
+const MOST_PROBE_ROUNDS: usize = 6;
 /// The least that a failed probe is taken to cost, however short its hold was.
 const SHORTEST_HOLD_FOR_PROBES: Duration = Duration::from_secs(1);
 

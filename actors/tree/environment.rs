@@ -107,7 +107,13 @@ impl IgnoredFiles {
 /// Every folder that holds one of the paths, apart from the root.
 pub(super) fn folders_above<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> BTreeSet<PathBuf> {
     let mut folders = BTreeSet::new();
+    let mut last_parent = None;
     for path in paths {
+        // Most paths follow a neighbour.
+        if path.parent() == last_parent {
+            continue;
+        }
+        last_parent = path.parent();
         for folder in path.ancestors().skip(1) {
             if folder.as_os_str().is_empty() || folders.contains(folder) {
                 break;

@@ -86,13 +86,11 @@ impl TreeFolder {
             }
         }
         drop(no_deliveries);
+        // The stamps are written last: with them, the next filling takes a file to be in the index already.
+        let tree = self.work.stage_exactly(&sources, mirror.changed_files())?;
         mirror.into_stamps().write(&self.work.sidecar_path("stamps"))?;
+        let base = repository.commit(&tree, &[], "The checkout as the job saw it\n")?;
 
-        let base = repository.commit(
-            &self.work.stage_exactly(&sources)?,
-            &[],
-            "The checkout as the job saw it\n",
-        )?;
         let mut filled = self.finish(ignored, kept, left_out, &base)?;
         for (folder, listing) in &listings {
             self.work

@@ -17,7 +17,7 @@ use super::{
     filling::{Filled, Filling},
 };
 use crate::{
-    adapters::{files, mirror::MirrorAction},
+    adapters::{files, git::TrackedFile, mirror::MirrorAction, threads},
     model::{ErrorCode, IoContext, Result},
 };
 
@@ -29,41 +29,30 @@ impl TreeFolder {
     pub(crate) fn fill_from_commit(&self, commit: &str, branch: Option<&str>, filling: &Filling) -> Result<Filled> {
         let mut kept = self.begin(filling.keep)?;
         let left_out = self.left_out();
-        let (mut ignored, differing) = match &filling.prepared {
-            Some(Prepared { folder, receipt, .. }) => {
-                let entries = receipt.entries.iter().map(PathBuf::from).collect();
-                (
-                    IgnoredFiles::of(folder, entries, &left_out),
-                    self.work.repository.paths_changed(&receipt.commit, commit)?,
-                )
-            }
-            None => {
-                let mut listing = self.work.repository.listing(commit)?;
-                listing.ignored.extend(self.place.copied.iter().cloned());
-                (
-                    IgnoredFiles::of(&self.place.checkout, listing.ignored, &left_out),
-                    listing.changed.into_keys().collect(),
-                )
-            }
-        };
-        let modes = self.work.check_out(commit)?;
+        let (source, tracked) = threads::both(
+            || self.read_the_source(commit, filling, &left_out),
+            || self.work.check_out(commit),
+        );
+        let (mut ignored, differing) = source?;
+        let tracked = tracked?;
         self.settle_ignored(&mut ignored, filling, &left_out)?;
 
-        let mut folders = folders_above(modes.keys().chain(&ignored.entries).chain(&kept));
-        for (path, mode) in &modes {
-            if *mode == SUBMODULE {
-                folders.insert(path.clone());
-            }
-        }
+        // A path's text is a much cheaper key than the path, which is compared part by part.
+        let modes: HashMap<_, _> = tracked.iter().map(|file| (file.path.as_os_str(), file.mode)).collect();
+        let tracked_paths = tracked.iter().map(|file| &file.path);
+        let folders = folders_above(tracked_paths.chain(&ignored.entries).chain(&kept));
         let mut mirror = self.mirror(&ignored.source, filling.keep)?;
-        mirror.run(&mut |path, _| match modes.get(path) {
+        mirror.run(&mut |path, _| match modes.get(path.as_os_str()) {
             Some(&SUBMODULE) => MirrorAction::Enter,
             Some(_) => MirrorAction::Leave,
             None if folders.contains(path) && !kept.contains(path) => MirrorAction::Enter,
             None => self.treat_untracked(path, &ignored, &left_out, filling.keep, &mut kept),
         })?;
         for file in filling.named.among(&ignored.layered, &ignored.source, &self.work.path) {
-            if !modes.contains_key(&file) && !files::is_within(&file, &kept) && !files::is_within(&file, &left_out) {
+            if !modes.contains_key(file.as_os_str())
+                && !files::is_within(&file, &kept)
+                && !files::is_within(&file, &left_out)
+            {
                 mirror.add_file(&file)?;
             }
         }
@@ -73,7 +62,10 @@ impl TreeFolder {
             let path = self.work.path.join(file);
             return Err(ErrorCode::Io.because(format!("queue.copy: a link is on the way to {}", path.display())));
         }
-        if self.restore_modes_and_times(&modes, &ignored, &differing, !kept.is_empty())? {
+        let has_changed = threads::in_parts(&tracked, |part| {
+            self.restore_modes_and_times(part, &ignored, &differing, !kept.is_empty())
+        })?;
+        if has_changed.contains(&true) {
             self.work.refresh_index()?;
         }
         let mut filled = self.finish(ignored, kept, left_out, commit)?;
@@ -86,10 +78,28 @@ impl TreeFolder {
         })
     }
 
-    /// Puts right the mode and the time of each tracked file. Returns whether any has changed.
+    /// Lists the ignored files of the folder that they come from, and the files in which it differs from the commit.
+    fn read_the_source(
+        &self,
+        commit: &str,
+        filling: &Filling,
+        left_out: &BTreeSet<PathBuf>,
+    ) -> Result<(IgnoredFiles, BTreeSet<PathBuf>)> {
+        if let Some(Prepared { folder, receipt, .. }) = &filling.prepared {
+            let entries = receipt.entries.iter().map(PathBuf::from).collect();
+            let differing = self.work.repository.paths_changed(&receipt.commit, commit)?;
+            return Ok((IgnoredFiles::of(folder, entries, left_out), differing));
+        }
+        let mut listing = self.work.repository.listing(commit)?;
+        listing.ignored.extend(self.place.copied.iter().cloned());
+        let ignored = IgnoredFiles::of(&self.place.checkout, listing.ignored, left_out);
+        Ok((ignored, listing.changed.into_keys().collect()))
+    }
+
+    /// Puts right the mode and the time of each of these files. Returns whether any has changed.
     fn restore_modes_and_times(
         &self,
-        modes: &HashMap<PathBuf, u32>,
+        tracked: &[TrackedFile],
         ignored: &IgnoredFiles,
         differing: &BTreeSet<PathBuf>,
         has_kept_output: bool,
@@ -98,7 +108,7 @@ impl TreeFolder {
         let usual_mode = around.metadata().cannot("read", around)?.mode();
         let now = SystemTime::now();
         let mut has_changed = false;
-        for (file, mode) in modes {
+        for TrackedFile { path: file, mode } in tracked {
             let path = self.work.path.join(file);
             let Some(own) = path.symlink_metadata().ok().filter(fs::Metadata::is_file) else {
                 continue;

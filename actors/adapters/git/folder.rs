@@ -5,7 +5,7 @@
 //! rules, and otherwise it is the batch's own.
 
 use std::{
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::{BTreeSet, HashSet},
     fs,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
@@ -28,6 +28,14 @@ pub struct WorkFolder {
     pub path: PathBuf,
     /// Untracked files of the user's, from the root. They are copied in, and never reach git.
     pub copied: Vec<PathBuf>,
+}
+
+/// A file or a submodule of a commit.
+pub struct TrackedFile {
+    /// Its path from the root.
+    pub path: PathBuf,
+    /// The mode that git has for it.
+    pub mode: u32,
 }
 
 impl WorkFolder {
@@ -64,6 +72,7 @@ impl WorkFolder {
     /// |---|---|
     /// | `json` | The folder's [`Note`] |
     /// | `index` | Our index |
+    /// | `filled` | Our index as it was after the last filling, in a plain batch |
     /// | `stamps` | The stamps of the files that the folder was given |
     /// | `warm` | Exists if the last job passed, so that its build caches may be kept |
     /// | `known` | The known failures of a queue's checks |
@@ -113,8 +122,8 @@ impl WorkFolder {
         files::remove(&self.path.join(".git"))
     }
 
-    /// Writes the commit's files, and leaves all others. Returns the mode that git has for each.
-    pub fn check_out(&self, commit: &str) -> Result<HashMap<PathBuf, u32>> {
+    /// Writes the commit's files, and leaves all others. Returns them in the order of their paths.
+    pub fn check_out(&self, commit: &str) -> Result<Vec<TrackedFile>> {
         self.repository
             .change_refs(&self.protecting_refs(&[("base", commit)]))?;
         let git = self.git();
@@ -125,7 +134,7 @@ impl WorkFolder {
             self.begin_again()?;
             git.run(read_tree)?;
         }
-        let mut modes = HashMap::new();
+        let mut tracked = Vec::new();
         // Each entry starts with six octal digits for the mode, and has its path after a tab.
         for entry in entries(&git.run(["ls-files", "-z", "--stage"])?) {
             let mode = str::from_utf8(&entry[..6])
@@ -134,10 +143,13 @@ impl WorkFolder {
             if let Some(mode) = mode
                 && let Some(tab) = memchr::memchr(b'\t', entry)
             {
-                modes.insert(path(&entry[tab + 1..]), mode);
+                tracked.push(TrackedFile {
+                    path: path(&entry[tab + 1..]),
+                    mode,
+                });
             }
         }
-        Ok(modes)
+        Ok(tracked)
     }
 
     /// Tells our index of files whose times or modes we have changed, so that git need not read them at every look.
@@ -147,20 +159,39 @@ impl WorkFolder {
             .map(drop)
     }
 
-    /// Makes our index hold exactly these files of the folder. Returns their tree.
-    pub fn stage_exactly(&self, wanted: &[PathBuf]) -> Result<String> {
+    /// Makes our index hold exactly the `wanted` files of the folder, and returns their tree. `changed` must list each
+    /// of them that has been written since the last call, since git is not asked to look at the others again.
+    pub fn stage_exactly(&self, wanted: &[PathBuf], changed: &[PathBuf]) -> Result<String> {
         let git = self.git();
-        if self.sidecar_path("index").exists() {
-            let is_wanted: HashSet<_> = wanted.iter().map(|file| file.as_os_str().as_bytes()).collect();
-            let listed = git.run(["ls-files", "-z"])?;
-            let stale: Vec<_> = entries(&listed)
-                .filter(|file| !is_wanted.contains(file))
-                .map(path)
-                .collect();
-            git.unstage(&stale)?;
+        let index = self.sidecar_path("index");
+        let last_filling = self.sidecar_path("filled");
+        let is_restored = files::if_present(fs::rename(&last_filling, &index))
+            .cannot("write", &index)?
+            .is_some();
+        // A rename leaves both names if they are links to one file.
+        files::remove(&last_filling)?;
+
+        let listed = if index.exists() {
+            git.run(["ls-files", "-z"])?
+        } else {
+            Vec::new()
+        };
+        let mut unwanted: HashSet<_> = entries(&listed).collect();
+        let changed: HashSet<_> = changed.iter().map(|file| file.as_os_str()).collect();
+        let mut to_stage = Vec::new();
+        for file in wanted {
+            let is_listed = unwanted.remove(file.as_os_str().as_bytes());
+            if !is_restored || !is_listed || changed.contains(file.as_os_str()) {
+                to_stage.push(file.clone());
+            }
         }
-        git.stage_files(wanted)?;
-        git.line(["write-tree"])
+        git.unstage(&unwanted.into_iter().map(path).collect::<Vec<_>>())?;
+        git.stage_files(&to_stage)?;
+        let tree = git.line(["write-tree"])?;
+        // git replaces an index and never writes into it, so a link keeps this version. Without one, the next call
+        // only takes longer.
+        let _ = fs::hard_link(&index, &last_filling);
+        Ok(tree)
     }
 
     /// Takes into our index what has become of the files that it has, and no new file. Returns their tree.
@@ -274,6 +305,7 @@ impl WorkFolder {
         for extension in [
             "index",
             "index.lock",
+            "filled",
             "warm",
             "stamps",
             "caches",

@@ -52,7 +52,7 @@ pub use command::{Git, OLDEST, REDIRECTIONS, add_setting, root_of, version};
 pub use contents::ChangedFile;
 pub use context::{GitContext, call};
 pub use file_diff::FileDiff;
-pub use folder::WorkFolder;
+pub use folder::{TrackedFile, WorkFolder};
 use format::{entries, line, nul_separated, path, quoted};
 pub use ignored_work::IgnoredFileRules;
 pub use job_branch::BranchWork;

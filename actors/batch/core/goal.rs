@@ -5,7 +5,10 @@ use std::collections::HashMap;
 use super::{phase_kind::PhaseKind, state::Core};
 use crate::{
     landing::{Listed, Tally},
-    model::{BatchState, Fact, FailureKind, JobId, Now, Operation, OperationKind, Score, text::one_line},
+    model::{
+        BatchState, Fact, FailureKind, JobId, Now, Operation, OperationKind, Score,
+        text::{count_of, one_line},
+    },
 };
 
 /// The status is written at every commit, so it lists only so many of the findings that are left.
@@ -106,8 +109,7 @@ impl Core {
             count.round = round.unwrap_or(count.round);
         }
         if let Some(round) = round {
-            let noun = if jobs.len() == 1 { "job" } else { "jobs" };
-            self.announce_progress(&format!("round {round} has {} {noun}", jobs.len()), now);
+            self.announce_progress(&format!("round {round} has {}", count_of(jobs.len(), "job")), now);
             self.add_new_jobs(jobs, now);
         }
     }
