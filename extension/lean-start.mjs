@@ -20,5 +20,5 @@ const FLAGS = [
   "--semi-space-growth-factor=1",
 ];
 
-for (const name of NODE_MODULES.split(/\s+/)) await import(`node:${name}`);
+for (const name of NODE_MODULES.split(/\s+/)) process.getBuiltinModule(name);
 for (const flag of FLAGS) v8.setFlagsFromString(flag);

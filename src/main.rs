@@ -1,5 +1,6 @@
 //! The `pi-actors` command. It uses only the library's public API, so an embedding program can do all that it does.
 
+mod allocator;
 mod args;
 mod commands;
 mod detach;
@@ -21,6 +22,7 @@ use pi_actors::{Error, ErrorCode};
 use tracing_subscriber::EnvFilter;
 
 fn main() -> ExitCode {
+    allocator::give_large_blocks_back();
     let args = match Args::try_parse() {
         Ok(args) => args,
         Err(error) => {
