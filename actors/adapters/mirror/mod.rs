@@ -4,6 +4,8 @@
 
 mod copier;
 mod relink;
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
