@@ -15,7 +15,8 @@ pub fn denials(output: &str) -> Vec<String> {
     static WORDS: LazyLock<Regex> = LazyLock::new(|| {
         let words = "ead-only file system|EROFS|ermission denied|EACCES|peration not permitted|o such file|ENOENT|\
             annot find module|not found|annot open|onnection refused|ECONNREFUSED|(?:annot|ailed to|ouldn't) connect|\
-            etwork is unreachable|ENETUNREACH|ould not resolve host|failure in name resolution|EAI_AGAIN";
+            etwork is unreachable|ENETUNREACH|ould not resolve host|failure in name resolution|EAI_AGAIN|\
+            (?:n't|not) writable";
         Regex::new(words).expect("a valid regex")
     });
     if !WORDS.is_match(output) {
@@ -50,8 +51,11 @@ impl Denial<'_> {
         words.iter().any(|words| complaint.contains(words))
     }
 
-    /// Whether the complaint is worded as this mechanism refuses a write.
+    /// Whether the complaint is worded as this mechanism refuses a write, or as a tool's own look at the path does.
     pub fn may_be_about_a_write(&self, mechanism: Mechanism) -> bool {
+        if self.complains_of(&["n't writable", "not writable"]) {
+            return true;
+        }
         self.complains_of(match mechanism {
             Mechanism::Namespaces => &["ead-only file system", "EROFS"],
             Mechanism::Landlock(_) => &["ermission denied", "EACCES"],
@@ -137,5 +141,13 @@ mod tests {
         ] {
             assert_eq!(Denial(&denials(output)[0]).ports(), [5432], "{output}");
         }
+    }
+
+    #[test]
+    fn a_tool_that_finds_a_path_unwritable_by_itself_has_met_a_refused_write() {
+        let found = denials("Successfully installed six\npyenv: cannot rehash: /home/me/.pyenv/shims isn't writable\n");
+        let denial = Denial(&found[0]);
+        assert!(denial.may_be_about_a_write(Mechanism::Namespaces));
+        assert_eq!(denial.paths(), [PathBuf::from("/home/me/.pyenv/shims")]);
     }
 }

@@ -1,4 +1,4 @@
-//! Landlock as kernels older than this one have it. `tests/queue/sandbox.rs` tries the mechanisms as users meet them.
+//! Landlock as kernels older than this one have it. `tests/e2e/sandbox.rs` tries the mechanisms as users meet them.
 
 use std::{os::unix::net::UnixListener, process::Command};
 
