@@ -1,5 +1,5 @@
-// Node runs this before pi, to make a worker's pi about a quarter smaller. pi mostly waits for a model, so it gains
-// nothing from V8's optimising compilers or from a large young generation.
+// Node runs this before pi, to make a worker's pi about a third smaller. pi mostly waits for a model, so it gains
+// nothing from V8's compilers to machine code or from a large young generation.
 //
 // The flags are not on the command line for two reasons. There, one that a later V8 has dropped would keep pi from
 // starting, while here it is only a line on stderr. And Node's own modules come with compiled code that V8 takes only
@@ -12,6 +12,7 @@ const NODE_MODULES = `assert async_hooks child_process crypto diagnostics_channe
   util vm worker_threads zlib`;
 
 const FLAGS = [
+  "--no-sparkplug",
   "--no-maglev",
   "--no-turbofan",
   "--liftoff-only",
@@ -19,6 +20,9 @@ const FLAGS = [
   "--no-wasm-dynamic-tiering",
   "--semi-space-growth-factor=1",
 ];
+
+// This variable was for the C library of this process alone, which has read it by now.
+delete process.env.MALLOC_MMAP_THRESHOLD_;
 
 for (const name of NODE_MODULES.split(/\s+/)) process.getBuiltinModule(name);
 for (const flag of FLAGS) v8.setFlagsFromString(flag);

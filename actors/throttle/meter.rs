@@ -277,8 +277,8 @@ impl Meter {
     }
 
     /// Whether a call's failure is the request's own, and says nothing about the provider. It is if the request has
-    /// failed before, others have been accepted since, and none has been refused of late.
-    fn fails_by_itself(&self, call: &Call, now: Moment) -> bool {
+    /// failed before, and others have been accepted since. A rate limit is not its own if others have met one of late.
+    fn fails_by_itself(&self, call: &Call, end: CallEnd, now: Moment) -> bool {
         let Some(failing_since) = call.failing_since else {
             return false;
         };
@@ -286,7 +286,8 @@ impl Meter {
         let last_refused = self.last_refused.get(provider(&call.model));
         let others_were_accepted = last_accepted.is_some_and(|at| *at > failing_since);
         let others_were_refused = last_refused.is_some_and(|at| *at > failing_since && now - *at <= RECENT_REFUSAL);
-        others_were_accepted && !others_were_refused
+        let is_a_shared_limit = others_were_refused && matches!(end, CallEnd::RateLimited(_));
+        others_were_accepted && !is_a_shared_limit
     }
 
     /// Notes that a call has ended, or that its asker went away. A refusal may cut the window and hold the provider's
@@ -298,7 +299,7 @@ impl Meter {
         let Some(call) = self.tickets.remove(&ticket) else {
             return;
         };
-        let fails_by_itself = self.fails_by_itself(&call, now);
+        let fails_by_itself = self.fails_by_itself(&call, end, now);
         let Call {
             model,
             place,

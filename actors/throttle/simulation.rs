@@ -337,6 +337,21 @@ fn a_request_that_always_gets_a_server_error_is_no_outage() {
 }
 
 #[test]
+fn a_request_that_always_gets_a_server_error_halves_the_window_once_though_others_meet_a_limit() {
+    let answer = |caller, time, serving| match caller {
+        0 if time > 10.0 => CallEnd::Transient(None),
+        _ => admit_if(serving < 8),
+    };
+    let tally = simulate_callers(40, json!({}), 120.0, 1.0, answer);
+    let cuts = tally
+        .reasons
+        .iter()
+        .filter(|reason| reason.ends_with("transient errors"));
+    assert_eq!(cuts.count(), 1);
+    assert!(tally.between(20.0, 120.0) > 7.5, "{}", tally.between(20.0, 120.0));
+}
+
+#[test]
 fn callers_give_up_once_nothing_has_succeeded_for_long_enough() {
     let tally = simulate(json!({"giveUpAfter": "60s"}), 100.0, 1.0, |_, _| {
         CallEnd::RateLimited(Some(SECOND * 3600))

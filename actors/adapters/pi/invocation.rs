@@ -75,6 +75,9 @@ impl Invocation {
             Some(LeanStart { script, preload }) => {
                 vec![
                     "/usr/bin/env".into(),
+                    // glibc then gives the large blocks that pi frees after its start back to the system. The preload
+                    // removes the variable, so that pi's children do not get it.
+                    "MALLOC_MMAP_THRESHOLD_=65536".into(),
                     "node".into(),
                     // `--require` would read the project's `package.json`, and fail if a job has broken that.
                     "--import".into(),
