@@ -55,7 +55,7 @@ fn the_next_job_gets_the_same_pi_and_nothing_else_of_the_last_one() {
             "echo left-by-$PI_JOB_ID | tee /tmp/litter $TMPDIR/litter {shared_memory} \
             $PI_JOB_ATTEMPT_DIR/system-prompt.md; setsid sleep 987 >/dev/null 2>&1 & kill -USR1 $PPID"
         );
-        let look = "cat /tmp/litter $TMPDIR/litter /dev/shm/litter; env | grep PI_JOB_; echo in=$(pwd) >>where; \
+        let look = "cat /tmp/litter $TMPDIR/litter /dev/shm/litter; env | grep -e PI_JOB_ -e MALLOC_; echo in=$(pwd) >>where; \
             touch $TMPDIR/own $PI_JOB_ATTEMPT_DIR/own ../stray $PI_JOB_ATTEMPT_DIR/../../first/attempt-1/stray ~/stray; \
             cat /proc/[0-9]*/cmdline | grep -ac 'sleep.98[7]'";
         let schema = json!({"type": "object", "required": ["onlyOfTheFirst"]});
@@ -72,6 +72,8 @@ fn the_next_job_gets_the_same_pi_and_nothing_else_of_the_last_one() {
         ];
         let status = project.json(&["run", &project.plan(jobs, queue(json!({})))], 0);
 
+        // What pi-actors sets for pi's own allocator is not passed on to the model's shell.
+        lacks(transcript(&project, "second"), "MALLOC_MMAP");
         // Landlock's rules cannot be taken off a process.
         assert_eq!(
             count_pis(&project, &["first", "second"]),

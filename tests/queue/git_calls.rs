@@ -136,7 +136,12 @@ fn with_one_call(blocked_for_good: usize, doing: &str) -> usize {
     fleet.0.env.remove(std::ffi::OsStr::new("PI_ACTORS__SANDBOX__WRITE"));
     let shim = format!(
         r#"PATH=${{PATH#*:}}
-        [ -z "$DOOMED" ] || [ -n "$PI_JOB_ID" ] || {{ printf . >> ~/notes/calls; read calls < ~/notes/calls; [ ${{#calls}} -ne $DOOMED ] || {doing}; }}
+        if [ -n "$DOOMED" ] && [ -z "$PI_JOB_ID" ]; then
+          # Calls can overlap, so each finds its number from its own line.
+          echo $$ >> ~/notes/calls
+          while read pid; do line=$((line + 1)); [ $pid != $$ ] || number=$line; done < ~/notes/calls
+          [ $number -ne $DOOMED ] || {doing}
+        fi
         exec git "$@""#
     );
     fleet.executable("bin/git", &shim);
@@ -167,7 +172,7 @@ fn with_one_call(blocked_for_good: usize, doing: &str) -> usize {
         ["fix", "work"],
         "after call {blocked_for_good} did `{doing}`"
     );
-    fleet.read(fleet.notes.join("calls")).len()
+    fleet.lines("calls").len()
 }
 
 #[test]

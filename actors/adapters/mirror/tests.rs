@@ -12,7 +12,7 @@ use crate::{
     process::Environment,
 };
 
-/// Mirrors the checkout into the folder and stages it. Returns its tree, and whether any file needed no look by git.
+/// Mirrors the checkout into the folder and stages it. Returns its tree, and whether any copy could stay as it was.
 fn fill(folder: &WorkFolder) -> (String, bool) {
     folder.begin_again().unwrap();
     let stamps = folder.sidecar_path("stamps");
@@ -29,6 +29,7 @@ fn fill(folder: &WorkFolder) -> (String, bool) {
         .unwrap();
     let has_skipped = mirror.changed_files().len() < sources.len();
     let tree = folder.stage_exactly(&sources, mirror.changed_files()).unwrap();
+    assert!(folder.sidecar_path("filled").exists());
     mirror.into_stamps().write(&stamps).unwrap();
     (tree, has_skipped)
 }
@@ -79,7 +80,7 @@ fn a_used_folder_gets_the_tree_of_a_new_one_whatever_the_user_and_the_last_job_d
     let mut rounds_that_skipped = 0;
     while rounds_that_skipped < 30 {
         round += 1;
-        assert!(round < 1000, "git looks at every file each time");
+        assert!(round < 1000, "the mirror copies every file each time");
         change_a_file(&checkout, &mut random);
         let (tree, has_skipped) = fill(&used);
         assert_eq!(tree, fill(&folder(&format!("new-{round}"))).0, "round {round}");
