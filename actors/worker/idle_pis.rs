@@ -84,7 +84,7 @@ impl Kind {
 }
 
 impl IdlePis {
-    /// Notes how many jobs wait to start. No more pis are kept than that.
+    /// Notes how many jobs may yet need a pi. No more pis are kept than that.
     pub(crate) fn set_jobs_waiting(&self, jobs_waiting: usize) {
         self.idle().jobs_waiting = jobs_waiting;
     }

@@ -182,11 +182,12 @@ impl Core {
         working / 2 < ceiling && self.schedule.jobs(PhaseKind::Working).filter(runs_pi).count() < ceiling
     }
 
-    /// How many queued jobs will need a pi, unless the batch halts first.
+    /// How many jobs may take the pi that a working job leaves, unless the batch halts first. The other working jobs
+    /// count too, since one that is still filling its tree has no pi yet.
     pub(in crate::batch) fn jobs_waiting(&self) -> usize {
         let goes_on = self.hold.is_none() && self.status() == BatchState::Running;
         if goes_on {
-            self.schedule.count(PhaseKind::Queued)
+            self.schedule.count(PhaseKind::Queued) + self.schedule.count(PhaseKind::Working).saturating_sub(1)
         } else {
             0
         }
