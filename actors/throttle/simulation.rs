@@ -208,6 +208,21 @@ fn a_probe_that_gets_in_by_luck_costs_no_hold() {
 }
 
 #[test]
+fn few_calls_are_refused_when_permits_take_time_to_travel() {
+    // On other hosts, a call that holds a permit is for part of that time not at the provider.
+    for share_travelling in [0.05, 0.1, 0.2] {
+        let mut random = fastrand::Rng::with_seed(4);
+        let tally = simulate(json!({}), 300.0, 1.0, |_, serving| {
+            let at_the_provider = (0..serving).filter(|_| random.f64() >= share_travelling).count();
+            admit_if(at_the_provider < 8)
+        });
+        let refused = tally.failed_share();
+        let rate = tally.between(0.0, 300.0);
+        assert!(refused < 0.025 && rate > 7.5, "{share_travelling}: {refused}, {rate}");
+    }
+}
+
+#[test]
 fn a_provider_that_refuses_all_just_after_the_window_grew_is_left_alone() {
     let mut last_refusal = 0.0;
     simulate(json!({}), 60.0, 1.0, |time, serving| match time {

@@ -38,6 +38,8 @@ pub(super) struct Window {
     /// The number of calls at once that the provider has taken for a whole window. One call beyond that proves less,
     /// since it may have come just as another ended.
     sustained: usize,
+    /// The number of calls at once beyond which the provider has last refused one.
+    ceiling: Option<usize>,
     /// How many calls have filled the window and succeeded since it last changed.
     full_successes: usize,
     /// The calls that other supervisors have in flight.
@@ -105,6 +107,7 @@ impl Window {
             limit: 0,
             probing_from: None,
             sustained: 0,
+            ceiling: None,
             full_successes: 0,
             peers_in_flight: 0,
             in_flight: HashMap::new(),
@@ -175,6 +178,7 @@ impl Window {
             let sustained = self.sustained.clamp(known.saturating_sub(1), known);
             self.cut_to(known, now);
             self.sustained = sustained;
+            self.ceiling = Some(self.limit());
         }
         Some(format!(
             "rate limited: the provider takes no more than {known} calls at once"
@@ -215,7 +219,14 @@ impl Window {
     pub(super) fn next_probe(&self) -> Option<Moment> {
         let is_below_the_maximum = self.config.max_concurrency.is_none_or(|max| self.limit() < max.get());
         let has_enough_successes = self.last_cut.successes >= self.last_cut.limit * self.probe_rounds;
-        if self.proven && is_below_the_maximum && has_enough_successes {
+        // One call beyond the ceiling often gets in by luck, so the next step waits for a whole window of them.
+        let is_just_beyond_the_ceiling = self.ceiling.is_some_and(|ceiling| self.limit() == ceiling + 1);
+        let is_proven = if is_just_beyond_the_ceiling {
+            self.sustained == self.limit()
+        } else {
+            self.proven
+        };
+        if is_proven && is_below_the_maximum && has_enough_successes {
             Some(self.last_cut.at + self.probe_gap)
         } else {
             None
@@ -228,7 +239,10 @@ impl Window {
         // The step is half of the growth since the last cut, so it gets larger while probes succeed.
         let growth_since_the_cut = before.saturating_sub(self.last_cut.limit);
         let step = (growth_since_the_cut / 2).max(1);
-        self.resize(before + step);
+        match self.ceiling {
+            Some(ceiling) if before <= ceiling => self.resize((before + step).min(ceiling + 1)),
+            _ => self.resize(before + step),
+        }
         self.probing_from = Some(before);
         self.limit_before_errors = None;
         format!("the provider took {before} calls at once, and more are waiting")
@@ -363,6 +377,7 @@ impl Window {
             reason += &format!("; calls now go {} ms apart", self.pace.as_millis());
         }
         self.cut_to(taken.min(self.limit()), now);
+        self.ceiling = Some(self.limit());
         Some(reason)
     }
 
