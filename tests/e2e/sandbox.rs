@@ -13,10 +13,7 @@ use crate::{shortcuts::shell_job, support::*};
 
 /// A project with the default sandbox, and one more file to read: the one by which a script answers its preflight.
 fn confined_project() -> Project {
-    let mut project = Project::new();
-    project
-        .env
-        .retain(|name, _| !name.to_string_lossy().starts_with("PI_ACTORS__SANDBOX__"));
+    let mut project = Project::new().without_sandbox_settings();
     let read = json!([project.notes.join("initial-models.json")]).to_string();
     project.env.insert("PI_ACTORS__SANDBOX__READ".into(), read.into());
     project

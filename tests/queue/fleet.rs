@@ -12,7 +12,7 @@ pub(crate) use serde_json::{Value, json};
 pub(crate) use crate::support::*;
 
 pub(crate) const BRANCH: &str = "pi-actors/test";
-pub(crate) const WORKER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/queue/worker.sh");
+
 const HOLD: &str = r#"touch ~/notes/at-$1; until [ -e ~/notes/go-$1 ]; do sleep 0.1; done"#;
 
 pub(crate) struct Fleet(pub Project);
@@ -51,19 +51,13 @@ exec git "$@""#
         self.executable("bin/git", &script);
     }
 
-    /// A job whose worker is this shell script; see `worker.sh`.
-    pub(crate) fn sh(&self, id: &str, script: &str, more: Value) -> Value {
-        self.file(&format!("notes/jobs/{id}.sh"), script);
-        merged(json!({"id": id, "prompt": format!("The prompt of {id}.")}), more)
-    }
-
     /// A job that writes a file named for it.
     pub(crate) fn writer(&self, id: &str, more: Value) -> Value {
         self.sh(id, &format!("echo $TRY > {id}.txt"), more)
     }
 
-    /// Has `worker.sh` give the texts of these replies for the `manager` or the `reviewer`, in order, so that no pi
-    /// starts for it. The last is repeated.
+    /// Has [`SCRIPT_WORKER`] give the texts of these replies for the `manager` or the `reviewer`, in order, so that no
+    /// pi starts for it. The last is repeated.
     pub(crate) fn stand_in_for(&self, model: &str, replies: impl IntoIterator<Item = Reply>) {
         let lines: Vec<_> = replies.into_iter().map(|reply| json!(reply.text).to_string()).collect();
         self.file(&format!("notes/replies-{model}"), lines.join("\n"));
@@ -78,7 +72,7 @@ exec git "$@""#
     /// The manager is off unless `more` turns it on.
     pub(crate) fn plain(&self, jobs: impl Into<Vec<Value>>, more: Value) -> String {
         let defaults = json!({
-            "worker": {"command": ["sh", WORKER], "model": "scripted/worker"},
+            "worker": {"command": ["sh", SCRIPT_WORKER], "model": "scripted/worker"},
             "limits": {"grace": "1s"},
             "manager": {"enabled": false},
         });
@@ -142,11 +136,6 @@ exec git "$@""#
             .lines()
             .map(str::to_owned)
             .collect()
-    }
-
-    /// The ids of the shell jobs, in the order in which they started.
-    pub(crate) fn starts(&self) -> Vec<String> {
-        self.lines("starts")
     }
 
     pub(crate) fn batch_file(&self, name: &str) -> String {

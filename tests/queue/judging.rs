@@ -382,7 +382,7 @@ fn a_job_that_gives_up_in_words_is_asked_once_for_a_report_and_has_not_succeeded
 fn the_flags_give_each_job_its_files_and_the_branch_its_check() {
     let fleet = python_project();
     fleet.sh("calc.py", "echo >> calc.py; touch other", json!({}));
-    let worker = format!("worker.command={}", json!(["sh", WORKER]));
+    let worker = format!("worker.command={}", json!(["sh", SCRIPT_WORKER]));
     let no_more = "retry.fixRounds=0";
     let run = |flags: &[&str]| {
         let start = [

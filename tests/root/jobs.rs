@@ -4,15 +4,15 @@ use serde_json::json;
 
 use crate::{pi::Pi, support::*};
 
-/// A project in which the jobs with these ids are these shell scripts, and start no pi; see `worker.sh`.
+/// A project in which the jobs with these ids are these shell scripts, and start no pi.
 fn with_shell_jobs(scripts: &[(&str, &str)]) -> Project {
     let mut project = Project::new();
-    let command = json!(["sh", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/queue/worker.sh")]);
+    let command = json!(["sh", SCRIPT_WORKER]);
     project
         .env
         .insert("PI_ACTORS__WORKER__COMMAND".into(), command.to_string().into());
     for (id, script) in scripts {
-        project.file(&format!("notes/jobs/{id}.sh"), script);
+        project.sh(id, script, json!({}));
     }
     project
 }

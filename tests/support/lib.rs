@@ -6,6 +6,7 @@ mod page;
 mod project;
 mod provider;
 mod script;
+mod script_worker;
 mod watching;
 mod wire;
 
@@ -14,4 +15,5 @@ pub use metered::{Metered, prose};
 pub use project::{Project, Running, STAND_IN, binary, has_namespaces, job, pi_path, until};
 pub use provider::{Call, Provider, STRONG_PRICE_FACTOR};
 pub use script::*;
+pub use script_worker::SCRIPT_WORKER;
 pub use watching::*;

@@ -201,10 +201,14 @@ impl Project {
 
     /// Removes every sandbox setting, so that jobs cannot write notes, and are confined on a machine without namespaces
     /// too. The preflight is the real one, since it has a sandbox of its own.
-    pub fn with_default_sandbox(mut self) -> Self {
+    pub fn with_default_sandbox(self) -> Self {
+        self.without_sandbox_settings().with_real_preflight()
+    }
+
+    pub fn without_sandbox_settings(mut self) -> Self {
         self.env
             .retain(|name, _| !name.to_string_lossy().starts_with("PI_ACTORS__SANDBOX__"));
-        self.with_real_preflight()
+        self
     }
 
     /// Has every preflight start the real pi, even one whose answer `quick-preflight/node` knows.

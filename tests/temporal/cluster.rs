@@ -8,7 +8,7 @@ pub(crate) use serde_json::{Value, json};
 pub(crate) use crate::{server::Server, support::*};
 
 const BRANCH: &str = "pi-actors/test";
-const WORKER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/queue/worker.sh");
+
 /// Flags for a test that needs no checkpoint, since each takes many calls to git.
 pub(crate) const NO_CHECKPOINTS: [&str; 2] = ["--set", "temporal.checkpoint=1h"];
 
@@ -32,7 +32,7 @@ impl Cluster {
 
     /// Lets it run the jobs of [`Self::sh`]. Call it before a host is cloned, since `worker.command` is a host's own.
     pub(crate) fn with_shell_jobs(self) -> Self {
-        let command = format!("[worker]\ncommand = ['sh', {WORKER:?}]");
+        let command = format!("[worker]\ncommand = ['sh', {SCRIPT_WORKER:?}]");
         self.commit(
             "pi-actors.toml",
             &self.read("pi-actors.toml").replace("[worker]", &command),
@@ -95,19 +95,10 @@ impl Cluster {
         self.job(id, [appends(id), bash(&gate(id)), done()], json!({}))
     }
 
-    /// A job that starts no pi. It adds a line to a file of its own, and then runs this script; see `worker.sh`.
+    /// A job that starts no pi. It adds a line to a file of its own, and then runs this script.
     pub(crate) fn sh(&self, id: &str, script: &str) -> Value {
-        self.file(
-            &format!("notes/jobs/{id}.sh"),
-            format!("echo {id} >> {id}.txt\n{script}"),
-        );
-        json!({"id": id, "prompt": format!("The prompt of {id}.")})
-    }
-
-    /// The ids of the shell jobs that have started, one on each line.
-    #[track_caller]
-    pub(crate) fn starts(&self) -> String {
-        self.read(self.notes.join("starts"))
+        self.project
+            .sh(id, &format!("echo {id} >> {id}.txt\n{script}"), json!({}))
     }
 
     pub(crate) fn start_queue(&self, jobs: impl Into<Vec<Value>>, plan_keys: Value, flags: &[&str]) -> Running {

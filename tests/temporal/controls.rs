@@ -133,7 +133,7 @@ fn a_draining_worker_finishes_what_it_has_and_takes_no_more() {
     cluster.open("b");
     one.ends_with(0);
     cluster.until_job("a", "status", "success");
-    assert_eq!(cluster.starts(), "a\n");
+    assert_eq!(cluster.starts(), ["a"]);
 
     let _two = cluster.worker("two", 1);
     let status = run.status(0);

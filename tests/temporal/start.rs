@@ -13,7 +13,7 @@ fn with_no_worker_a_batch_says_so_and_waits_and_can_still_be_cancelled() {
     cluster.until_job("b", "status", "aborted");
     let _worker = cluster.worker("one", 2);
     outcomes(&run.status(1), &[("a", "success", 1), ("b", "aborted", 1)]);
-    assert_eq!(cluster.starts(), "a\n");
+    assert_eq!(cluster.starts(), ["a"]);
     cluster.assert_landed_once(&["a"]);
 }
 
