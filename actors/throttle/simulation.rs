@@ -8,6 +8,7 @@ use super::{
     messages::{Answer, CallEnd, Caller, Lane, Ticket},
     meter::{Decision, Meter},
     retry_state::{NextTry, RetryState},
+    window::Window,
 };
 use crate::{model::Moment, settings::layered};
 
@@ -208,6 +209,23 @@ fn a_probe_that_gets_in_by_luck_costs_no_hold() {
 }
 
 #[test]
+fn a_call_that_a_probe_has_overtaken_costs_no_hold_and_no_place() {
+    let mut window = Window::new(lane("p/m", json!({})).config);
+    window.adopt(3, at(0.0));
+    window.grow();
+    window.grow();
+    for ticket in 1..=5 {
+        window.grant(ticket, at(10.0));
+    }
+    for (ticket, limit) in [(2, 4), (1, 3)] {
+        assert!(window.probe_failed(ticket, SECOND, at(10.1)).is_some());
+        assert_eq!(window.limit(), limit);
+    }
+    // The provider was known to take the three that are left, so no probe explains a third refusal.
+    assert_eq!(window.probe_failed(5, SECOND, at(10.1)), None);
+}
+
+#[test]
 fn few_calls_are_refused_when_permits_take_time_to_travel() {
     // On other hosts, a call that holds a permit is for part of that time not at the provider.
     for share_travelling in [0.05, 0.1, 0.2] {
@@ -249,6 +267,23 @@ fn the_window_follows_capacity_down_and_back_within_seconds() {
     });
     assert!(tally.between(70.0, 120.0) > 1.7, "{}", tally.between(70.0, 120.0));
     assert!(tally.between(132.0, 150.0) > 13.5, "{}", tally.between(132.0, 150.0));
+}
+
+#[test]
+fn after_a_short_spell_of_refusals_the_provider_gets_its_whole_window_at_once() {
+    // With calls this quick, most of the window is refused before the first refusal is back.
+    for start in [30.0, 30.3, 30.7, 31.1, 32.0] {
+        let tally = simulate(json!({}), 40.0, 0.03, |time, serving| {
+            if (start..start + 3.0).contains(&time) {
+                CallEnd::RateLimited(Some(SECOND * 3))
+            } else {
+                admit_if(serving < 8)
+            }
+        });
+        let before = tally.between(start - 5.0, start);
+        let after = tally.between(start + 3.1, start + 5.1);
+        assert!(after > 0.95 * before, "{start}: {before}, then {after}");
+    }
 }
 
 #[test]

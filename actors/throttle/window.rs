@@ -4,6 +4,9 @@
 //! is cut to exactly that many, and not by half. From there it probes upward: seldom while probes fail, and faster
 //! and faster while they succeed.
 //!
+//! A provider may also refuse everything for a few seconds, and then take as much as before. So the first wave after a
+//! calm time only casts doubt: the window keeps its size, and the calls beyond what the provider took are probes.
+//!
 //! - A *probe* is a call beyond the number that the provider is known to take at once.
 //! - A *wave* is a group of rejections that came together.
 //! - A *hold* is the time after a rejection in which the provider gets no call. The meter keeps it.
@@ -25,6 +28,8 @@ const LONGEST_PROBE_GAP_IN_HOLDS: u32 = 8;
 /// The most windows of successful calls that a probe has to wait for. Failed probes are then about 2% of the calls to a
 /// provider that takes eight at once, however slowly those calls come.
 const MOST_PROBE_ROUNDS: usize = 6;
+/// How many windows of calls must succeed after a wave before the provider counts as calm again.
+const CALM_ROUNDS: usize = 3;
 /// The least that a failed probe is taken to cost, however short its hold was.
 const SHORTEST_HOLD_FOR_PROBES: Duration = Duration::from_secs(1);
 
@@ -50,6 +55,7 @@ pub(super) struct Window {
     generation: u64,
     /// The rejections that have yet to cut the window.
     wave: Option<Wave>,
+    successes_since_the_last_wave: usize,
     /// Whether the provider has taken a call that filled the window.
     proven: bool,
     last_cut: Cut,
@@ -74,10 +80,10 @@ struct Call {
     generation: u64,
     /// Whether the call took the last place in the window, at the window's present size.
     filled_the_window: bool,
-    /// If the call is a probe, the number of calls at once that the provider is known to take. A probe tests whether it
-    /// takes more.
-    probes_beyond: Option<usize>,
-    /// The most calls that were in flight during its life.
+    /// The number of calls at once that the provider was known to take when the call was granted. It is `None` if the
+    /// window did not probe then.
+    sustained: Option<usize>,
+    /// The most calls that were in flight during its life, less the probes that have failed.
     peak: usize,
 }
 
@@ -113,6 +119,7 @@ impl Window {
             in_flight: HashMap::new(),
             generation: 0,
             wave: None,
+            successes_since_the_last_wave: 0,
             proven: false,
             last_cut: Cut::default(),
             probe_gap: Duration::ZERO,
@@ -163,25 +170,32 @@ impl Window {
         }
     }
 
-    /// Handles a refused call if it was a probe: the window goes back, and the other calls need not wait. Returns the
-    /// reason to report, or `None` if the call is not handled as a probe.
+    /// Handles a refused call if a probe was in flight during its life: the window goes back, and the other calls need
+    /// not wait. Calls overtake each other on their way, so the refused call may not be the one that was granted last.
+    /// Returns the reason to report, or `None` if no probe explains the refusal.
     pub(super) fn probe_failed(&mut self, ticket: Ticket, wait: Duration, now: Moment) -> Option<String> {
-        if self.wave.is_some() {
+        let call = self.in_flight.get(&ticket)?;
+        let sustained = call.sustained?;
+        if self.wave.is_some() || call.peak <= sustained {
             return None;
         }
-        let known = self.in_flight.get(&ticket)?.probes_beyond?;
         let call = self.in_flight.remove(&ticket)?;
+        for other in self.in_flight.values_mut() {
+            other.peak = other.peak.saturating_sub(1);
+        }
+        let taken = call.peak - 1;
         if call.generation == self.generation {
             self.probe_less_often(wait.max(SHORTEST_HOLD_FOR_PROBES));
-            // The provider may have taken `known` calls by luck. Unless it has sustained that many, the last of them
-            // stays a probe, whose failure costs one more call and no hold.
-            let sustained = self.sustained.clamp(known.saturating_sub(1), known);
-            self.cut_to(known, now);
-            self.sustained = sustained;
+        }
+        if taken < self.limit() {
+            self.cut_to(taken, now);
+            // The provider may have taken that many by luck. Unless it has sustained them, the last of them stays a
+            // probe, whose failure costs one more call and no hold.
+            self.sustained = sustained.max(taken.saturating_sub(1));
             self.ceiling = Some(self.limit());
         }
         Some(format!(
-            "rate limited: the provider takes no more than {known} calls at once"
+            "rate limited: the provider takes no more than {taken} calls at once"
         ))
     }
 
@@ -248,21 +262,17 @@ impl Window {
         format!("the provider took {before} calls at once, and more are waiting")
     }
 
-    /// Records a call as in flight, and works out whether it is a probe.
+    /// Records a call as in flight.
     pub(super) fn grant(&mut self, ticket: Ticket, now: Moment) {
         let count = self.in_flight.len() + self.peers_in_flight + 1;
-        let known = match self.probing_from {
-            Some(before_growing) if count > before_growing && !self.proven => before_growing,
-            _ => count - 1,
-        };
         let has_been_cut = self.generation > 0;
-        let is_a_probe = has_been_cut && self.pace.is_zero() && count > self.sustained;
+        let is_probing = has_been_cut && self.pace.is_zero();
         self.in_flight.insert(
             ticket,
             Call {
                 generation: self.generation,
                 filled_the_window: count >= self.limit(),
-                probes_beyond: is_a_probe.then_some(known),
+                sustained: is_probing.then_some(self.sustained),
                 peak: 0,
             },
         );
@@ -312,6 +322,7 @@ impl Window {
     fn note_success(&mut self, ticket: Ticket) {
         self.admitted(ticket);
         self.last_cut.successes += 1;
+        self.successes_since_the_last_wave += 1;
         if self.has_filled_the_window(ticket) {
             self.full_successes += 1;
         }
@@ -355,12 +366,24 @@ impl Window {
         Some("the provider answers again".to_owned())
     }
 
-    /// Cuts the window to what the provider took during a wave, and returns the reason. Call it when the hold that the
-    /// wave caused is over.
+    /// Cuts the window to what the provider took during a wave, unless the wave came out of a calm time. Returns the
+    /// reason to report. Call it when the hold that the wave caused is over.
     pub(super) fn close_wave(&mut self, now: Moment) -> Option<String> {
         let Wave { peak, rejected, began } = self.wave.take()?;
         let taken = peak.saturating_sub(rejected);
         let hold = (now - began).max(SHORTEST_HOLD_FOR_PROBES);
+        let mut reason = format!("rate limited: the provider rejected {rejected} of {peak} calls in flight");
+
+        let usual = self.sustained.max(self.last_cut.limit);
+        let was_calm = self.pace.is_zero() && self.successes_since_the_last_wave >= usual * CALM_ROUNDS;
+        self.successes_since_the_last_wave = 0;
+        let certain = taken.max(self.config.min_concurrency.get());
+        if was_calm && certain < usual {
+            self.cut_to(usual, now);
+            self.sustained = certain;
+            return Some(reason);
+        }
+
         let was_a_probe = self.limit() > self.last_cut.limit && taken >= self.last_cut.limit;
         if was_a_probe {
             self.probe_less_often(hold);
@@ -368,7 +391,6 @@ impl Window {
             self.reset_probing(hold);
         }
 
-        let mut reason = format!("rate limited: the provider rejected {rejected} of {peak} calls in flight");
         if taken == 0 && self.generation > 0 && self.last_cut.successes > 0 {
             // The provider rejects even a lone call, so its limit is on the rate. The pace is set to what got through
             // since the last cut.
