@@ -21,8 +21,12 @@ const FLAGS = [
   "--semi-space-growth-factor=1",
 ];
 
-// This variable was for the C library of this process alone, which has read it by now.
-delete process.env.MALLOC_MMAP_THRESHOLD_;
+// The variable that this one names was for the C library of this process alone, which has read it by now.
+const variableToRemove = process.env.PI_JOB_VARIABLE_TO_REMOVE;
+if (variableToRemove) {
+  delete process.env[variableToRemove];
+  delete process.env.PI_JOB_VARIABLE_TO_REMOVE;
+}
 
 for (const name of NODE_MODULES.split(/\s+/)) process.getBuiltinModule(name);
 for (const flag of FLAGS) v8.setFlagsFromString(flag);

@@ -112,7 +112,7 @@ impl Executor {
             && !worker.trust_project
         {
             let preload = lean_start_preload(&folder_for_our_code)?;
-            lean_start = Some(LeanStart { script, preload });
+            lean_start = Some(LeanStart::new(script, preload, &env.variables));
         }
         // Ours goes last, so that it sees a tool's arguments after every other extension has had its say.
         let included = config.worker_extensions.include.iter();

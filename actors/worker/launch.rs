@@ -234,6 +234,7 @@ impl Worker {
             lean_start: executor.lean_start.clone().map(|lean| LeanStart {
                 script: seen(lean.script),
                 preload: seen(lean.preload),
+                ..lean
             }),
             extensions: executor
                 .extensions

@@ -174,7 +174,7 @@ fn jobs_that_differ_in_what_pi_takes_in_at_its_start_each_get_their_own() {
     let differences = [
         json!({}),
         json!({"worker": {"model": "scripted/strong"}}),
-        json!({"worker": {"env": {"ONLY_MINE": "1"}}}),
+        json!({"worker": {"env": {"MALLOC_MMAP_THRESHOLD_": "123456"}}}),
         json!({"worker": {"tools": ["bash"]}}),
         json!({}),
     ];
@@ -182,12 +182,14 @@ fn jobs_that_differ_in_what_pi_takes_in_at_its_start_each_get_their_own() {
     let jobs = ids
         .iter()
         .zip(differences)
-        .map(|(id, more)| job_that_runs(&project, id, "", more));
+        .map(|(id, more)| job_that_runs(&project, id, "env | grep MALLOC_", more));
     project.run(
         &["run", &project.plan(Vec::from_iter(jobs), json!({"concurrency": 1}))],
         0,
     );
     assert_eq!(count_pis(&project, &ids), ids.len());
+    // pi-actors sets this variable for pi too, but a job's own value goes first.
+    has(transcript(&project, "c"), "MALLOC_MMAP_THRESHOLD_=123456");
 }
 
 #[test]

@@ -44,6 +44,41 @@ pub struct LeanStart {
     pub script: PathBuf,
     /// Our copy of `extension/lean-start.mjs`.
     pub preload: PathBuf,
+    /// Whether pi starts with our value of [`ALLOCATOR_VARIABLE`]. It does unless the job has a value of its own.
+    pub tunes_the_allocator: bool,
+}
+
+/// With a low value of this variable, glibc gives the large blocks that pi frees after its start back to the system.
+const ALLOCATOR_VARIABLE: &str = "MALLOC_MMAP_THRESHOLD_";
+
+impl LeanStart {
+    /// `environment` is that of the jobs.
+    pub fn new(script: PathBuf, preload: PathBuf, environment: &Environment) -> Self {
+        Self {
+            script,
+            preload,
+            tunes_the_allocator: !environment.contains_key(OsStr::new(ALLOCATOR_VARIABLE)),
+        }
+    }
+
+    /// The start of pi's command line.
+    fn words(&self) -> Vec<OsString> {
+        let mut words: Vec<OsString> = vec!["/usr/bin/env".into()];
+        if self.tunes_the_allocator {
+            words.push(format!("{ALLOCATOR_VARIABLE}=65536").into());
+            // The preload removes the variable that this one names, so that pi's children do not get it.
+            words.push(format!("PI_JOB_VARIABLE_TO_REMOVE={ALLOCATOR_VARIABLE}").into());
+        }
+        let preload = &self.preload;
+        words.extend([
+            "node".into(),
+            // `--require` would read the project's `package.json`, and fail if a job has broken that.
+            "--import".into(),
+            Url::from_file_path(preload).map_or_else(|()| preload.into(), |url| url.as_str().into()),
+            self.script.clone().into(),
+        ]);
+        words
+    }
 }
 
 /// The script that `command` runs, if that is npm's pi itself. A script around pi may do something of its own for each
@@ -72,19 +107,7 @@ impl Invocation {
             "--no-approve"
         };
         let mut words: Vec<OsString> = match &self.lean_start {
-            Some(LeanStart { script, preload }) => {
-                vec![
-                    "/usr/bin/env".into(),
-                    // glibc then gives the large blocks that pi frees after its start back to the system. The preload
-                    // removes the variable, so that pi's children do not get it.
-                    "MALLOC_MMAP_THRESHOLD_=65536".into(),
-                    "node".into(),
-                    // `--require` would read the project's `package.json`, and fail if a job has broken that.
-                    "--import".into(),
-                    Url::from_file_path(preload).map_or_else(|()| preload.into(), |url| url.as_str().into()),
-                    script.into(),
-                ]
-            }
+            Some(lean_start) => lean_start.words(),
             None => self.command.iter().map(OsString::from).collect(),
         };
         words.extend(["--mode", "rpc", "--no-extensions", "--no-themes", trust].map(OsString::from));
