@@ -13,7 +13,12 @@ mod server;
 
 use std::time::Instant;
 
+use clap::{Parser, ValueEnum};
 use cluster::*;
+use nix::{
+    sched::{CpuSet, sched_getaffinity, sched_setaffinity},
+    unistd::Pid,
+};
 use pi_actors_test_support as support;
 use rounds::{interleave, median};
 
@@ -89,13 +94,38 @@ fn cluster_with_default_checkpoints() -> Cluster {
     cluster
 }
 
+/// Which cores the jobs may use. The supervisor, the provider and Temporal's server may always use all.
+#[derive(Clone, Copy, Debug)]
+enum Cores {
+    All,
+    /// A real host does not share its cores with the supervisor and the server, and this is the nearest to that.
+    One,
+}
+
+impl Cores {
+    /// The processes that `start` starts run on these cores.
+    fn apply<T>(self, start: impl FnOnce() -> T) -> T {
+        let this_thread = Pid::from_raw(0);
+        let all = sched_getaffinity(this_thread).unwrap();
+        if matches!(self, Self::One) {
+            let first = (0..CpuSet::count()).find(|core| all.is_set(*core).unwrap()).unwrap();
+            let mut one = CpuSet::new();
+            one.set(first).unwrap();
+            sched_setaffinity(this_thread, &one).unwrap();
+        }
+        let started = start();
+        sched_setaffinity(this_thread, &all).unwrap();
+        started
+    }
+}
+
 /// The seconds that 24 jobs of two instant turns take, four at once, on a host or else under `xargs`.
-fn time_short_jobs(place: &Place) -> f64 {
+fn time_short_jobs(place: &Place, cores: Cores) -> f64 {
     let cluster = cluster_with_default_checkpoints();
     let jobs = jobs(&cluster, 24, 2, 0.0);
     let prompts: Vec<_> = jobs.iter().map(|job| job["prompt"].as_str().unwrap()).collect();
     let prompts = cluster.file("prompts.txt", prompts.join("\n"));
-    let _worker = matches!(place, Place::Host).then(|| cluster.worker("one", 4));
+    let _worker = matches!(place, Place::Host).then(|| cores.apply(|| cluster.worker("one", 4)));
     let start = Instant::now();
     if matches!(place, Place::Host) {
         cluster.run(&["run", &cluster.queue(jobs, json!({"concurrency": 4}))], 0);
@@ -111,7 +141,8 @@ fn time_short_jobs(place: &Place) -> f64 {
             "--model",
             "scripted/worker",
         ];
-        assert!(cluster.program("xargs").args(words).output().unwrap().status.success());
+        let ran = cores.apply(|| cluster.program("xargs").args(words).output());
+        assert!(ran.unwrap().status.success());
     }
     assert_eq!(cluster.provider.calls().len(), 48);
     start.elapsed().as_secs_f64()
@@ -136,11 +167,8 @@ fn measure_one_limit() {
     );
 }
 
-fn main() {
-    // `cargo bench` passes this, and `cargo test` does not.
-    if !std::env::args().any(|argument| argument == "--bench") {
-        return;
-    }
+/// Prints what sending an attempt to a host adds to its time.
+fn measure_added_time() {
     let workloads = [
         Workload {
             name: "8 jobs of 2 turns",
@@ -167,8 +195,47 @@ fn main() {
             host - here
         );
     }
-    let samples = interleave([(Place::Here, ROUNDS), (Place::Host, ROUNDS)], time_short_jobs);
-    let [xargs, host] = samples.map(|samples| median(&samples, |seconds| *seconds));
-    println!("\n24 short jobs, 4 at once: {host:.1} s on a host, and {xargs:.1} s under `xargs`.");
-    measure_one_limit();
+}
+
+fn measure_short_jobs() {
+    println!("\n| Cores for 24 short jobs, 4 at once | On a host | Under `xargs` |\n|---|---|---|");
+    for cores in [Cores::All, Cores::One] {
+        let samples = interleave([(Place::Here, ROUNDS), (Place::Host, ROUNDS)], |place| {
+            time_short_jobs(place, cores)
+        });
+        let [xargs, host] = samples.map(|samples| median(&samples, |seconds| *seconds));
+        println!("| {cores:?} | {host:.1} s | {xargs:.1} s |");
+    }
+}
+
+#[derive(Parser)]
+#[command(bin_name = "cargo bench --features temporal --bench hosts --")]
+struct Options {
+    /// The parts to measure.
+    #[arg(default_values = ["added-time", "short-jobs", "one-limit"])]
+    parts: Vec<Part>,
+    /// `cargo bench` passes this, and `cargo test` does not.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Part {
+    AddedTime,
+    ShortJobs,
+    OneLimit,
+}
+
+fn main() {
+    let options = Options::parse();
+    if !options.bench {
+        return;
+    }
+    for part in options.parts {
+        match part {
+            Part::AddedTime => measure_added_time(),
+            Part::ShortJobs => measure_short_jobs(),
+            Part::OneLimit => measure_one_limit(),
+        }
+    }
 }
