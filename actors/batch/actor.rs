@@ -227,7 +227,9 @@ impl Batch {
         self.uncommitted.effects.extend(effects);
         self.watch_if_needed(ctx);
         self.ask_for_starts(ctx);
-        self.dispatcher.idle_pis.set_jobs_waiting(self.core.jobs_waiting());
+        self.dispatcher
+            .idle_pis
+            .set_possible_takers(self.core.possible_takers_of_a_pi());
         let now = self.shared_services.clock.both();
         self.alarm
             .set(self.core.deadline(now), now.moment, ctx, |batch: &mut Self, ctx| {

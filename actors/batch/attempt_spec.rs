@@ -43,7 +43,7 @@ impl Dispatcher {
         } else if self.setup.runs_on_hosts() {
             inputs::for_a_host(&self.store, &self.batch, &job, &whole_job.prerequisites)?
         } else {
-            let state = tree.seen_state(&executor.machine_for_trees());
+            let state = executor.state_seen_from(&tree);
             let request = InputsRequest {
                 store: &self.store,
                 batch: &self.batch,

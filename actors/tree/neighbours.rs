@@ -17,7 +17,7 @@ const MOST_NEIGHBOURS: usize = 2000;
 
 /// Makes the link by which a job finds the user's checkout while its tree is mounted over that, and returns its path.
 pub(super) fn link_to_checkout(place: &TreePlace, machine: &Machine) -> Result<PathBuf> {
-    let link = place.aside(machine);
+    let link = place.aside(&machine.temp);
     let folder = link.parent().unwrap_or(&link);
     if place.worktree_dir.starts_with(&place.checkout) {
         files::create_private_folder(&machine.temp).cannot("create", &machine.temp)?;
@@ -32,9 +32,9 @@ pub(super) fn link_to_checkout(place: &TreePlace, machine: &Machine) -> Result<P
 impl TreePlace {
     /// Where a job finds the user's checkout while its tree is mounted over that. It is the same for every batch, so
     /// pi's compiled extension stays cached.
-    pub(crate) fn aside(&self, machine: &Machine) -> PathBuf {
+    pub(crate) fn aside(&self, temp: &Path) -> PathBuf {
         let outside = if self.worktree_dir.starts_with(&self.checkout) {
-            &machine.temp
+            temp
         } else {
             &self.worktree_dir
         };

@@ -123,16 +123,14 @@ impl TreeSpec {
     }
 
     /// Where a job in this tree finds the state folder. A mounted tree covers one that lies in the checkout.
-    pub(crate) fn seen_state(&self, machine: &Machine) -> PathBuf {
-        let state = &machine.state.0;
-        let is_mounted = machine.sandbox.as_ref().is_some_and(Sandbox::mounts);
-        if is_mounted
+    pub(crate) fn seen_state(&self, state: &Path, temp: &Path, sandbox: Option<&Sandbox>) -> PathBuf {
+        if sandbox.is_some_and(Sandbox::mounts)
             && let Some(own) = self.own()
             && let Ok(inside) = state.strip_prefix(&own.place.checkout)
         {
-            return own.place.aside(machine).join(inside);
+            return own.place.aside(temp).join(inside);
         }
-        state.clone()
+        state.to_owned()
     }
 
     /// Whether the job has a folder of its own that holds nothing which its branch lacks. Blocks.

@@ -22,7 +22,7 @@ use crate::{
     confinement::{ConfinedProcess, Confinement, JobEnvironment, MachineSurvey, Place, SandboxRules},
     model::{Config, IoContext, Limits, Result},
     settings::Settings,
-    tree::Machine,
+    tree::{Machine, TreeSpec},
 };
 
 /// What belongs to the machine that runs an attempt.
@@ -186,6 +186,12 @@ impl Executor {
             temp,
             saved: self.checkout.clone(),
         }
+    }
+
+    /// Where a job that works in this tree finds the state folder.
+    pub(crate) fn state_seen_from(&self, tree: &TreeSpec) -> PathBuf {
+        let sandbox = self.sandbox.as_ref().map(SandboxRules::sandbox);
+        tree.seen_state(&self.state.0, &Scratch::folder_of_all(&self.own_env), sandbox)
     }
 
     /// The temporary folders of the processes that are tagged with `owner`.

@@ -46,7 +46,8 @@ pub(crate) struct IdlePis(Arc<Mutex<Idle>>);
 struct Idle {
     /// The idle pis, the one that has waited longest first.
     pis: VecDeque<IdlePi>,
-    jobs_waiting: usize,
+    /// How many jobs may yet need a pi.
+    possible_takers: usize,
 }
 
 struct IdlePi {
@@ -85,14 +86,14 @@ impl Kind {
 
 impl IdlePis {
     /// Notes how many jobs may yet need a pi. No more pis are kept than that.
-    pub(crate) fn set_jobs_waiting(&self, jobs_waiting: usize) {
-        self.idle().jobs_waiting = jobs_waiting;
+    pub(crate) fn set_possible_takers(&self, jobs: usize) {
+        self.idle().possible_takers = jobs;
     }
 
     /// Whether a pi that was started at this time is worth keeping.
     pub(super) fn wants(&self, started: Instant) -> bool {
         let idle = self.idle();
-        started.elapsed() < OLDEST && idle.pis.len() < idle.jobs_waiting.min(MOST_IDLE)
+        started.elapsed() < OLDEST && idle.pis.len() < idle.possible_takers.min(MOST_IDLE)
     }
 
     /// Moves the pi out of its attempt, and keeps it for the next job. If that fails, the pi is ended.

@@ -108,7 +108,7 @@ impl<'a> Mirror<'a> {
         self.after = self.copier.before.clone();
     }
 
-    /// The files that were to be copied or linked, apart from the copies that are still as the last run left them.
+    /// The files that were copied or left out. Links, and copies that are as the last run left them, are not listed.
     pub fn changed_files(&self) -> &[PathBuf] {
         &self.changed
     }
@@ -216,7 +216,8 @@ impl<'a> Mirror<'a> {
                 self.after.insert(&file, pair);
                 self.changed.push(file);
             }
-            FileOutcome::Linked | FileOutcome::LeftOut => self.changed.push(file),
+            FileOutcome::LeftOut => self.changed.push(file),
+            FileOutcome::Linked => {}
         }
     }
 }

@@ -184,7 +184,7 @@ impl Core {
 
     /// How many jobs may take the pi that a working job leaves, unless the batch halts first. The other working jobs
     /// count too, since one that is still filling its tree has no pi yet.
-    pub(in crate::batch) fn jobs_waiting(&self) -> usize {
+    pub(in crate::batch) fn possible_takers_of_a_pi(&self) -> usize {
         let goes_on = self.hold.is_none() && self.status() == BatchState::Running;
         if goes_on {
             self.schedule.count(PhaseKind::Queued) + self.schedule.count(PhaseKind::Working).saturating_sub(1)

@@ -133,7 +133,7 @@ impl HostContext {
         };
         // A host cannot know what will be offered next, so it reckons with an attempt for each slot.
         let idle_pis = IdlePis::default();
-        idle_pis.set_jobs_waiting(worker.slots.get());
+        idle_pis.set_possible_takers(worker.slots.get());
         Ok(Self {
             idle_pis,
             worker: worker.clone(),
