@@ -287,6 +287,43 @@ fn after_a_short_spell_of_refusals_the_provider_gets_its_whole_window_at_once() 
 }
 
 #[test]
+fn a_spell_of_refusals_from_a_provider_with_no_limit_leaves_the_window_wide() {
+    let tally = simulate_callers(8, json!({}), 40.0, 0.03, |_, time, _| match time {
+        30.0..33.0 => CallEnd::RateLimited(Some(SECOND * 3)),
+        _ => CallEnd::Succeeded,
+    });
+    let after = tally.between(33.5, 35.5);
+    assert!(after > 0.95 * tally.between(25.0, 30.0), "{after}");
+}
+
+#[test]
+fn failed_probes_cost_no_hold_once_a_limit_on_the_rate_has_gone() {
+    let mut slow = bucket(1.0, 1.0, || 1.0);
+    let tally = simulate(json!({}), 300.0, 0.5, |time, serving| match time {
+        ..30.0 => slow(time, serving),
+        _ => admit_if(serving < 8),
+    });
+    assert!(tally.reasons.iter().any(|reason| reason.contains("ms apart")));
+    let mut latest = tally.reasons.iter().rev().take(20);
+    assert!(
+        latest.all(|reason| !reason.starts_with("holding")),
+        "{:?}",
+        tally.reasons
+    );
+}
+
+#[test]
+fn no_call_within_a_raised_minimum_is_a_probe() {
+    let mut window = Window::new(lane("p/m", json!({})).config);
+    window.adopt(2, at(0.0));
+    window.config = lane("p/m", json!({"minConcurrency": 6})).config;
+    for ticket in 1..=6 {
+        window.grant(ticket, at(10.0));
+    }
+    assert_eq!(window.probe_failed(6, SECOND, at(10.1)), None);
+}
+
+#[test]
 fn request_buckets_are_used_with_few_rejections() {
     for (rate, latency) in [(5.0, 1.0), (1.0, 0.1), (0.5, 8.0)] {
         let tally = simulate(json!({}), 900.0, latency, bucket(rate, 10.0, || 1.0));

@@ -33,6 +33,9 @@ const CALM_ROUNDS: usize = 3;
 /// The least that a failed probe is taken to cost, however short its hold was.
 const SHORTEST_HOLD_FOR_PROBES: Duration = Duration::from_secs(1);
 
+/// A pace that has become shorter than this is dropped.
+const SHORTEST_PACE: Duration = Duration::from_millis(1);
+
 /// The limit on one model's calls in flight, and what has been learned about it.
 pub(super) struct Window {
     pub config: ThrottleConfig,
@@ -40,8 +43,8 @@ pub(super) struct Window {
     limit: usize,
     /// The limit before it last grew, until the provider has shown what it makes of that.
     probing_from: Option<usize>,
-    /// The number of calls at once that the provider has taken for a whole window. One call beyond that proves less,
-    /// since it may have come just as another ended.
+    /// The number of calls at once that the provider is known to take, from the last cut or from a whole window of
+    /// them. One call beyond that proves less, since it may have come just as another ended.
     sustained: usize,
     /// The number of calls at once beyond which the provider has last refused one.
     ceiling: Option<usize>,
@@ -51,7 +54,7 @@ pub(super) struct Window {
     pub peers_in_flight: usize,
     /// The calls that this supervisor has in flight.
     in_flight: HashMap<Ticket, Call>,
-    /// How many times the window has been cut. The failure of a call from before the last cut is ignored.
+    /// How many times the window has been cut. The failure of a call from before the last cut begins no wave.
     generation: u64,
     /// The rejections that have yet to cut the window.
     wave: Option<Wave>,
@@ -175,7 +178,7 @@ impl Window {
     /// Returns the reason to report, or `None` if no probe explains the refusal.
     pub(super) fn probe_failed(&mut self, ticket: Ticket, wait: Duration, now: Moment) -> Option<String> {
         let call = self.in_flight.get(&ticket)?;
-        let sustained = call.sustained?;
+        let sustained = call.sustained?.max(self.config.min_concurrency.get());
         if self.wave.is_some() || call.peak <= sustained {
             return None;
         }
@@ -335,6 +338,9 @@ impl Window {
         let successes = self.last_cut.successes as f64;
         let factor = (1.0 - 0.001 * successes.powi(2)).max(0.5);
         self.pace = self.pace.mul_f64(factor);
+        if self.pace < SHORTEST_PACE {
+            self.pace = Duration::ZERO;
+        }
     }
 
     /// Records whether a call failed with a transient error, and halves the window if too many have. Returns the reason
@@ -374,13 +380,12 @@ impl Window {
         let hold = (now - began).max(SHORTEST_HOLD_FOR_PROBES);
         let mut reason = format!("rate limited: the provider rejected {rejected} of {peak} calls in flight");
 
-        let usual = self.sustained.max(self.last_cut.limit);
-        let was_calm = self.pace.is_zero() && self.successes_since_the_last_wave >= usual * CALM_ROUNDS;
+        let was_calm = self.pace.is_zero() && self.successes_since_the_last_wave >= self.limit() * CALM_ROUNDS;
         self.successes_since_the_last_wave = 0;
-        let certain = taken.max(self.config.min_concurrency.get());
-        if was_calm && certain < usual {
-            self.cut_to(usual, now);
-            self.sustained = certain;
+        if was_calm && taken < self.limit() && self.limit() > 1 {
+            self.reset_probing(hold);
+            self.cut_to(self.limit(), now);
+            self.sustained = taken.max(1);
             return Some(reason);
         }
 
@@ -403,7 +408,7 @@ impl Window {
         Some(reason)
     }
 
-    /// Sets the window to a size that the provider is known to take, and starts a new generation of calls.
+    /// Sets the window's size, takes the provider to sustain that, and starts a new generation of calls.
     fn cut_to(&mut self, limit: usize, now: Moment) {
         self.resize(limit);
         self.generation += 1;
