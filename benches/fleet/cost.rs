@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::{Options, meter, support::*, table::Line};
+use crate::{Options, meter, rounds::interleave, support::*, table::Line};
 
 const SLOTS: usize = 6;
 /// Tokens a minute, and how many there are at the first call.
@@ -13,6 +13,7 @@ const LIMIT: (f64, f64) = (120_000.0, 20_000.0);
 const PEER: &str =
     "until [ -e out-@ ]; do pi --print --no-approve --model scripted/worker < ../prompt-@ >/dev/null 2>&1; done";
 
+#[derive(Debug)]
 struct Outcome {
     seconds: f64,
     bill: f64,
@@ -77,7 +78,16 @@ pub(crate) fn measure(options: &Options) -> Vec<Line> {
     let throttled = || Some(json!({"throttle": {"enabled": true}}));
     let [peer, plain, queue] =
         [None, Some(json!({})), Some(json!({"queue": {}}))].map(|keys| run(jobs, true, None, keys).bill);
-    let [slow, ours] = [None, throttled()].map(|keys| run(jobs, true, Some(LIMIT), keys));
+    // The peer's time is set by the limit, and ours by the machine, so only ours needs several rounds.
+    let rounds = options.rounds(5);
+    let [slow, ours] = interleave([("xargs", 1), ("pi-actors", rounds)], |runner| {
+        let keys = if *runner == "xargs" { None } else { throttled() };
+        run(jobs, true, Some(LIMIT), keys)
+    })
+    .map(|mut outcomes| {
+        outcomes.sort_by(|one, other| one.seconds.total_cmp(&other.seconds));
+        outcomes.swap_remove(outcomes.len() / 2)
+    });
     let apart = run(jobs, false, Some(LIMIT), throttled());
     let floor = (apart.counted - LIMIT.1) / LIMIT.0 * 60.0;
     let time = |it: &Outcome| format!("{:.1} s, {} rejected", it.seconds, it.rejected);
@@ -95,7 +105,11 @@ pub(crate) fn measure(options: &Options) -> Vec<Line> {
         },
         Line {
             measure: "The same under a limit on tokens".into(),
-            ours: format!("**{:.2}** of the peer: {}", ours.seconds / slow.seconds, time(&ours)),
+            ours: format!(
+                "**{:.2}** of the peer: {} (n={rounds})",
+                ours.seconds / slow.seconds,
+                time(&ours)
+            ),
             peers: vec![format!("`xargs -P{SLOTS}`: {}", time(&slow))],
             target: "≤ 0.40",
             met: ours.seconds / slow.seconds <= 0.4,
