@@ -5,7 +5,7 @@ use std::{num::NonZeroU32, time::Duration};
 use super::dispatch::Dispatcher;
 use crate::{
     manager::Chat,
-    model::{JobId, PinnedModel, Result, Span, Thinking},
+    model::{JobId, PinnedModel, Result, Thinking},
     plan::pinned,
     worker::{Assignment, AttemptSpec, Executor},
 };
@@ -22,8 +22,7 @@ impl Dispatcher {
             ..pinned(model, (&config, 0), &self.setup)?
         };
         config.limits.provider_silence.0 = config.limits.provider_silence.0.min(PROBE_PATIENCE);
-        config.throttle.enabled = false;
-        config.throttle.give_up_after = Span(PROBE_PATIENCE);
+        config.throttle.give_up_after.0 = config.throttle.give_up_after.0.min(PROBE_PATIENCE);
         let mut spec = AttemptSpec::bare(
             self.batch.clone(),
             Assignment::Probe,

@@ -137,6 +137,20 @@ fn a_job_that_fails_while_a_probe_passes_fails_alone() {
 }
 
 #[test]
+fn a_probe_that_meets_a_rate_limit_asks_again_and_finds_no_outage() {
+    let project = project();
+    project
+        .provider
+        .in_order("", vec![rate_limited().retry_after(0), done()]);
+    let jobs = [project.job("poisoned", [http_error(500, "No")], json!({}))];
+    let keys = json!({"throttle": {"enabled": true}, "retry": {"maxAttempts": 1}});
+    let status = project.batch(jobs, keys, 1);
+    outcomes(&status, &[("poisoned", "provider_transient", 1)]);
+    assert_eq!(project.provider.calls_to("").len(), 2);
+    lacks(project.read(artifact(&status, "events.jsonl")), "provider_trouble");
+}
+
+#[test]
 fn a_refusal_in_unknown_words_that_a_probe_gets_too_is_the_providers() {
     let project = project();
     let (trouble, jobs) = Trouble::begin(&project, &["a"], &http_error(418, "The kettle is resting"));

@@ -31,12 +31,18 @@ impl Run {
             failing_since: self.refusals.failing_since,
             ..self.estimator.caller(self.prefix)
         };
-        // With the throttle off, a call still waits for the first of its siblings to fill the cache.
-        let waits_for_the_cache = caller.prefix.is_some() && !self.is_a_probe;
+        let needs_a_permit = if self.is_a_probe {
+            // A probe goes ahead of the line, which moves slowly in an outage. If it meets a rate limit, the throttle
+            // may be keeping the provider full, and only a permit gets it a place.
+            self.throttle.enabled && self.refusals.failing_since.is_some()
+        } else {
+            // With the throttle off, a call still waits for the first of its siblings to fill the cache.
+            self.throttle.enabled || caller.prefix.is_some()
+        };
         match self.refusals.next_try(self.throttle.give_up_after.0, now) {
             NextTry::WaitUntil(_) => {}
             NextTry::GiveUp => self.give_up(),
-            NextTry::Now if self.throttle.enabled || waits_for_the_cache => {
+            NextTry::Now if needs_a_permit => {
                 self.call = Call::AwaitingPermit(id);
 
                 self.effects.push(Effect::AskPermit(caller));

@@ -116,7 +116,7 @@ pub(super) struct Run {
     throttle: ThrottleConfig,
     /// Whether each call needs the batch's go-ahead.
     budgeted: bool,
-    /// Whether this is a probe. A probe asks once, so pi's own retries are not waited for.
+    /// Whether this is a probe. A probe repeats its call only after a rate limit, and never waits for pi's own retries.
     is_a_probe: bool,
     /// A digest of the start that this run's requests share with other jobs' requests.
     prefix: u64,

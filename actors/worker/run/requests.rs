@@ -23,8 +23,8 @@ impl Run {
             Ask::Failed(facts) => {
                 let failure = Failure::read(&facts, now.at);
                 let reply = match failure.class {
-                    _ if self.is_a_probe => Reply::End(String::new()),
                     FailureClass::RateLimit => Reply::Again(String::new()),
+                    _ if self.is_a_probe => Reply::End(String::new()),
                     FailureClass::Quota | FailureClass::DeadLogin => Reply::End(String::new()),
                     FailureClass::Permanent if facts.would_be_retried() => Reply::End(String::new()),
                     _ => Reply::GO,
