@@ -1,5 +1,6 @@
 //! Measures pi-actors beside its peers, on the real pi and a scripted provider, and prints a Markdown table.
 
+mod bare_pis;
 mod cost;
 mod dry_run;
 mod findings;

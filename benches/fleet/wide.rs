@@ -3,14 +3,15 @@
 use std::{
     fs,
     path::PathBuf,
-    process::{Command, Stdio},
+    process::Command,
+    thread,
     time::{Duration, Instant},
 };
 
 use serde_json::json;
 
 use crate::{
-    Options, meter,
+    Options, bare_pis, meter,
     rounds::{interleave, median},
     support::{Project, cue, done, tool, write},
     table::Line,
@@ -18,19 +19,13 @@ use crate::{
 
 const PEER: &str = "pi-subagents@0.88.1";
 const REPLY_SECONDS: f64 = 2.0;
-/// Reading every process's memory takes time too, so it is done seldom.
-const BETWEEN_READINGS: Duration = Duration::from_secs(1);
+const BETWEEN_READINGS: Duration = Duration::from_millis(500);
 
 #[derive(Debug)]
 enum Contender {
     Ours,
     Subagents,
-}
-
-#[derive(Debug)]
-struct Sample {
-    seconds: f64,
-    peak_mebibytes: f64,
+    BarePis,
 }
 
 pub(crate) fn measure(options: &Options) -> Vec<Line> {
@@ -38,28 +33,37 @@ pub(crate) fn measure(options: &Options) -> Vec<Line> {
     let width = options.size(32, 2);
     let rounds = options.rounds(3);
     let extension = install_the_peer();
-    let samples = interleave(
-        [(Contender::Ours, rounds), (Contender::Subagents, rounds)],
-        |contender| {
-            let project = Project::new().with_default_sandbox();
-            let ids: Vec<_> = (0..jobs).map(|number| format!("j{number}")).collect();
-            for id in &ids {
-                let replies = [write(&format!("out/{id}.txt"), id), done()];
-                project
-                    .provider
-                    .by_turn(id, replies.map(|reply| reply.after(REPLY_SECONDS)).into());
-            }
-            let command = match contender {
-                Contender::Ours => ours(&project, &ids, width),
-                Contender::Subagents => subagents(&project, &ids, width, &extension),
-            };
-            let sample = watch(command, &project);
-            assert_eq!(project.dir.join("out").read_dir().unwrap().count(), jobs);
-            sample
-        },
-    );
-    let [seconds, peers_seconds] = samples.each_ref().map(|rounds| median(rounds, |it| it.seconds));
-    let [memory, peers_memory] = samples.each_ref().map(|rounds| median(rounds, |it| it.peak_mebibytes));
+    let project = Project::new().with_default_sandbox();
+    let ids: Vec<_> = (0..jobs).map(|number| format!("j{number}")).collect();
+    for id in &ids {
+        let replies = [write(&format!("out/{id}.txt"), id), done()];
+        project
+            .provider
+            .by_turn(id, replies.map(|reply| reply.after(REPLY_SECONDS)).into());
+    }
+    let race = |contender: &Contender| {
+        let start = Instant::now();
+        match contender {
+            Contender::Ours => run(ours(&project, &ids, width)),
+            Contender::Subagents => run(subagents(&project, &ids, width, &extension)),
+            Contender::BarePis => bare_pis::run(&project, &ids, width),
+        }
+        let seconds = start.elapsed().as_secs_f64();
+        let results = project.dir.join("out");
+        assert_eq!(results.read_dir().unwrap().count(), jobs);
+        fs::remove_dir_all(results).unwrap();
+        seconds
+    };
+    let contenders = [Contender::Ours, Contender::Subagents, Contender::BarePis];
+    // A first run fills the caches of compiled code, which takes the peer about 5 s. So it is not counted.
+    for contender in &contenders {
+        race(contender);
+    }
+    let [seconds, peers_seconds, bare_seconds] =
+        interleave(contenders.map(|contender| (contender, rounds)), race).map(|times| median(&times, |time| *time));
+    // Reading the memory of many processes takes CPU time from them, so it has a run of its own.
+    let [memory, peers_memory] =
+        [Contender::Ours, Contender::Subagents].map(|contender| peak_memory_during(&project, || race(&contender)));
     vec![
         Line {
             measure: format!("{jobs} two-turn jobs, {width} at once, {REPLY_SECONDS} s a reply"),
@@ -67,7 +71,10 @@ pub(crate) fn measure(options: &Options) -> Vec<Line> {
                 "**{:.2}** of the peer: {seconds:.1} s (n={rounds})",
                 seconds / peers_seconds
             ),
-            peers: vec![format!("{PEER}: {peers_seconds:.1} s")],
+            peers: vec![
+                format!("{PEER}: {peers_seconds:.1} s"),
+                format!("Bare pis: {bare_seconds:.1} s"),
+            ],
             target: "≤ 1.10",
             met: seconds / peers_seconds <= 1.1,
         },
@@ -131,23 +138,22 @@ fn subagents(project: &Project, ids: &[String], width: usize, extension: &std::p
     pi
 }
 
-fn watch(mut command: Command, project: &Project) -> Sample {
-    let start = Instant::now();
-    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-    let mut child = command.spawn().unwrap();
-    let mut peak_mebibytes = 0.0;
-    let mut last_read = start;
-    while child.try_wait().unwrap().is_none() {
-        if last_read.elapsed() >= BETWEEN_READINGS {
-            peak_mebibytes = memory_of_all_processes(project).max(peak_mebibytes);
-            last_read = Instant::now();
+fn run(mut command: Command) {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+}
+
+/// The most memory that the project's processes have during the work, in MiB.
+fn peak_memory_during<T: Send>(project: &Project, work: impl FnOnce() -> T + Send) -> f64 {
+    thread::scope(|scope| {
+        let working = scope.spawn(work);
+        let mut peak = 0.0;
+        while !working.is_finished() {
+            peak = memory_of_all_processes(project).max(peak);
+            thread::sleep(BETWEEN_READINGS);
         }
-        std::thread::sleep(Duration::from_millis(10));
-    }
-    Sample {
-        seconds: start.elapsed().as_secs_f64(),
-        peak_mebibytes,
-    }
+        peak
+    })
 }
 
 /// The PSS of the processes that have the project's home folder in their environment.
