@@ -10,6 +10,7 @@ use std::{
         atomic::{AtomicUsize, Ordering},
     },
     thread,
+    time::Instant,
 };
 
 use serde_json::{Value, json};
@@ -18,8 +19,9 @@ use crate::support::{Project, cue};
 
 const LEAN_START: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/extension/lean-start.mjs");
 
-/// Runs the jobs on up to `width` pis. One pi for each core is starting at any time, for as long as jobs wait.
-pub(crate) fn run(project: &Project, ids: &[String], width: usize) {
+/// How long the jobs take on up to `width` pis. One pi for each core is starting at any time, for as long as jobs wait.
+pub(crate) fn seconds(project: &Project, ids: &[String], width: usize) -> f64 {
+    let start = Instant::now();
     let waiting = Mutex::new(VecDeque::from_iter(ids));
     let next_job = || waiting.lock().unwrap().pop_front();
     let slots_taken = AtomicUsize::new(0);
@@ -43,6 +45,7 @@ pub(crate) fn run(project: &Project, ids: &[String], width: usize) {
             });
         }
     });
+    start.elapsed().as_secs_f64()
 }
 
 struct BarePi {

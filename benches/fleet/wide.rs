@@ -1,12 +1,6 @@
 //! Many agents at once, beside pi-subagents, whose children share one process and have no sandbox and no checks.
 
-use std::{
-    fs,
-    path::PathBuf,
-    process::Command,
-    thread,
-    time::{Duration, Instant},
-};
+use std::{fs, path::PathBuf, process::Command, thread, time::Duration};
 
 use serde_json::json;
 
@@ -42,13 +36,11 @@ pub(crate) fn measure(options: &Options) -> Vec<Line> {
             .by_turn(id, replies.map(|reply| reply.after(REPLY_SECONDS)).into());
     }
     let race = |contender: &Contender| {
-        let start = Instant::now();
-        match contender {
-            Contender::Ours => run(ours(&project, &ids, width)),
-            Contender::Subagents => run(subagents(&project, &ids, width, &extension)),
-            Contender::BarePis => bare_pis::run(&project, &ids, width),
-        }
-        let seconds = start.elapsed().as_secs_f64();
+        let seconds = match contender {
+            Contender::Ours => meter::seconds(&mut ours(&project, &ids, width)),
+            Contender::Subagents => meter::seconds(&mut subagents(&project, &ids, width, &extension)),
+            Contender::BarePis => bare_pis::seconds(&project, &ids, width),
+        };
         let results = project.dir.join("out");
         assert_eq!(results.read_dir().unwrap().count(), jobs);
         fs::remove_dir_all(results).unwrap();
@@ -138,11 +130,6 @@ fn subagents(project: &Project, ids: &[String], width: usize, extension: &std::p
     pi
 }
 
-fn run(mut command: Command) {
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-}
-
 /// The most memory that the project's processes have during the work, in MiB.
 fn peak_memory_during<T: Send>(project: &Project, work: impl FnOnce() -> T + Send) -> f64 {
     thread::scope(|scope| {
@@ -156,16 +143,11 @@ fn peak_memory_during<T: Send>(project: &Project, work: impl FnOnce() -> T + Sen
     })
 }
 
-/// The PSS of the processes that have the project's home folder in their environment.
+/// The PSS of the project's processes.
 fn memory_of_all_processes(project: &Project) -> f64 {
-    let mark = format!("TEST_HOME={}\0", project.home.display());
     let mut sum = 0.0;
-    for process in fs::read_dir("/proc").unwrap().flatten() {
-        let environment = fs::read(process.path().join("environ")).unwrap_or_default();
-        if String::from_utf8_lossy(&environment).contains(&mark) {
-            let file = process.path().join("smaps_rollup");
-            sum += meter::mebibytes(&file.to_string_lossy(), "Pss").unwrap_or(0.0);
-        }
+    for id in project.processes().keys() {
+        sum += meter::mebibytes(&format!("/proc/{id}/smaps_rollup"), "Pss").unwrap_or(0.0);
     }
     sum
 }
