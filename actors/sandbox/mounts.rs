@@ -34,12 +34,21 @@ const MOST_SHOWN_OF_TMP: usize = 16;
 enum Mount {
     /// A detached copy of a file or folder, with the mounts below it.
     Tree(OwnedFd),
+    /// A detached copy of a folder of the command's own, which takes the place of the machine's.
+    OwnFolder(OwnedFd),
     /// An empty folder, which hides what is there.
     EmptyFolder,
     /// A `/dev/shm` of the command's own.
     SharedMemory,
     /// A symbolic link with this target.
     Link(PathBuf),
+}
+
+impl Mount {
+    /// Whether the mount shows none of the machine's files, so that a mount below it needs its mount point made.
+    fn is_of_our_making(&self) -> bool {
+        matches!(self, Self::OwnFolder(_) | Self::EmptyFolder | Self::SharedMemory)
+    }
 }
 
 /// Makes this process's mount namespace show the files as the policy says.
@@ -115,44 +124,58 @@ fn needs_a_mount(policy: &Policy, path: &Path, access: Access, replaced_tmp: Opt
 }
 
 /// Attaches the mounts from the root down, and then makes those that hide a folder read-only.
+///
+/// Other programs change the machine's files meanwhile. A mount point is therefore made only in a folder of our own
+/// making. Anywhere else, a path that is missing has just gone, and needs no mount.
 fn attach_all(mounts: &BTreeMap<PathBuf, Mount>, policy: &Policy) -> io::Result<()> {
+    let mut attached: BTreeMap<&Path, &Mount> = BTreeMap::new();
     for (path, what) in mounts {
-        files::if_present(attach(what, path)).map_err(failed_at(path.display()))?;
+        let mount_above = path.ancestors().find_map(|folder| attached.get(folder));
+        if mount_above.is_some_and(|above| above.is_of_our_making()) {
+            make_mount_point(what, path).map_err(failed_at(path.display()))?;
+        }
+        let was_there = files::if_present(attach(what, path)).map_err(failed_at(path.display()))?;
+        if was_there.is_some() {
+            attached.insert(path, what);
+        }
     }
     if let Some(tree) = &policy.tree {
-        show_shared_paths(tree)?;
+        for path in &tree.shared {
+            files::if_present(show_shared_path(tree, path)).map_err(failed_at(path.display()))?;
+        }
     }
-    for (path, _) in mounts.iter().filter(|(_, what)| matches!(what, Mount::EmptyFolder)) {
-        make_read_only(CWD, &CString::new(path.as_os_str().as_encoded_bytes())?, 0)
-            .map_err(failed_at(path.display()))?;
+    for (path, what) in attached {
+        if matches!(what, Mount::EmptyFolder) {
+            let name = CString::new(path.as_os_str().as_encoded_bytes())?;
+            files::if_present(make_read_only(CWD, &name, 0)).map_err(failed_at(path.display()))?;
+        }
     }
     Ok(())
 }
 
 /// Prepares the mount that shows a substitute at `path`.
 fn substitute_mount(substitute: &Substitute, path: &Path, policy: &Policy) -> io::Result<Mount> {
-    let tree = match substitute {
-        Substitute::Link(target) => return Ok(Mount::Link(target.clone())),
-        Substitute::File(file) => clone_tree(file, true),
-        Substitute::Folder(folder) => clone_tree(folder, false),
+    match substitute {
+        Substitute::Link(target) => Ok(Mount::Link(target.clone())),
+        Substitute::File(file) => clone_tree(file, true).map(Mount::Tree),
+        Substitute::Folder(folder) => clone_tree(folder, false).map(Mount::OwnFolder),
         Substitute::Overlay { upper, is_a_cache } => match mount_overlay(path, upper, policy, path) {
-            Ok(()) => clone_tree(path, false),
-            Err(_) if *is_a_cache => clone_tree(upper, false),
-            Err(_) => clone_tree(path, true),
+            Ok(()) => clone_tree(path, false).map(Mount::Tree),
+            Err(_) if *is_a_cache => clone_tree(upper, false).map(Mount::OwnFolder),
+            Err(_) => clone_tree(path, true).map(Mount::Tree),
         },
-    };
-    tree.map(Mount::Tree)
+    }
 }
 
-/// Shows each shared path of the user's checkout inside the job's tree. By now the checkout is at `aside`, with all the
-/// rules that hold in it, so each is mounted from there.
-fn show_shared_paths(tree: &MountedTree) -> io::Result<()> {
-    for path in &tree.shared {
-        let real = tree.inside(path);
-        // A file that had to be made as a mount point would count as the job's work.
-        if real.is_dir() || real.is_file() && path.is_file() {
-            attach(&Mount::Tree(clone_tree(&real, false)?), path).map_err(failed_at(path.display()))?;
-        }
+/// Shows a shared path of the user's checkout inside the job's tree. By now the checkout is at `aside`, with all the
+/// rules that hold in it, so the path is mounted from there.
+fn show_shared_path(tree: &MountedTree, path: &Path) -> io::Result<()> {
+    let real = tree.inside(path);
+    // A file that had to be made as a mount point would count as the job's work.
+    if real.is_dir() || real.is_file() && path.is_file() {
+        let mount = Mount::Tree(clone_tree(&real, false)?);
+        make_mount_point(&mount, path)?;
+        attach(&mount, path)?;
     }
     Ok(())
 }
@@ -235,7 +258,7 @@ fn private_tmp(policy: &Policy) -> io::Result<Vec<(PathBuf, Mount)>> {
         .filter_map(|entry| Some((entry.path(), entry.metadata().ok()?)))
         .collect();
     shown.sort_by_cached_key(|(path, file)| (!is_needed(path), Reverse(file.ctime())));
-    let mut mounts = vec![(tmp.clone(), Mount::Tree(clone_tree(&own, false)?))];
+    let mut mounts = vec![(tmp.clone(), Mount::OwnFolder(clone_tree(&own, false)?))];
     for (position, (path, file)) in shown.into_iter().enumerate() {
         let place = own.join(path.file_name().unwrap_or_default());
         // What an earlier command wrote there under the same name comes first.
@@ -321,28 +344,31 @@ pub(super) fn clone_tree(path: &Path, read_only: bool) -> io::Result<OwnedFd> {
     Ok(tree)
 }
 
-/// Attaches a mount at a path. In a folder of our own making, such as `/tmp` or a hidden one, it makes the mount point
-/// first.
-fn attach(what: &Mount, path: &Path) -> io::Result<()> {
-    let is_folder = match what {
-        Mount::Tree(tree) => File::from(tree.try_clone()?).metadata()?.is_dir(),
-        Mount::EmptyFolder | Mount::SharedMemory => true,
-        Mount::Link(target) => {
-            // This fails where the user's own link shows, or where an earlier command has made it.
-            let _ = fs::create_dir_all(path.parent().unwrap_or(path))
-                .and_then(|()| std::os::unix::fs::symlink(target, path));
-            return Ok(());
-        }
-    };
-    if path.symlink_metadata().is_err() {
-        fs::create_dir_all(if is_folder { path } else { path.parent().unwrap_or(path) })?;
-        if !is_folder {
-            File::create_new(path)?;
-        }
+/// Makes the folder or the empty file on which a mount is to be attached, or the link that `what` stands for. Another
+/// command of the same attempt may have made it already, or may be doing so.
+fn make_mount_point(what: &Mount, path: &Path) -> io::Result<()> {
+    if path.symlink_metadata().is_ok() {
+        return Ok(());
     }
+    fs::create_dir_all(path.parent().unwrap_or(path))?;
+    let made = match what {
+        Mount::Link(target) => std::os::unix::fs::symlink(target, path),
+        Mount::Tree(tree) if !File::from(tree.try_clone()?).metadata()?.is_dir() => File::create_new(path).map(drop),
+        _ => fs::create_dir(path),
+    };
+    match made {
+        Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        other => other,
+    }
+}
+
+/// Attaches a mount at a path that is there.
+fn attach(what: &Mount, path: &Path) -> io::Result<()> {
     let flags = MountFlags::NOSUID | MountFlags::NODEV;
     match what {
-        Mount::Tree(tree) => move_mount(tree, "", CWD, path, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?,
+        Mount::Tree(tree) | Mount::OwnFolder(tree) => {
+            move_mount(tree, "", CWD, path, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
+        }
         Mount::EmptyFolder => mount("hidden", path, "tmpfs", flags, c"mode=0700")?,
         Mount::SharedMemory => mount("shm", path, "tmpfs", flags, c"mode=1777")?,
         Mount::Link(_) => {}
