@@ -1,14 +1,16 @@
 //! Makes the policy for a job's commands, and from it the whole confinement of the place where they run.
 
 use std::{
+    collections::BTreeSet,
     fs,
+    os::unix::fs::FileTypeExt,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use super::{
     ConfinedProcess, Confinement, Decided, VariableChanges,
-    hidden::matches,
+    hidden::{is_system_socket, matches},
     home::{HomeLayout, write_stand_in},
     network::{self, Connections},
     rules::{Place, SandboxRules, without_redundant_hides},
@@ -18,8 +20,9 @@ use crate::{
     adapters::{
         files,
         git::{git_folders, root_of},
+        listeners,
         process::ProcessTag,
-        sandbox::{Access, Mechanism, Policy, Scratch, Substitute},
+        sandbox::{Access, Mechanism, Policy, Scratch, Substitute, is_among_our_sockets},
     },
     model::{ErrorCode, IoContext, NetworkAccess, Result, Size, secret::text_with_stand_ins},
 };
@@ -51,7 +54,8 @@ impl SandboxRules {
     /// Makes the confinement for one place, and starts its proxy. With no `provider`, pi gets the logins of all
     /// providers. Blocks.
     pub(crate) fn confine(&self, place: Place, provider: Option<&str>) -> Result<Confinement> {
-        let (mut commands, mut variables) = self.policy_for_commands(&place)?;
+        let sockets = self.sockets_to_hide();
+        let (mut commands, mut variables) = self.policy_for_commands(&place, &sockets)?;
         let Connections {
             network,
             keeper,
@@ -65,7 +69,7 @@ impl SandboxRules {
         network::point_tools_to_proxy(&mut variables, &self.variables, proxy_port);
         let own_home = super::own_home(&caches_of(&place.scratch));
         // pi itself may need the checkout, where the user's own extensions can lie.
-        let (mut pi, pi_variables) = self.policy_for_pi(&commands, &own_home, provider)?;
+        let (mut pi, pi_variables) = self.policy_for_pi(&commands, &sockets, &own_home, provider)?;
         for copy in place.view.other_copies.iter().filter(|copy| copy.exists()) {
             commands.rules.insert(files::real(copy), Access::Hidden);
         }
@@ -85,8 +89,37 @@ impl SandboxRules {
         }))))
     }
 
+    /// The Unix sockets on which the user's servers listen now. They are not part of the survey, since a server may
+    /// start while a batch runs. Blocks.
+    pub(super) fn sockets_to_hide(&self) -> BTreeSet<PathBuf> {
+        let mut sockets = BTreeSet::new();
+        if self.network == NetworkAccess::Whole {
+            return sockets;
+        }
+        // An older Landlock hides one socket by forbidding all, so another job's server must not count.
+        let folders_of_jobs = [&self.scratch_folder, &self.jobs_folder, &self.state_folder];
+        for bound in listeners::unix_sockets() {
+            // A socket that was bound through a descriptor has a path that means something else here.
+            if bound.starts_with("/proc") {
+                continue;
+            }
+            let socket = files::real(&bound);
+            let is_ours =
+                is_among_our_sockets(&socket) || folders_of_jobs.iter().any(|folder| socket.starts_with(folder));
+            let is_there = socket.metadata().is_ok_and(|file| file.file_type().is_socket());
+            if is_there && !is_ours && !is_system_socket(&socket) {
+                sockets.insert(socket);
+            }
+        }
+        sockets
+    }
+
     /// The files that commands may read and write, and the variables that lead to their home folder. Blocks.
-    pub(super) fn policy_for_commands(&self, place: &Place) -> Result<(Policy, VariableChanges)> {
+    pub(super) fn policy_for_commands(
+        &self,
+        place: &Place,
+        sockets: &BTreeSet<PathBuf>,
+    ) -> Result<(Policy, VariableChanges)> {
         let view = &place.view;
         let caches = caches_of(&place.scratch);
         self.create_missing_folders()?;
@@ -102,7 +135,7 @@ impl SandboxRules {
             ..Policy::default()
         };
         self.add_path_rules(&mut policy, place);
-        self.hide_what_was_found(&mut policy, &shown, &caches)?;
+        self.hide_what_was_found(&mut policy, &shown, sockets, &caches)?;
         let variables = HomeLayout::add_to(&mut policy, self, shown, &caches)?;
         Ok((policy, variables))
     }
@@ -188,13 +221,16 @@ impl SandboxRules {
         shown
     }
 
-    /// Hides the `.env` files and the servers' sockets that the survey has found.
-    fn hide_what_was_found(&self, policy: &mut Policy, shown: &Shown, caches: &Path) -> Result<()> {
-        let mut found: Vec<_> = self.survey.env_files.iter().chain(&shown.env_files).collect();
-        if self.network != NetworkAccess::Whole {
-            found.extend(&self.survey.sockets);
-        }
-        for path in found.into_iter().filter(|path| path.exists() && !self.opens(path)) {
+    /// Hides the `.env` files that the survey has found, and the servers' sockets.
+    fn hide_what_was_found(
+        &self,
+        policy: &mut Policy,
+        shown: &Shown,
+        sockets: &BTreeSet<PathBuf>,
+        caches: &Path,
+    ) -> Result<()> {
+        let found = self.survey.env_files.iter().chain(&shown.env_files).chain(sockets);
+        for path in found.filter(|path| path.exists() && !self.opens(path)) {
             let is_writable = policy.access(path) == Access::Write;
             if !is_writable {
                 policy.rules.insert(path.clone(), Access::Hidden);

@@ -104,7 +104,7 @@ impl SandboxRules {
                 caches: Some(folder.join("caches")),
             })
         };
-        let (mut policy, mut variables) = self.policy_for_commands(&place)?;
+        let (mut policy, mut variables) = self.policy_for_commands(&place, &self.sockets_to_hide())?;
         // The batch's folder of trees may not exist yet.
         policy.rules.entry(self.jobs_folder.clone()).or_insert(Access::Read);
         policy.rules = without_redundant_hides(policy.rules);

@@ -1,6 +1,7 @@
 //! What pi itself may do beyond the job's commands, and how each of the model's shell calls loses that again.
 
 use std::{
+    collections::BTreeSet,
     fs,
     path::{Path, PathBuf},
 };
@@ -26,6 +27,7 @@ impl SandboxRules {
     pub(super) fn policy_for_pi(
         &self,
         commands: &Policy,
+        sockets: &BTreeSet<PathBuf>,
         own_home: &Path,
         provider: Option<&str>,
     ) -> Result<(Policy, VariableChanges)> {
@@ -57,7 +59,7 @@ impl SandboxRules {
             own.extend(hidden.filter(|path| !is_shared(path)).flat_map(|path| matches(path)));
         }
         if has_a_key_command || nests && (needs.has_extensions || needs.trusts_project) {
-            self.open_the_home_folder(&mut policy);
+            self.open_the_home_folder(&mut policy, sockets);
         }
         for path in own.iter().filter(|path| path.exists()).map(|path| files::real(path)) {
             if policy.access(&path) == Access::Hidden {
@@ -76,11 +78,11 @@ impl SandboxRules {
 
     /// Lets pi see the home folder and the user's sockets. This is for a pi that runs code of the user's, since nothing
     /// says which of their files and servers that code needs.
-    fn open_the_home_folder(&self, policy: &mut Policy) {
+    fn open_the_home_folder(&self, policy: &mut Policy, sockets: &BTreeSet<PathBuf>) {
         let found = &self.survey;
         policy.rules.retain(|path, access| {
             let is_hidden_only_from_the_model =
-                *path == self.home || found.sockets.contains(path) || found.settings_files.contains_key(path);
+                *path == self.home || sockets.contains(path) || found.settings_files.contains_key(path);
             *access != Access::Hidden || !is_hidden_only_from_the_model
         });
         policy.substitutes.retain(|path, substitute| match substitute {

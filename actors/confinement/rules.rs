@@ -51,6 +51,8 @@ pub(crate) struct SandboxRules {
     pub(super) state_folder: PathBuf,
     /// The folder that holds the jobs' folders, which no setting opens for writing.
     pub(super) jobs_folder: PathBuf,
+    /// The folder that holds every job's temporary files.
+    pub(super) scratch_folder: PathBuf,
     /// The folder that holds the code which we have pi load, and which no setting opens for writing.
     pub(super) our_code_folder: PathBuf,
     /// The folders of ours that jobs may not even read: copies of the user's files, other jobs' caches, and the record
@@ -113,7 +115,8 @@ impl SandboxRules {
         let write = paths(&table.write);
         let state_folder = state.0.clone();
         let jobs_folder = folder_for_jobs(settings, config);
-        let our_code_folder = Scratch::folder_of_all(&settings.environment).join("extension");
+        let scratch_folder = Scratch::folder_of_all(&settings.environment);
+        let our_code_folder = scratch_folder.join("extension");
         for path in write.iter().map(|path| files::real(path)) {
             if let Some(folder) = [&state_folder, &jobs_folder, &our_code_folder]
                 .into_iter()
@@ -165,6 +168,7 @@ impl SandboxRules {
             project: settings.project.clone(),
             state_folder,
             jobs_folder,
+            scratch_folder,
             our_code_folder,
             private: [state.saved_checkouts(), state.layers(), state.caches(), trust],
             home: survey.home.clone(),

@@ -225,3 +225,25 @@ fn a_servers_unix_socket_is_hidden_and_named() {
         );
     }
 }
+
+#[test]
+fn the_socket_of_a_server_that_starts_during_a_batch_is_hidden_from_later_jobs() {
+    for (name, project) in mechanisms() {
+        let folder = tempfile::tempdir_in("/var/tmp").unwrap();
+        let socket = folder.path().join("db.sock");
+        let dial = format!(
+            "node -e 'net.connect(process.argv[1], () => process.exit())' {} && touch reached || touch refused",
+            socket.display()
+        );
+        let jobs = [
+            project.job("a", [bash(&format!("touch a; {}", gate("a"))), done()], json!({})),
+            project.job("b", [bash(&dial), done()], json!({"after": ["a"]})),
+        ];
+        let run = project.start_batch(jobs, json!({"sandbox": {"write": ["~/notes"]}}));
+        project.until_at("a");
+        let _server = UnixListener::bind(&socket).unwrap();
+        project.open("a");
+        run.status(0);
+        assert!(project.dir.join("refused").exists(), "{name}");
+    }
+}

@@ -7,8 +7,6 @@ mod toolchains;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    ffi::OsStr,
-    os::unix::fs::FileTypeExt,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -18,7 +16,6 @@ pub(super) use tool_settings::{mirrors_in_variables, servers_named_in, without_c
 use super::{
     JobEnvironment, SandboxRules,
     filters::Filters,
-    hidden,
     shown::Shown,
     tool_paths::{self, ToolPath},
 };
@@ -54,8 +51,6 @@ pub(crate) struct MachineSurvey {
     pub(super) proxy: Option<String>,
     /// The hosts that such settings exempt from it, written as in `NO_PROXY`.
     pub(super) hosts_without_proxy: Option<String>,
-    /// The Unix sockets of the servers on this machine.
-    pub(super) sockets: BTreeSet<PathBuf>,
     /// The TCP ports of the servers on this machine.
     pub(super) ports: BTreeSet<u16>,
 }
@@ -97,7 +92,6 @@ impl MachineSurvey {
                 mirrors: BTreeSet::new(),
                 proxy: None,
                 hosts_without_proxy: None,
-                sockets: BTreeSet::new(),
                 ports: BTreeSet::new(),
             },
             secrets: Vec::new(),
@@ -111,7 +105,7 @@ impl MachineSurvey {
         if config.sandbox.enabled {
             survey.look_at_toolchains(config);
             survey.look_at_shown_sources();
-            survey.look_at_servers();
+            survey.found.ports = listeners::ports(&[]);
         }
         survey.finish(config, &checkouts)
     }
@@ -146,25 +140,6 @@ impl Survey<'_> {
                 .any(|listed| *listed == name)
             {
                 self.secrets.extend(Secret::whole(&name, &value));
-            }
-        }
-    }
-
-    /// Collects the ports and the Unix sockets on which the user's servers listen.
-    fn look_at_servers(&mut self) {
-        self.found.ports = listeners::ports(&[]);
-        let temp = self.settings.environment.get(OsStr::new("TMPDIR")).map(Path::new);
-        let of_jobs = files::private_temp_folder(temp.unwrap_or(Path::new("/tmp")));
-        // A socket that was bound through a descriptor has a path that means something else here.
-        for socket in listeners::unix_sockets()
-            .iter()
-            .filter(|path| !path.starts_with("/proc"))
-        {
-            let socket = files::real(socket);
-            let is_ours = socket.starts_with(&of_jobs) || crate::adapters::sandbox::is_among_our_sockets(&socket);
-            let is_there = socket.metadata().is_ok_and(|file| file.file_type().is_socket());
-            if is_there && !is_ours && !hidden::is_system_socket(&socket) {
-                self.found.sockets.insert(socket);
             }
         }
     }
